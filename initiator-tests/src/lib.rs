@@ -1,0 +1,1 @@
+//! Everything that acts as a host: the lab guest, its tests and the benchmarks.

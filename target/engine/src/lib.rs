@@ -1,0 +1,1 @@
+//! Reactors, buffers, transports and backends.

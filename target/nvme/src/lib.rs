@@ -1,0 +1,26 @@
+//! NVMe wire formats: a [`Command`] goes in, a [`Completion`] comes out.
+//!
+//! Field names are the specification's. Nothing here does I/O.
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod macros;
+
+mod command;
+mod completion;
+mod ids;
+mod key;
+pub mod nvm;
+pub mod rdma;
+mod status;
+
+pub use command::{Command, Direction, Flags, Fuse, Sgl, SglKind};
+pub use completion::Completion;
+pub use ids::{Cntlid, InvalidNqn, Nqn, Nsid, Qid};
+pub use key::{DhchapKey, InvalidKey};
+pub use status::Status;
+
+/// Little-endian integers of any alignment, as they stand on the wire.
+pub mod le {
+    pub use zerocopy::little_endian::{U16, U32, U64, U128};
+}

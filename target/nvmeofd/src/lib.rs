@@ -1,0 +1,1 @@
+//! A userspace NVMe-over-Fabrics storage target.
