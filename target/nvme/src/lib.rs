@@ -6,13 +6,20 @@
 #[macro_use]
 mod macros;
 
+pub mod admin;
+pub mod auth;
 mod command;
 mod completion;
+pub mod fabrics;
+pub mod identify;
 mod ids;
 mod key;
+pub mod log;
 pub mod nvm;
 pub mod rdma;
+pub mod reservation;
 mod status;
+pub mod tcp;
 
 pub use command::{Command, Direction, Flags, Fuse, Sgl, SglKind};
 pub use completion::Completion;
