@@ -58,7 +58,7 @@ pub enum Refusal {
 /// Something that the caller must do. Actions take effect in the order given.
 #[derive(Debug)]
 pub enum Action {
-    /// Answers a command. `data` is empty, or as long as the command's transfer.
+    /// Answers a command. If it succeeded, `data` and then zeroes fill its transfer to the host.
     Complete {
         tag: Tag,
         status: Status,

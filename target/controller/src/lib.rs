@@ -5,13 +5,29 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod admin;
+mod apply;
+mod auth;
+mod connect;
+mod discovery;
+mod events;
 pub mod io;
 pub mod limits;
+mod property;
+mod reservation;
+mod state;
 mod target;
 mod topology;
 mod view;
 
-pub use action::*;
-pub use target::Target;
-pub use topology::*;
-pub use view::*;
+pub use action::{
+    Action, Attachment, ControllerId, Event, EventKind, Health, Origin, QueueId, Refusal, Tag,
+    Ticket, Time,
+};
+pub use reservation::{InvalidRecord, check_reservation_record};
+pub use target::{HOST_CLOSED, Target};
+pub use topology::{
+    AnaState, Geometry, Host, Limits, Namespace, Port, PortId, Referral, Subsystem, Topology,
+    Transport, Volume, VolumeId, Zoned,
+};
+pub use view::ControllerView;

@@ -24,3 +24,21 @@ pub const MAX_COPY_RANGE_BLOCKS: u32 = 0xffff;
 pub const MAX_COPY_BLOCKS: u32 = 1 << 16;
 /// How long a barrier waits for a disk before the change that needs it fails or goes on without.
 pub const BARRIER_DEADLINE: Duration = Duration::from_secs(5);
+/// How long a new queue may take to send Connect.
+pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a queue may take to authenticate; long, since hundreds may be waiting their turn.
+pub const AUTHENTICATION_DEADLINE: Duration = Duration::from_secs(120);
+/// The life of a discovery controller that asked for no keep-alive, as the specification suggests.
+pub const DISCOVERY_DEADLINE: Duration = Duration::from_secs(120);
+/// The granularity of the keep-alive timer (KAS).
+pub const KEEP_ALIVE_STEP_MS: u32 = 1000;
+/// Outstanding Asynchronous Event Requests (AERL).
+pub const MAX_EVENT_REQUESTS: usize = 4;
+/// Entries in each controller's error log (ELPE).
+pub const ERROR_LOG_ENTRIES: usize = 64;
+/// Unread reservation notifications for each controller; the log page can count no more.
+pub const MAX_NOTIFICATIONS: usize = 255;
+/// Registered hosts for each namespace. Registrations outlive connections, so they need a bound.
+pub const MAX_REGISTRANTS: usize = 256;
+/// Reservation commands that may wait their turn on one namespace.
+pub const MAX_WAITING_RESERVATIONS: usize = 1024;

@@ -94,10 +94,29 @@ pub struct Host {
     pub dhchap_key: Option<DhchapKey>,
     /// The key with which the controller answers a host that asks for mutual authentication.
     pub dhchap_ctrl_key: Option<DhchapKey>,
+    /// The only hash to accept, by its ID. `None` takes the key's own, or the strongest offered.
+    pub dhchap_hash: Option<u8>,
+    /// The only Diffie-Hellman group to accept, by its ID.
+    pub dhchap_group: Option<u8>,
     /// The namespaces that it sees; `None` is all of them.
     pub namespaces: Option<Vec<Nsid>>,
     /// The namespaces that it may only read.
     pub read_only: Vec<Nsid>,
+}
+
+impl Host {
+    /// A host without keys that may use every namespace.
+    pub fn new(nqn: Nqn) -> Self {
+        Self {
+            nqn,
+            dhchap_key: None,
+            dhchap_ctrl_key: None,
+            dhchap_hash: None,
+            dhchap_group: None,
+            namespaces: None,
+            read_only: Vec::new(),
+        }
+    }
 }
 
 /// One opening of a backing store. The number is never used again.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use nvme::{Cntlid, Nqn, Nsid};
 
-use crate::{ControllerId, PortId, Time};
+use crate::{ControllerId, PortId, Target, Time};
 
 /// A connected controller.
 #[derive(Clone, Debug)]
@@ -22,4 +22,24 @@ pub struct ControllerView {
     pub namespaces: Vec<Nsid>,
     /// Whether the host has read the ANA log since its last change.
     pub knows_ana_state: bool,
+}
+
+impl Target {
+    pub fn controllers(&self) -> Vec<ControllerView> {
+        let views = self.controllers.iter().map(|(&id, controller)| ControllerView {
+            id,
+            cntlid: controller.cntlid,
+            subsystem: controller.subsystem.clone(),
+            host: controller.host.clone(),
+            host_id: controller.host_id,
+            port: controller.origin.port,
+            peer: controller.origin.peer,
+            io_queues: (controller.queues.len() - 1) as u16,
+            authenticated: controller.authenticated,
+            connected_at: controller.connected_at,
+            namespaces: controller.active().map(|(nsid, _)| nsid).collect(),
+            knows_ana_state: controller.ana_changes_read == controller.ana_changes,
+        });
+        views.collect()
+    }
 }

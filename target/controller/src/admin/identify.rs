@@ -1,0 +1,216 @@
+//! Identify.
+
+use nvme::admin::Events;
+use nvme::identify::{self, BYTES, Cns, Csi, Nidt, Oncs, ascii};
+use nvme::le::{U16, U32};
+use nvme::{Command, Completion, Nsid, Status};
+use zerocopy::IntoBytes;
+
+use super::smart::{CRITICAL_KELVIN, WARNING_KELVIN};
+use super::{FIRMWARE, VERSION, valid_nsid, window};
+use crate::limits::*;
+use crate::state::{Controller, Served, Shape};
+use crate::target::{Reply, Request};
+use crate::*;
+
+/// Seconds that a host should allow for a change of ANA state.
+const ANA_TRANSITION_SECONDS: u8 = 10;
+/// MDTS and ZASL count in pages of this size.
+const PAGE_BYTES: u32 = 4096;
+
+impl Target {
+    pub(super) fn identify(&self, id: ControllerId, request: Request) -> Result<Reply, Status> {
+        request.expect_length(BYTES)?;
+        let (controller, command) = (&self.controllers[&id], request.command);
+        let served = &self.subsystems[&controller.subsystem];
+        let shape = || valid_nsid(&request).map(|nsid| controller.shape(nsid));
+        let page = |bytes: &[u8]| Ok(Reply::Data(window(bytes, 0, BYTES)));
+        let known = |csi| matches!(csi, Csi::NVM | Csi::ZONED);
+        match (command.cns(), command.identify_csi()) {
+            (Cns::CONTROLLER, _) => page(describe_controller(controller, served).as_bytes()),
+            _ if controller.is_discovery() => Err(Status::INVALID_FIELD),
+            (Cns::NAMESPACE, _) => page(shape()?.map(namespace).unwrap_or_default().as_bytes()),
+            (Cns::INDEPENDENT_NAMESPACE, _) => {
+                page(shape()?.map(independent).unwrap_or_default().as_bytes())
+            }
+            (Cns::NAMESPACE_DESCRIPTORS, _) => {
+                page(&descriptors(shape()?.ok_or(Status::INVALID_NAMESPACE)?))
+            }
+            (Cns::ACTIVE_NAMESPACES, _) => page(active(controller, command, None)?.as_bytes()),
+            (Cns::CSI_ACTIVE_NAMESPACES, csi) if known(csi) => {
+                page(active(controller, command, Some(csi))?.as_bytes())
+            }
+            (Cns::CSI_NAMESPACE, Csi::NVM) => shape().and_then(|_| page(&[])),
+            (Cns::CSI_NAMESPACE, Csi::ZONED) => match shape()? {
+                Some(shape) => page(zoned(shape).ok_or(Status::INVALID_FIELD)?.as_bytes()),
+                None => page(&[]),
+            },
+            (Cns::CSI_CONTROLLER, Csi::NVM) => page(&[]),
+            (Cns::CSI_CONTROLLER, Csi::ZONED) => page(&[zasl(controller)]),
+            (Cns::CONTROLLERS, _) => page(self.controller_list(served, command, None).as_bytes()),
+            (Cns::NAMESPACE_CONTROLLERS, _) => {
+                let nsid = valid_nsid(&request)?;
+                controller.shape(nsid).ok_or(Status::INVALID_FIELD)?;
+                page(self.controller_list(served, command, Some(nsid)).as_bytes())
+            }
+            (Cns::IO_COMMAND_SETS, _) => page(&[1 << Csi::NVM.0 | 1 << Csi::ZONED.0]),
+            _ => Err(Status::INVALID_FIELD),
+        }
+    }
+
+    fn controller_list(&self, served: &Served, command: &Command, nsid: Option<Nsid>) -> Vec<U16> {
+        let sees = |id| nsid.is_none_or(|nsid| self.controllers[id].shape(nsid).is_some());
+        let listed =
+            served.controllers.iter().filter(|(c, id)| c.get() >= command.cntid() && sees(*id));
+        let mut list: Vec<U16> = listed.map(|(c, _)| c.get().into()).take(BYTES / 2 - 1).collect();
+        list.insert(0, (list.len() as u16).into());
+        list
+    }
+}
+
+fn describe_controller(controller: &Controller, served: &Served) -> identify::Controller {
+    use identify::Controller as Id;
+    let transport = match controller.origin.transport {
+        Transport::Rdma => Id::SGLS_KEYED,
+        Transport::Tcp => Id::SGLS_TRANSPORT,
+    };
+    let discovery = Id {
+        sn: ascii(&served.serial),
+        mn: ascii(&served.model),
+        fr: ascii(FIRMWARE),
+        mdts: (MAX_TRANSFER_BYTES / PAGE_BYTES).ilog2() as u8,
+        cntlid: controller.cntlid.get().into(),
+        ver: VERSION.into(),
+        oaes: u32::from(Events::new().with_discovery_change(true)).into(),
+        ctratt: Id::CTRATT_128_BIT_HOST_ID.into(),
+        cntrltype: Id::CNTRLTYPE_DISCOVERY,
+        acl_0based: 3,
+        aerl_0based: MAX_EVENT_REQUESTS as u8 - 1,
+        lpa: Id::LPA_EXTENDED_DATA,
+        kas: ((KEEP_ALIVE_STEP_MS / 100) as u16).into(),
+        maxcmd: MAX_IO_QUEUE_ENTRIES.into(),
+        sgls: (Id::SGLS_SUPPORTED | Id::SGLS_OFFSET | transport).into(),
+        subnqn: controller.subsystem.to_field(),
+        ioccsz: ((size_of::<Command>() as u32 + IN_CAPSULE_BYTES) / 16).into(),
+        iorcsz: (size_of::<Completion>() as u32 / 16).into(),
+        msdbd: 1,
+        ..Id::default()
+    };
+    if controller.is_discovery() {
+        return discovery;
+    }
+    // Hosts read these once, so they hold for whatever a reload adds. RESCAP has the last word.
+    let oncs = Oncs::new()
+        .with_compare(true)
+        .with_dataset_management(true)
+        .with_write_zeroes(true)
+        .with_save_and_select(true)
+        .with_reservations(true)
+        .with_verify(true)
+        .with_copy(true);
+    let all_shared =
+        !served.namespaces.is_empty() && served.namespaces.values().all(|ns| ns.shared);
+    Id {
+        cmic: Id::CMIC_MULTI_PORT | Id::CMIC_MULTI_CONTROLLER | Id::CMIC_ANA,
+        oaes: u32::from(Events::new().with_namespace_attributes(true).with_ana_change(true)).into(),
+        cntrltype: Id::CNTRLTYPE_IO,
+        frmw: Id::FRMW_ONE_FIXED_SLOT,
+        lpa: Id::LPA_SMART_PER_NAMESPACE | Id::LPA_COMMAND_EFFECTS | Id::LPA_EXTENDED_DATA,
+        elpe_0based: ERROR_LOG_ENTRIES as u8 - 1,
+        wctemp: WARNING_KELVIN.into(),
+        cctemp: CRITICAL_KELVIN.into(),
+        anatt: ANA_TRANSITION_SECONDS,
+        anacap: Id::ANACAP_THREE_STATES,
+        anagrpmax: MAX_ANA_GROUP.into(),
+        nanagrpid: MAX_ANA_GROUP.into(),
+        sqes: 0x66,
+        cqes: 0x44,
+        nn: MAX_NSID.into(),
+        mnan: MAX_NSID.into(),
+        oncs: u16::from(oncs.with_reservations(!all_shared)).into(),
+        fuses: if all_shared { 0 } else { Id::FUSES_COMPARE_AND_WRITE }.into(),
+        vwc: Id::VWC_PRESENT | Id::VWC_NO_BROADCAST_FLUSH,
+        acwu_0based: (MAX_FUSED_BLOCKS as u16 - 1).into(),
+        ocfs: Id::OCFS_FORMAT_0.into(),
+        ..discovery
+    }
+}
+
+fn namespace(shape: &Shape) -> identify::Namespace {
+    use identify::Namespace as Id;
+    let geometry = shape.volume.geometry;
+    let blocks_0based =
+        |bytes: u32| U16::new(((bytes >> geometry.block_shift).clamp(1, 1 << 16) - 1) as u16);
+    let deallocates = Id::DLFEAT_READS_ZERO | Id::DLFEAT_WRITE_ZEROES_DEALLOCATES;
+    let mut id = Id {
+        nsze: geometry.blocks.into(),
+        ncap: geometry.blocks.into(),
+        nuse: geometry.blocks.into(),
+        nsfeat: Id::NSFEAT_OPTPERF,
+        nmic: Id::NMIC_SHARED,
+        rescap: if shape.shared { 0 } else { Id::RESCAP_ALL },
+        dlfeat: if geometry.deallocated_reads_zero { deallocates } else { 0 },
+        nvmcap: (u128::from(geometry.blocks) << geometry.block_shift).into(),
+        npwg_0based: blocks_0based(geometry.physical_bytes),
+        npwa_0based: blocks_0based(geometry.physical_bytes),
+        npdg_0based: blocks_0based(geometry.discard_bytes),
+        npda_0based: blocks_0based(geometry.discard_bytes),
+        nows_0based: blocks_0based(geometry.optimal_io_bytes),
+        mssrl: (MAX_COPY_RANGE_BLOCKS as u16).into(),
+        mcl: MAX_COPY_BLOCKS.into(),
+        msrc_0based: (MAX_COPY_RANGES - 1) as u8,
+        anagrpid: shape.ana_group.into(),
+        nsattr: if shape.read_only { Id::NSATTR_WRITE_PROTECTED } else { 0 },
+        nguid: shape.nguid,
+        ..Id::default()
+    };
+    id.lbaf[0].lbads = geometry.block_shift;
+    id
+}
+
+fn independent(shape: &Shape) -> identify::IndependentNamespace {
+    let identify::Namespace { nmic, rescap, anagrpid, nsattr, .. } = namespace(shape);
+    identify::IndependentNamespace { nmic, rescap, anagrpid, nsattr, nstat: 1, ..<_>::default() }
+}
+
+fn zoned(shape: &Shape) -> Option<identify::ZonedNamespace> {
+    let zones = shape.volume.geometry.zoned?;
+    let mut id = identify::ZonedNamespace {
+        zoc: zones.zoc.into(),
+        ozcs: zones.ozcs.into(),
+        mar_0based: zones.mar_0based.into(),
+        mor_0based: zones.mor_0based.into(),
+        ..<_>::default()
+    };
+    id.lbafe[0].zsze = zones.zone_blocks.into();
+    Some(id)
+}
+
+/// The Zone Append size limit. Zero stands for MDTS.
+fn zasl(controller: &Controller) -> u8 {
+    let zones = controller.active().filter_map(|(_, shape)| shape.volume.geometry.zoned);
+    let least = zones.map(|zoned| zoned.max_append_bytes).min();
+    least.map_or(0, |bytes| (bytes / PAGE_BYTES).max(2).ilog2() as u8)
+}
+
+fn command_set(shape: &Shape) -> Csi {
+    if shape.volume.geometry.zoned.is_some() { Csi::ZONED } else { Csi::NVM }
+}
+
+fn descriptors(shape: &Shape) -> Vec<u8> {
+    let csi = [command_set(shape).0];
+    let all = [(Nidt::UUID, &shape.uuid[..]), (Nidt::NGUID, &shape.nguid), (Nidt::CSI, &csi)];
+    let given = all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id != [0; 16]);
+    given.flat_map(|(nidt, id)| [&[nidt.0, id.len() as u8, 0, 0], id].concat()).collect()
+}
+
+fn active(controller: &Controller, command: &Command, csi: Option<Csi>) -> Result<Vec<U32>, Status> {
+    let after = command.nsid.get();
+    if after >= Nsid::BROADCAST - 1 {
+        return Err(Status::INVALID_NAMESPACE);
+    }
+    let listed = controller
+        .active()
+        .filter(|(nsid, shape)| nsid.get() > after && csi.is_none_or(|c| c == command_set(shape)));
+    Ok(listed.map(|(nsid, _)| nsid.get().into()).take(BYTES / 4).collect())
+}

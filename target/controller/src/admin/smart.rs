@@ -1,0 +1,78 @@
+//! The SMART / Health Information log page.
+
+use nvme::le::U128;
+use nvme::log::{GetLogPage, Smart};
+use nvme::{Nsid, Status};
+use zerocopy::{IntoBytes, transmute};
+
+use super::{log, valid_nsid};
+use crate::target::{Awaited, Reply, Request};
+use crate::*;
+
+/// The thresholds that the specification recommends.
+pub const WARNING_KELVIN: u16 = 343;
+pub const CRITICAL_KELVIN: u16 = 373;
+
+impl Target {
+    pub(super) fn query_health(
+        &mut self,
+        id: ControllerId,
+        request: Request,
+        get: GetLogPage,
+    ) -> Result<Reply, Status> {
+        let controller = &self.controllers[&id];
+        let volumes = match request.command.nsid.get() {
+            0 | Nsid::BROADCAST => controller.active().map(|(_, shape)| shape.volume.id).collect(),
+            _ => {
+                let shape = controller.shape(valid_nsid(&request)?);
+                vec![shape.ok_or(Status::INVALID_NAMESPACE)?.volume.id]
+            }
+        };
+        let ticket = self.ticket(Awaited::Smart(request.tag, id, get));
+        self.actions.push_back(Action::QueryHealth { ticket, volumes });
+        Ok(Reply::Apart)
+    }
+
+    pub fn health(&mut self, ticket: Ticket, health: &Health) {
+        if let Some(Awaited::Smart(tag, id, get)) = self.awaited.remove(&ticket)
+            && let Some(controller) = self.controllers.get(&id)
+        {
+            let mut smart = summarize(health);
+            smart.error_log_entries = u128::from(controller.error_count).into();
+            self.reply(tag, log::read(smart.as_bytes(), &get));
+        }
+    }
+}
+
+/// Our own counters, plus each device's; of several devices, the worst figure stands.
+fn summarize(health: &Health) -> Smart {
+    let units = |bytes: u64| U128::new(bytes.div_ceil(512_000).into());
+    let mut all = Smart {
+        available_spare: 100,
+        data_units_read: units(health.read_bytes),
+        data_units_written: units(health.written_bytes),
+        host_reads: u128::from(health.read_commands).into(),
+        host_writes: u128::from(health.write_commands).into(),
+        media_errors: u128::from(health.media_errors).into(),
+        ..Smart::default()
+    };
+    let add = |sum: &mut U128, more: U128| sum.set(sum.get().saturating_add(more.get()));
+    for &page in &health.device_logs {
+        let device: Smart = transmute!(page);
+        all.critical_warning |= device.critical_warning;
+        all.temperature_kelvin = all.temperature_kelvin.max(device.temperature_kelvin);
+        all.available_spare = all.available_spare.min(device.available_spare);
+        all.spare_threshold = all.spare_threshold.max(device.spare_threshold);
+        all.percentage_used = all.percentage_used.max(device.percentage_used);
+        all.busy_minutes = all.busy_minutes.max(device.busy_minutes);
+        all.power_cycles = all.power_cycles.max(device.power_cycles);
+        all.power_on_hours = all.power_on_hours.max(device.power_on_hours);
+        all.unsafe_shutdowns = all.unsafe_shutdowns.max(device.unsafe_shutdowns);
+        add(&mut all.data_units_read, device.data_units_read);
+        add(&mut all.data_units_written, device.data_units_written);
+        add(&mut all.host_reads, device.host_reads);
+        add(&mut all.host_writes, device.host_writes);
+        add(&mut all.media_errors, device.media_errors);
+    }
+    all
+}

@@ -1,0 +1,166 @@
+//! What a [`Target`](crate::Target) remembers of queues, controllers and subsystems.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
+
+use nvme::fabrics::{Cc, Csts};
+use nvme::log::{ErrorEntry, ReservationNotification};
+use nvme::{Cntlid, Nqn, Nsid, Qid};
+
+use crate::admin::Features;
+use crate::auth::Exchange;
+use crate::events::Notices;
+use crate::reservation::Arbiter;
+use crate::*;
+
+pub struct Queue {
+    pub origin: Origin,
+    /// Set until the queue has connected and authenticated.
+    pub deadline: Option<Time>,
+    pub owner: Option<(ControllerId, Qid)>,
+    pub exchange: Exchange,
+}
+
+impl Queue {
+    pub fn is_ready(&self) -> bool {
+        self.deadline.is_none()
+    }
+}
+
+pub type HostId = [u8; 16];
+
+pub struct Controller {
+    pub cntlid: Cntlid,
+    pub subsystem: Nqn,
+    pub host: Nqn,
+    pub host_id: HostId,
+    pub origin: Origin,
+    pub connected_at: Time,
+    pub authenticated: bool,
+    pub queues: BTreeMap<Qid, QueueId>,
+    pub cc: Cc,
+    pub csts: Csts,
+    pub kato_ms: u32,
+    pub expires: Option<Time>,
+    pub features: Features,
+    pub notices: Notices,
+    pub namespaces: BTreeMap<Nsid, Seen>,
+    pub changed_namespaces: BTreeSet<Nsid>,
+    pub ana_changes: u64,
+    pub ana_changes_read: u64,
+    pub errors: VecDeque<ErrorEntry>,
+    pub error_count: u64,
+    pub notifications: VecDeque<ReservationNotification>,
+    pub notification_count: u64,
+}
+
+impl Controller {
+    pub fn new(cntlid: Cntlid, names: (Nqn, Nqn), host_id: HostId, origin: Origin) -> Self {
+        Self {
+            cntlid,
+            subsystem: names.0,
+            host: names.1,
+            host_id,
+            origin,
+            connected_at: Time::ZERO,
+            authenticated: false,
+            queues: BTreeMap::new(),
+            cc: Cc::new(),
+            csts: Csts::new(),
+            kato_ms: 0,
+            expires: None,
+            features: Features::default(),
+            notices: Notices::default(),
+            namespaces: BTreeMap::new(),
+            changed_namespaces: BTreeSet::new(),
+            ana_changes: 0,
+            ana_changes_read: 0,
+            errors: VecDeque::new(),
+            error_count: 0,
+            notifications: VecDeque::new(),
+            notification_count: 0,
+        }
+    }
+
+    pub fn is_discovery(&self) -> bool {
+        self.subsystem.is_discovery()
+    }
+
+    /// The namespaces that the host can use now.
+    pub fn active(&self) -> impl Iterator<Item = (Nsid, &Shape)> {
+        self.namespaces.iter().filter_map(|(&nsid, seen)| Some((nsid, seen.shape.as_ref()?)))
+    }
+
+    pub fn shape(&self, nsid: Nsid) -> Option<&Shape> {
+        self.namespaces.get(&nsid)?.shape.as_ref()
+    }
+
+    pub fn event(&self, kind: EventKind, reason: impl Into<String>) -> Action {
+        Action::Report(Event {
+            kind,
+            peer: self.origin.peer,
+            host: Some(self.host.clone()),
+            subsystem: Some(self.subsystem.clone()),
+            cntlid: Some(self.cntlid),
+            reason: reason.into(),
+        })
+    }
+}
+
+/// A namespace as one controller last saw it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Seen {
+    pub attachment: Attachment,
+    pub ana: AnaState,
+    /// `None` while the backing store has failed.
+    pub shape: Option<Shape>,
+}
+
+/// All that Identify tells one host of a namespace.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Shape {
+    pub volume: Volume,
+    pub uuid: [u8; 16],
+    pub nguid: [u8; 16],
+    pub ana_group: u32,
+    pub read_only: bool,
+    pub shared: bool,
+}
+
+/// A subsystem that is being served.
+pub struct Served {
+    pub serial: String,
+    pub model: String,
+    pub ports: Vec<PortId>,
+    pub hosts: Option<BTreeMap<Nqn, Host>>,
+    pub cntlids: RangeInclusive<u16>,
+    pub namespaces: BTreeMap<Nsid, Namespace>,
+    pub arbiters: BTreeMap<Nsid, Arbiter>,
+    pub controllers: BTreeMap<Cntlid, ControllerId>,
+    pub last_cntlid: u16,
+}
+
+impl Served {
+    pub fn host(&self, nqn: &Nqn) -> Option<&Host> {
+        self.hosts.as_ref()?.get(nqn)
+    }
+
+    pub fn allows(&self, nqn: &Nqn) -> bool {
+        self.hosts.is_none() || self.host(nqn).is_some()
+    }
+
+    pub fn needs_authentication(&self, nqn: &Nqn) -> bool {
+        self.host(nqn).is_some_and(|host| host.dhchap_key.is_some())
+    }
+
+    /// Takes IDs in turn: a host refuses an ID that one of its stale controllers still has.
+    pub fn take_cntlid(&mut self) -> Option<Cntlid> {
+        let later = self.cntlids.clone().filter(|&id| id > self.last_cntlid);
+        let cntlid = later
+            .chain(self.cntlids.clone())
+            .filter_map(Cntlid::new)
+            .find(|id| !self.controllers.contains_key(id))?;
+        self.last_cntlid = cntlid.get();
+        Some(cntlid)
+    }
+}
