@@ -1,0 +1,218 @@
+//! An RDMA device, its limits and events, and memory registered with it.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use crate::{Memory, Span, check, made, set_nonblocking, zeroed};
+
+/// An open device and its one protection domain.
+pub struct Device {
+    pub(crate) context: NonNull<ibv_context>,
+    pub(crate) pd: *mut ibv_pd,
+    name: String,
+    limits: DeviceLimits,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+/// What a device says of itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeviceLimits {
+    pub iwarp: bool,
+    pub max_qp_wr: u32,
+    pub max_sge: u32,
+    pub max_cqe: u32,
+    /// Zero without shared receive queues.
+    pub max_srq_wr: u32,
+    pub max_srq_sge: u32,
+    /// RDMA READs that one queue pair may have outstanding.
+    pub max_reads: u8,
+    pub send_with_invalidate: bool,
+    pub completion_vectors: u32,
+}
+
+/// An asynchronous event. A queue pair is named by the number given when it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceEvent {
+    LastWqeReached(u64),
+    QueuePairFailed(u64),
+    /// The device, a completion queue or a shared receive queue is of no more use.
+    Fatal,
+    PortUp,
+    PortDown,
+    Other,
+}
+
+impl Device {
+    pub fn open(name: &str) -> io::Result<Arc<Self>> {
+        let mut count = 0;
+        // SAFETY: the list holds `count` devices until it is freed, and a context outlives it.
+        let context = unsafe {
+            let list = made(ibv_get_device_list(&mut count))?.as_ptr();
+            let devices = std::slice::from_raw_parts(list, count as usize);
+            let found = devices.iter().find(|&&device| name_of(device) == name);
+            let context = found.map(|&device| made(ibv_open_device(device)));
+            ibv_free_device_list(list);
+            context.ok_or(io::ErrorKind::NotFound)??
+        };
+        let (name, limits) = (name.into(), DeviceLimits::default());
+        let mut device = Self { context, pd: std::ptr::null_mut(), name, limits };
+        // SAFETY: the context is open.
+        device.pd = made(unsafe { ibv_alloc_pd(context.as_ptr()) })?.as_ptr();
+        device.limits = device.query()?;
+        set_nonblocking(device.as_raw_fd())?;
+        Ok(Arc::new(device))
+    }
+
+    fn query(&self) -> io::Result<DeviceLimits> {
+        // SAFETY: the attributes are plain numbers, and the context is open.
+        let (attr, context, transport) = unsafe {
+            let mut attr: ibv_device_attr = zeroed();
+            check(ibv_query_device(self.context.as_ptr(), &mut attr))?;
+            (attr, self.context.as_ref(), (*self.context.as_ref().device).transport_type)
+        };
+        let extensions = ibv_device_cap_flags::IBV_DEVICE_MEM_MGT_EXTENSIONS.0;
+        Ok(DeviceLimits {
+            iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+            max_qp_wr: attr.max_qp_wr as u32,
+            max_sge: attr.max_sge as u32,
+            max_cqe: attr.max_cqe as u32,
+            max_srq_wr: if attr.max_srq > 0 { attr.max_srq_wr as u32 } else { 0 },
+            max_srq_sge: attr.max_srq_sge as u32,
+            // 255 has a meaning of its own to the connection manager.
+            max_reads: attr.max_qp_init_rd_atom.min(254) as u8,
+            send_with_invalidate: attr.device_cap_flags & extensions != 0,
+            completion_vectors: context.num_comp_vectors.max(1) as u32,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn limits(&self) -> DeviceLimits {
+        self.limits
+    }
+
+    /// The next event, if one is waiting. The descriptor is readable when one is.
+    pub fn next_event(&self) -> Option<DeviceEvent> {
+        use ibv_event_type::*;
+        // SAFETY: zero is a valid event type. A queue pair cannot be destroyed between the event
+        // and its acknowledgement, and it is read only for events that name one.
+        unsafe {
+            let mut event: ibv_async_event = zeroed();
+            check(ibv_get_async_event(self.context.as_ptr(), &mut event)).ok()?;
+            let number = || (*event.element.qp).qp_context as u64;
+            // A newer kernel may send a type that the bindings lack, so read it as a number.
+            let kind = (&raw const event.event_type).cast::<u32>().read();
+            let is = |known: ibv_event_type| kind == known as u32;
+            let ours = if is(IBV_EVENT_QP_LAST_WQE_REACHED) {
+                DeviceEvent::LastWqeReached(number())
+            } else if is(IBV_EVENT_QP_FATAL) || is(IBV_EVENT_QP_REQ_ERR) || is(IBV_EVENT_QP_ACCESS_ERR) {
+                DeviceEvent::QueuePairFailed(number())
+            } else if is(IBV_EVENT_DEVICE_FATAL) || is(IBV_EVENT_CQ_ERR) || is(IBV_EVENT_SRQ_ERR) {
+                DeviceEvent::Fatal
+            } else if is(IBV_EVENT_PORT_ACTIVE) {
+                DeviceEvent::PortUp
+            } else if is(IBV_EVENT_PORT_ERR) {
+                DeviceEvent::PortDown
+            } else {
+                DeviceEvent::Other
+            };
+            ibv_ack_async_event(&mut event);
+            Some(ours)
+        }
+    }
+
+    /// Registers memory for this side's use only: no key to it opens anything to a peer.
+    pub fn register(self: &Arc<Self>, memory: &Memory) -> io::Result<Region> {
+        self.register_with(memory, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)
+    }
+
+    /// Registers memory that a peer may read and write, as a host does.
+    pub fn expose(self: &Arc<Self>, memory: &Memory) -> io::Result<Region> {
+        let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
+            | ibv_access_flags::IBV_ACCESS_REMOTE_READ
+            | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        self.register_with(memory, access)
+    }
+
+    fn register_with(self: &Arc<Self>, memory: &Memory, access: ibv_access_flags) -> io::Result<Region> {
+        let base = memory.pointer(Span::default()).cast();
+        // SAFETY: the region keeps both the mapping and the domain alive.
+        let mr = made(unsafe { ibv_reg_mr(self.pd, base, memory.bytes(), access.0 as i32) })?;
+        // SAFETY: just made.
+        let (lkey, rkey) = unsafe { (mr.as_ref().lkey, mr.as_ref().rkey) };
+        Ok(Region { mr, lkey, rkey, memory: memory.clone(), _device: self.clone() })
+    }
+}
+
+/// # Safety
+/// `device` must be valid.
+pub(crate) unsafe fn name_of(device: *mut ibv_device) -> String {
+    // SAFETY: a valid device has a terminated name.
+    unsafe { CStr::from_ptr(ibv_get_device_name(device)) }.to_string_lossy().into_owned()
+}
+
+impl AsRawFd for Device {
+    fn as_raw_fd(&self) -> RawFd {
+        // SAFETY: the context is open.
+        unsafe { self.context.as_ref().async_fd }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: everything made from the device holds a reference to it, and so is gone.
+        unsafe {
+            if !self.pd.is_null() {
+                ibv_dealloc_pd(self.pd);
+            }
+            ibv_close_device(self.context.as_ptr());
+        }
+    }
+}
+
+/// Memory that a device can reach. Work that outlives it fails; it touches nothing.
+pub struct Region {
+    mr: NonNull<ibv_mr>,
+    lkey: u32,
+    rkey: u32,
+    memory: Memory,
+    _device: Arc<Device>,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn rkey(&self) -> u32 {
+        self.rkey
+    }
+
+    #[inline]
+    pub(crate) fn sge(&self, span: Span) -> ibv_sge {
+        ibv_sge { addr: self.memory.pointer(span) as u64, length: span.length, lkey: self.lkey }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: registered, and not used again.
+        unsafe { ibv_dereg_mr(self.mr.as_ptr()) };
+    }
+}

@@ -1,0 +1,193 @@
+//! Completion queues and shared receive queues.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use crate::{Device, Region, Span, check, made, set_nonblocking, zeroed};
+
+/// The outcome of one work request. If it failed, its length means nothing.
+#[repr(transparent)]
+pub struct WorkCompletion(ibv_wc);
+
+impl WorkCompletion {
+    /// The status of work that never ran because its queue pair had failed.
+    pub const FLUSHED: u32 = ibv_wc_status::IBV_WC_WR_FLUSH_ERR;
+
+    #[inline]
+    pub fn new(id: u64, status: u32, qp_number: u32, length: u32) -> Self {
+        // SAFETY: the structure holds only numbers.
+        Self(ibv_wc { wr_id: id, status, qp_num: qp_number, byte_len: length, ..unsafe { zeroed() } })
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.0.wr_id
+    }
+
+    /// Zero for success.
+    #[inline]
+    pub fn status(&self) -> u32 {
+        self.0.status
+    }
+
+    #[inline]
+    pub fn qp_number(&self) -> u32 {
+        self.0.qp_num
+    }
+
+    #[inline]
+    pub fn length(&self) -> u32 {
+        self.0.byte_len
+    }
+
+    pub fn status_text(&self) -> &'static str {
+        // SAFETY: the library returns a static string for any value.
+        unsafe { CStr::from_ptr(ibv_wc_status_str(self.0.status)) }.to_str().unwrap_or("unknown")
+    }
+}
+
+/// A completion queue. Its descriptor becomes readable at the first completion after `arm`.
+pub struct CompletionQueue {
+    pub(crate) cq: *mut ibv_cq,
+    channel: NonNull<ibv_comp_channel>,
+    pub(crate) device: Arc<Device>,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for CompletionQueue {}
+// SAFETY: as above.
+unsafe impl Sync for CompletionQueue {}
+
+impl CompletionQueue {
+    /// `vector` picks an interrupt, modulo those that the device has.
+    pub fn new(device: &Arc<Device>, entries: u32, vector: u32) -> io::Result<Arc<Self>> {
+        let (context, vector) = (device.context.as_ptr(), vector % device.limits().completion_vectors);
+        // SAFETY: the context is open.
+        let channel = made(unsafe { ibv_create_comp_channel(context) })?;
+        let mut queue = Self { cq: null_mut(), channel, device: device.clone() };
+        set_nonblocking(queue.as_raw_fd())?;
+        // SAFETY: the channel belongs to the context, and outlives the queue.
+        let cq = unsafe { ibv_create_cq(context, entries as i32, null_mut(), channel.as_ptr(), vector as i32) };
+        queue.cq = made(cq)?.as_ptr();
+        Ok(Arc::new(queue))
+    }
+
+    /// Replaces the contents of `into` with as many completions as its capacity holds.
+    #[inline]
+    pub fn poll(&self, into: &mut Vec<WorkCompletion>) {
+        // SAFETY: the library fills at most `capacity` entries, and says how many.
+        unsafe {
+            let count = ibv_poll_cq(self.cq, into.capacity() as i32, into.as_mut_ptr().cast());
+            into.set_len(count.max(0) as usize);
+        }
+    }
+
+    pub fn arm(&self) -> io::Result<()> {
+        // SAFETY: the queue is valid.
+        check(unsafe { ibv_req_notify_cq(self.cq, 0) })
+    }
+
+    /// Takes the notification that made the descriptor readable.
+    pub fn acknowledge(&self) -> bool {
+        let (mut cq, mut context) = (null_mut(), null_mut());
+        // SAFETY: the channel serves this queue alone.
+        unsafe {
+            let taken = ibv_get_cq_event(self.channel.as_ptr(), &mut cq, &mut context) == 0;
+            if taken {
+                ibv_ack_cq_events(cq, 1);
+            }
+            taken
+        }
+    }
+}
+
+impl AsRawFd for CompletionQueue {
+    fn as_raw_fd(&self) -> RawFd {
+        // SAFETY: the channel is valid.
+        unsafe { self.channel.as_ref().fd }
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: its queue pairs are gone, and every event was acknowledged when it was taken.
+        unsafe {
+            if !self.cq.is_null() {
+                ibv_destroy_cq(self.cq);
+            }
+            ibv_destroy_comp_channel(self.channel.as_ptr());
+        }
+    }
+}
+
+/// Receives that any of several queue pairs may take.
+pub struct SharedReceiveQueue {
+    pub(crate) srq: NonNull<ibv_srq>,
+    _device: Arc<Device>,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for SharedReceiveQueue {}
+// SAFETY: as above.
+unsafe impl Sync for SharedReceiveQueue {}
+
+impl SharedReceiveQueue {
+    pub fn new(device: &Arc<Device>, entries: u32) -> io::Result<Arc<Self>> {
+        let attr = ibv_srq_attr { max_wr: entries, max_sge: 2, srq_limit: 0 };
+        let mut init = ibv_srq_init_attr { srq_context: null_mut(), attr };
+        // SAFETY: the domain is valid, and outlives the queue.
+        let srq = made(unsafe { ibv_create_srq(device.pd, &mut init) })?;
+        Ok(Arc::new(Self { srq, _device: device.clone() }))
+    }
+
+    /// Posts receives that each scatter into two spans.
+    #[inline]
+    pub fn post(&self, region: &Region, receives: impl Iterator<Item = (u64, [Span; 2])>) -> io::Result<()> {
+        // SAFETY: the chain is valid for the call, and the queue copies it.
+        post_receives(region, receives, |wr, bad| unsafe { ibv_post_srq_recv(self.srq.as_ptr(), wr, bad) })
+    }
+}
+
+impl Drop for SharedReceiveQueue {
+    fn drop(&mut self) {
+        // SAFETY: its queue pairs are gone.
+        unsafe { ibv_destroy_srq(self.srq.as_ptr()) };
+    }
+}
+
+/// Hands `post` the receives in chains, so that one doorbell serves many.
+#[inline]
+pub(crate) fn post_receives(
+    region: &Region,
+    mut receives: impl Iterator<Item = (u64, [Span; 2])>,
+    mut post: impl FnMut(*mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32,
+) -> io::Result<()> {
+    const CHAIN: usize = 64;
+    let mut storage = std::mem::MaybeUninit::<[(ibv_recv_wr, [ibv_sge; 2]); CHAIN]>::uninit();
+    let slots = storage.as_mut_ptr().cast::<(ibv_recv_wr, [ibv_sge; 2])>();
+    loop {
+        let (mut first, mut count) = (null_mut(), 0);
+        let mut link: *mut *mut ibv_recv_wr = &raw mut first;
+        for (wr_id, spans) in receives.by_ref().take(CHAIN) {
+            // SAFETY: `count` is below `CHAIN`, and `link` points at `first` or a written slot.
+            unsafe {
+                let slot = slots.add(count);
+                let sg_list = (&raw mut (*slot).1).cast();
+                let wr = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge: 2 };
+                slot.write((wr, spans.map(|span| region.sge(span))));
+                link.write(&raw mut (*slot).0);
+                link = &raw mut (*slot).0.next;
+            }
+            count += 1;
+        }
+        if count == 0 {
+            return Ok(());
+        }
+        check(post(first, &mut null_mut()))?;
+    }
+}
