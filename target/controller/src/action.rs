@@ -157,6 +157,17 @@ pub struct Health {
     pub device_logs: Vec<[u8; 512]>,
 }
 
+impl Health {
+    pub fn add(&mut self, other: Self) {
+        self.read_commands += other.read_commands;
+        self.write_commands += other.write_commands;
+        self.read_bytes += other.read_bytes;
+        self.written_bytes += other.written_bytes;
+        self.media_errors += other.media_errors;
+        self.device_logs.extend(other.device_logs);
+    }
+}
+
 /// A connection, a disconnection, a refusal or a change of reservation.
 #[derive(Clone, Debug)]
 pub struct Event {

@@ -122,6 +122,7 @@ pub struct Shape {
     pub volume: Volume,
     pub uuid: [u8; 16],
     pub nguid: [u8; 16],
+    pub eui64: [u8; 8],
     pub ana_group: u32,
     pub read_only: bool,
     pub shared: bool,

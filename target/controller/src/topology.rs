@@ -127,7 +127,9 @@ pub struct VolumeId(pub u64);
 pub struct Namespace {
     pub id: Nsid,
     pub uuid: [u8; 16],
+    /// These two are not reported if they are zero.
     pub nguid: [u8; 16],
+    pub eui64: [u8; 8],
     pub ana_group: u32,
     pub read_only: bool,
     /// Another target serves the same blocks, so reservations and fused commands are off.

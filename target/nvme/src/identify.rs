@@ -255,6 +255,7 @@ wire_struct! {
 open_enum! {
     /// The type of a namespace identification descriptor.
     Nidt(u8) {
+        EUI64 = 1,
         NGUID = 2,
         UUID = 3,
         CSI = 4,

@@ -10,6 +10,8 @@ use rdma_sys::*;
 
 use crate::{Memory, Span, check, made, set_nonblocking, zeroed};
 
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+
 /// An open device and its one protection domain.
 pub struct Device {
     pub(crate) context: NonNull<ibv_context>,
@@ -27,6 +29,7 @@ unsafe impl Sync for Device {}
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceLimits {
     pub iwarp: bool,
+    pub soft_roce: bool,
     pub max_qp_wr: u32,
     pub max_sge: u32,
     pub max_cqe: u32,
@@ -82,6 +85,7 @@ impl Device {
         let extensions = ibv_device_cap_flags::IBV_DEVICE_MEM_MGT_EXTENSIONS.0;
         Ok(DeviceLimits {
             iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+            soft_roce: attr.vendor_id == SOFT_ROCE_VENDOR,
             max_qp_wr: attr.max_qp_wr as u32,
             max_sge: attr.max_sge as u32,
             max_cqe: attr.max_cqe as u32,

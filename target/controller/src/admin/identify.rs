@@ -162,6 +162,7 @@ fn namespace(shape: &Shape) -> identify::Namespace {
         anagrpid: shape.ana_group.into(),
         nsattr: if shape.read_only { Id::NSATTR_WRITE_PROTECTED } else { 0 },
         nguid: shape.nguid,
+        eui64: shape.eui64,
         ..Id::default()
     };
     id.lbaf[0].lbads = geometry.block_shift;
@@ -199,8 +200,8 @@ fn command_set(shape: &Shape) -> Csi {
 
 fn descriptors(shape: &Shape) -> Vec<u8> {
     let csi = [command_set(shape).0];
-    let all = [(Nidt::UUID, &shape.uuid[..]), (Nidt::NGUID, &shape.nguid), (Nidt::CSI, &csi)];
-    let given = all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id != [0; 16]);
+    let all = [(Nidt::UUID, &shape.uuid[..]), (Nidt::NGUID, &shape.nguid), (Nidt::EUI64, &shape.eui64), (Nidt::CSI, &csi)];
+    let given = all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id.iter().any(|&byte| byte != 0));
     given.flat_map(|(nidt, id)| [&[nidt.0, id.len() as u8, 0, 0], id].concat()).collect()
 }
 

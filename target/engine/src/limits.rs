@@ -1,0 +1,30 @@
+//! The engine's bounds, each with its reason. Those that hosts can see are the controller's.
+
+use std::time::Duration;
+
+/// The least memory for a reactor: enough of each buffer size that a stalled disk leaves some.
+pub const MIN_POOL_BYTES: u64 = 10 << 20;
+/// The most, since a pool is one registered buffer.
+pub const MAX_POOL_BYTES: u64 = 1 << 30;
+/// Completions taken at once from a device or the ring.
+pub const BATCH: usize = 128;
+/// Send slots of an I/O queue pair: 32 reads may await their acknowledgement.
+pub const IO_SEND_ENTRIES: u32 = 64;
+pub const ADMIN_SEND_ENTRIES: u32 = 16;
+/// Receives of a queue pair on a device without shared receive queues. The host retries if it
+/// finds none, so they need not match the queue's depth.
+pub const OWN_RECEIVES: u32 = 16;
+/// Receives that a reactor keeps posted on one device.
+pub const MAX_SHARED_RECEIVES: u32 = 1024;
+/// Entries in a completion queue, which bound the queue pairs of a reactor on a device.
+pub const MAX_CQ_ENTRIES: u32 = 65_535;
+/// How long a failed queue pair may take to report its last receive; the event can be missing.
+pub const LAST_WQE_DEADLINE: Duration = Duration::from_millis(500);
+/// The longest that a reactor spins for more work before it sleeps.
+pub const MAX_SPIN_NS: u64 = 50_000;
+/// How long a TCP host may take to send data that we asked for, or to read what we sent.
+pub const TCP_STALL_NS: u64 = 30_000_000_000;
+/// Events that may await the control plane before failed commands stop being reported to it.
+pub const MAX_FAILURE_BACKLOG: usize = 1024;
+/// One command in this many is timed. A prime, so that it does not fall in step with a workload.
+pub const SAMPLE_PERIOD: u32 = 13;

@@ -1,0 +1,147 @@
+//! One thread's share of the data plane.
+
+mod admission;
+mod commands;
+mod disk;
+mod flush;
+mod gate;
+mod intake;
+mod orders;
+mod queues;
+mod request;
+mod respond;
+mod state;
+mod table;
+mod zoned;
+
+use std::sync::Arc;
+
+pub(crate) use intake::Data;
+pub(crate) use request::{List, NONE};
+pub(crate) use state::Core;
+
+use crate::limits::{BATCH, MAX_SPIN_NS};
+use crate::message::{Message, Order};
+use crate::transport::{Rdma, Tcp};
+use crate::*;
+
+/// Owns some queues, a pool and a ring, and shares nothing.
+pub struct Reactor<P: Platform> {
+    core: Core<P>,
+    rdma: Rdma<P>,
+    tcp: Tcp,
+    inbox: ReactorHandle<P>,
+    done: Vec<Done>,
+    stopped: bool,
+}
+
+impl<P: Platform> Reactor<P> {
+    /// `index` is its place among the handles that [`Control`] has.
+    pub fn new(
+        index: usize,
+        ring: P::Ring,
+        pool: Pool,
+        inbox: ReactorHandle<P>,
+        events: Arc<Mailbox<Event<P>>>,
+    ) -> Self {
+        Self {
+            rdma: Rdma::new(&pool),
+            core: Core::new(index, ring, pool, events),
+            tcp: Tcp::default(),
+            inbox,
+            done: Vec::with_capacity(BATCH),
+            stopped: false,
+        }
+    }
+
+    /// Serves until told to stop. It spins only while work keeps coming sooner than a wake-up
+    /// would, and otherwise sleeps in the ring.
+    pub fn run(&mut self) {
+        let (mut spin_ns, mut worked_at_ns, mut slept) = (0, 0, false);
+        while !self.stopped {
+            let worked = self.turn();
+            let idle_ns = self.core.now_ns - worked_at_ns;
+            if worked {
+                if std::mem::take(&mut slept) {
+                    spin_ns = if idle_ns < MAX_SPIN_NS { MAX_SPIN_NS } else { spin_ns / 2 };
+                }
+                worked_at_ns = self.core.now_ns;
+            }
+            let sleep = !worked && idle_ns >= spin_ns && self.rdma.arm();
+            slept |= sleep;
+            self.core.ring.enter(sleep.then(|| self.next_deadline_ns()));
+        }
+    }
+
+    /// Advances everything that can be, and returns whether anything was. The caller then enters
+    /// the ring.
+    #[inline]
+    pub fn turn(&mut self) -> bool {
+        let mut worked = self.rdma.poll();
+        self.core.ring.reap(&mut self.done);
+        self.core.now_ns = self.core.ring.now_ns();
+        // After polling: a change that a host could know of then holds for the commands just seen.
+        while let Some(message) = self.inbox.0.pop() {
+            self.receive(message);
+            worked = true;
+        }
+        worked |= !self.done.is_empty();
+        for index in 0..self.done.len() {
+            let Done { source, result, extra } = self.done[index];
+            match source {
+                Source::Disk(r) => self.core.disk_done(r, result, extra),
+                Source::Receive(q) => self.tcp.received(&mut self.core, q, result),
+                Source::Send(q) => self.tcp.sent(&mut self.core, q, result),
+                Source::Device(device) => self.rdma.notified(device),
+            }
+        }
+        self.done.clear();
+        self.rdma.process(&mut self.core);
+        self.tcp.expire(&mut self.core);
+        self.transmit();
+        if std::mem::take(&mut self.core.reported) {
+            self.core.events.ring();
+        }
+        worked
+    }
+
+    /// Rings each doorbell once.
+    #[inline]
+    fn transmit(&mut self) {
+        self.core.admit_waiting();
+        while let Some(q) = self.core.dirty.pop() {
+            let queue = &mut self.core.queues[q];
+            queue.dirty = false;
+            match queue.tcp {
+                false => self.rdma.transmit(&mut self.core, q),
+                true => self.tcp.transmit(&mut self.core, q),
+            }
+        }
+    }
+
+    /// When a turn is next needed, if nothing comes before.
+    pub fn next_deadline_ns(&self) -> u64 {
+        let retry = if self.core.waiting.is_empty() { u64::MAX } else { self.core.retry_at_ns };
+        retry.min(self.tcp.next_deadline_ns())
+    }
+
+    pub fn ring(&mut self) -> &mut P::Ring {
+        &mut self.core.ring
+    }
+
+    #[cold]
+    fn receive(&mut self, message: Message<P>) {
+        let core = &mut self.core;
+        match message {
+            Message::Order(Order::Count(ticket)) => core.count(ticket, self.rdma.receives_posted()),
+            Message::Order(order) => core.obey(order),
+            Message::AddDevice(id, fabric) => self.rdma.add_device(core, id, fabric),
+            Message::RemoveDevice(id) => self.rdma.remove_device(core, id),
+            Message::OpenRdma(id, queue) => self.rdma.open(core, id, queue),
+            Message::OpenTcp(id, socket) => self.tcp.open(core, id, socket),
+            Message::Drain(id) => self.rdma.drain(core, id),
+            Message::Release(id) => self.rdma.release(core, id),
+            Message::Stop => self.stopped = true,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A command is answered, and its slot is freed.
+
+use controller::QueueId;
+use controller::io::Kind;
+use nvme::{Completion, Status};
+
+use super::request::{NONE, Role, State};
+use super::state::Core;
+use crate::limits::MAX_FAILURE_BACKLOG;
+use crate::message::Report;
+use crate::{Platform, Stage};
+
+impl<P: Platform> Core<P> {
+    /// Hands a request that no list, disk or transport has to its queue's transport.
+    #[inline]
+    pub(super) fn respond(&mut self, r: u32, status: Status) {
+        let request = &mut self.requests[r];
+        (request.state, request.status) = (State::Responding, status);
+        let (q, mut partner) = (request.queue, NONE);
+        if status != Status::SUCCESS || request.owns_barrier {
+            partner = self.wind_up(r, status);
+        } else if P::COUNTING {
+            let counters = &mut self.nexuses[request.nexus].counters;
+            let (count, bytes) = match request.io.kind {
+                Kind::Read => (&mut counters.reads, &mut counters.read_bytes),
+                Kind::Write | Kind::ZoneAppend => (&mut counters.writes, &mut counters.written_bytes),
+                _ => (&mut counters.others, &mut 0),
+            };
+            *count += 1;
+            *bytes += u64::from(request.data.length);
+        }
+        if !self.requests[r].sends_data {
+            self.take_back(r);
+        }
+        if self.queues[q].closed {
+            self.retire(r);
+        } else {
+            self.queues[q].responses.push(&mut self.requests, r);
+            self.mark_dirty(q);
+        }
+        if partner != NONE {
+            self.fail_second_half(partner);
+        }
+    }
+
+    #[cold]
+    fn fail_second_half(&mut self, r: u32) {
+        self.requests[r].partner = NONE;
+        self.respond(r, Status::ABORTED_FAILED_FUSED);
+    }
+
+    /// Gives up what a failed or fused request holds, and returns a partner that must fail too.
+    #[cold]
+    fn wind_up(&mut self, r: u32, status: Status) -> u32 {
+        if std::mem::take(&mut self.requests[r].owns_barrier) {
+            self.report(Report::DoneWithBarrier(self.disks[self.disk_of(r)].backing.id));
+        }
+        let request = &mut self.requests[r];
+        let counters = &mut self.nexuses[request.nexus].counters;
+        if status.is_success() {
+            counters.writes += 1;
+            counters.written_bytes += u64::from(request.data.length);
+            return NONE;
+        }
+        let queue = &mut self.queues[request.queue];
+        counters.errors += u64::from(!queue.closed);
+        request.sends_data = false;
+        queue.spill_free.extend(request.spilled.take());
+        let (partner, id, command) = (request.partner, QueueId(queue.id), request.command);
+        if request.role == Role::Reply {
+            self.replies.remove(&r);
+        } else if !queue.closed && self.events.backlog() < MAX_FAILURE_BACKLOG {
+            self.report(Report::Failed(id, command, status));
+        }
+        partner
+    }
+
+    /// The answer to a request, which the transport must now send.
+    #[inline]
+    pub fn completion(&mut self, r: u32) -> Completion {
+        let request = &self.requests[r];
+        let queue = &mut self.queues[request.queue];
+        queue.outstanding -= 1;
+        let head = queue.head | queue.head_mask;
+        Completion::new(request.result, head, queue.qid, request.command.cid, request.status)
+    }
+
+    /// The transport no longer needs a request or its buffer.
+    #[inline]
+    pub fn retire(&mut self, r: u32) {
+        self.take_back(r);
+        let request = &self.requests[r];
+        let (q, n) = (request.queue, request.nexus);
+        if P::COUNTING && request.sampled {
+            self.requests.lap(r, Stage::Fabric, self.now_ns);
+            self.nexuses[n].counters.sample(self.requests.timing(r).stage_ns);
+        }
+        self.requests.give(r);
+        let (nexus, queue) = (&mut self.nexuses[n], &mut self.queues[q]);
+        nexus.requests -= 1;
+        queue.requests -= 1;
+        if nexus.detached | queue.released {
+            self.collect_nexus(n);
+            self.collect_queue(q);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A reactor's way to disks, sockets, the clock and sleep.
+
+mod uring;
+
+use std::os::fd::RawFd;
+
+use controller::io::Extent;
+use verbs::{Memory, Span};
+
+pub use uring::{Uring, monotonic};
+
+use crate::Backing;
+
+/// The parts that one send may gather.
+pub const MAX_SEND_PARTS: usize = 64;
+
+/// An operation on a disk. Spans are of the pool.
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Read { to: Span, offset: u64 },
+    Write { from: Span, offset: u64, durable: bool },
+    Sync,
+    Clear(Clear, Extent),
+    Nvme(nvme_sys::Passthru, Span),
+}
+
+/// A way to make a range read as zeroes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clear {
+    PunchHole,
+    ZeroRange,
+}
+
+/// Memory for a socket to use.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Pool(Span),
+    Staging(Span),
+}
+
+/// What an operation was for, with the index of its request, queue or device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Disk(u32),
+    Receive(u32),
+    Send(u32),
+    Device(u32),
+}
+
+/// An operation that has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Done {
+    pub source: Source,
+    /// As the kernel gives it: a count, an NVMe status, or a negated error number.
+    pub result: i32,
+    /// An NVMe command's result.
+    pub extra: u64,
+}
+
+/// Operations start at the next `enter`. A socket has at most one receive and one send at a time.
+pub trait Ring: 'static {
+    type Socket;
+
+    fn now_ns(&mut self) -> u64;
+    fn attach(&mut self, disk: u32, backing: &Backing);
+    fn detach(&mut self, disk: u32);
+    fn push(&mut self, request: u32, disk: u32, op: Op);
+    /// Reports [`Source::Device`] each time that the descriptor becomes readable.
+    fn watch(&mut self, device: u32, fd: RawFd);
+    fn unwatch(&mut self, device: u32);
+
+    fn open_socket(&mut self, queue: u32, socket: Self::Socket, staging: &Memory);
+    /// With `whole`, it ends only when the place is full.
+    fn receive(&mut self, queue: u32, to: Place, whole: bool);
+    fn send(&mut self, queue: u32, parts: &[Place]);
+    /// Sends `farewell` if there is room, and makes the socket's operations end.
+    fn shut_down(&mut self, queue: u32, farewell: &[u8]);
+    /// Its operations must have ended.
+    fn close_socket(&mut self, queue: u32);
+
+    /// Starts what was pushed. With a time, sleeps until then, a completion or a message.
+    fn enter(&mut self, sleep_until_ns: Option<u64>);
+    /// Adds as many completions as the capacity of `into` holds.
+    fn reap(&mut self, into: &mut Vec<Done>);
+}

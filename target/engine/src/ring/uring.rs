@@ -1,0 +1,303 @@
+//! The [`Ring`] on io_uring.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use io_uring::squeue::{Entry128, Flags};
+use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
+use io_uring::{IoUring, cqueue, opcode};
+use rustix::net::{SendFlags, Shutdown};
+use rustix::process::{Resource, getrlimit};
+use verbs::{Memory, Span};
+use zerocopy::IntoBytes;
+
+use super::*;
+use crate::{Platform, ReactorHandle};
+
+const SUBMISSION_ENTRIES: u32 = 512;
+/// The kernel keeps what overflows, so this is for speed alone.
+const COMPLETION_ENTRIES: u32 = 4096;
+const MAX_FIXED_FILES: u64 = 16_384;
+/// Kernel threads for operations that block. A stalled disk must not be able to take them all.
+const MAX_WORKERS: u32 = 4096;
+const ENTER_GETEVENTS: u32 = 1;
+const RECEIVE_POLL_FIRST: u16 = 1;
+
+// The high half of an entry's user data; the low half is an index.
+const DISK: u64 = 0;
+const RECEIVE: u64 = 1 << 32;
+const SEND: u64 = 2 << 32;
+const DEVICE: u64 = 3 << 32;
+const MAILBOX: u64 = 4 << 32;
+const IGNORED: u64 = 5 << 32;
+
+/// The clock of every reactor and of the control plane.
+pub fn monotonic() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+struct Socket {
+    fd: OwnedFd,
+    staging: Memory,
+    header: libc::msghdr,
+    parts: [libc::iovec; MAX_SEND_PARTS],
+    receiving: bool,
+    sending: bool,
+}
+
+/// Must be made on the thread that uses it.
+pub struct Uring {
+    ring: IoUring<Entry128, cqueue::Entry32>,
+    pool: Memory,
+    reactor: usize,
+    mailbox: RawFd,
+    /// For each disk, its data file and then the one to flush.
+    files: Vec<(Fd, Flags)>,
+    devices: Vec<Option<RawFd>>,
+    sockets: Vec<Option<Box<Socket>>>,
+}
+
+impl Uring {
+    pub fn new<P: Platform>(pool: &Memory, reactor: usize, handle: &ReactorHandle<P>) -> io::Result<Self> {
+        let ring: IoUring<Entry128, cqueue::Entry32> = IoUring::builder()
+            .setup_cqsize(COMPLETION_ENTRIES)
+            .setup_submit_all()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .build(SUBMISSION_ENTRIES)?;
+        let whole = libc::iovec { iov_base: pool.pointer(Span::default()).cast(), iov_len: pool.bytes() };
+        // SAFETY: the kernel pins the pages, and the ring keeps the mapping.
+        unsafe { ring.submitter().register_buffers(&[whole]) }?;
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        ring.submitter().register_files_sparse(descriptors.min(MAX_FIXED_FILES) as u32)?;
+        ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, 0])?;
+        let (files, devices, sockets) = Default::default();
+        let mailbox = handle.0.as_raw_fd();
+        let mut uring = Self { ring, pool: pool.clone(), reactor, mailbox, files, devices, sockets };
+        uring.poll(mailbox, MAILBOX);
+        Ok(uring)
+    }
+
+    fn poll(&mut self, fd: RawFd, data: u64) {
+        self.queue(opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build(), data);
+    }
+
+    #[inline]
+    fn queue(&mut self, entry: impl Into<Entry128>, data: u64) {
+        let entry = entry.into().user_data(data);
+        // SAFETY: entries point only into the pool, or into a socket's boxed state and staging,
+        // which `close_socket` and `drop` do not free while the kernel may use them.
+        while unsafe { self.ring.submission().push(&entry) }.is_err() {
+            let _ = self.ring.submit();
+        }
+    }
+
+    fn socket(&mut self, queue: u32) -> &mut Socket {
+        self.sockets[queue as usize].as_mut().expect("the socket is open")
+    }
+
+    fn set_file(&mut self, slot: usize, fd: RawFd) {
+        if self.files.len() <= slot {
+            self.files.resize(slot + 1, (Fd(-1), Flags::empty()));
+        }
+        self.files[slot] = match self.ring.submitter().register_files_update(slot as u32, &[fd]) {
+            Ok(_) => (Fd(slot as i32), Flags::FIXED_FILE),
+            Err(_) => (Fd(fd), Flags::empty()),
+        };
+    }
+
+    /// Turns a completion into a [`Source`], and renews a watch that the kernel has ended.
+    fn source(&mut self, entry: &cqueue::Entry32) -> Option<Source> {
+        let (data, index) = (entry.user_data(), entry.user_data() as u32);
+        let ended = !cqueue::more(entry.flags()) && entry.result() >= 0;
+        match data - u64::from(index) {
+            DISK => return Some(Source::Disk(index)),
+            RECEIVE => {
+                self.socket(index).receiving = false;
+                return Some(Source::Receive(index));
+            }
+            SEND => {
+                self.socket(index).sending = false;
+                return Some(Source::Send(index));
+            }
+            DEVICE => {
+                let fd = self.devices[index as usize]?;
+                if ended {
+                    self.poll(fd, data);
+                }
+                return Some(Source::Device(index));
+            }
+            MAILBOX if ended => self.poll(self.mailbox, data),
+            _ => {}
+        }
+        None
+    }
+}
+
+fn set<T>(table: &mut Vec<Option<T>>, index: u32, value: T) {
+    if table.len() <= index as usize {
+        table.resize_with(index as usize + 1, || None);
+    }
+    table[index as usize] = Some(value);
+}
+
+fn resolve(pool: &Memory, staging: &Memory, place: Place) -> libc::iovec {
+    let (memory, span) = match place {
+        Place::Pool(span) => (pool, span),
+        Place::Staging(span) => (staging, span),
+    };
+    libc::iovec { iov_base: memory.pointer(span).cast(), iov_len: span.length as usize }
+}
+
+impl Ring for Uring {
+    type Socket = OwnedFd;
+
+    #[inline]
+    fn now_ns(&mut self) -> u64 {
+        monotonic().as_nanos() as u64
+    }
+
+    fn attach(&mut self, disk: u32, backing: &Backing) {
+        if let Some(file) = &backing.file {
+            let sync = backing.sync_files.get(self.reactor).unwrap_or(file);
+            self.set_file(disk as usize * 2, file.as_raw_fd());
+            self.set_file(disk as usize * 2 + 1, sync.as_raw_fd());
+        }
+    }
+
+    fn detach(&mut self, disk: u32) {
+        self.set_file(disk as usize * 2, -1);
+        self.set_file(disk as usize * 2 + 1, -1);
+    }
+
+    #[inline]
+    fn push(&mut self, request: u32, disk: u32, op: Op) {
+        let (fd, flags) = self.files[disk as usize * 2 + usize::from(matches!(op, Op::Sync))];
+        let entry: Entry128 = match op {
+            Op::Read { to, offset } => {
+                opcode::ReadFixed::new(fd, self.pool.pointer(to), to.length, 0).offset(offset).build().into()
+            }
+            Op::Write { from, offset, durable } => {
+                let write = opcode::WriteFixed::new(fd, self.pool.pointer(from), from.length, 0);
+                write.offset(offset).rw_flags(if durable { libc::RWF_DSYNC } else { 0 }).build().into()
+            }
+            Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
+            Op::Clear(how, extent) => {
+                let mode = match how {
+                    Clear::PunchHole => libc::FALLOC_FL_PUNCH_HOLE,
+                    Clear::ZeroRange => libc::FALLOC_FL_ZERO_RANGE,
+                };
+                let clear = opcode::Fallocate::new(fd, extent.bytes).offset(extent.offset);
+                clear.mode(mode | libc::FALLOC_FL_KEEP_SIZE).build().into()
+            }
+            Op::Nvme(mut command, data) => {
+                let has_data = data.length > 0;
+                command.addr = if has_data { self.pool.pointer(data) as u64 } else { 0 };
+                (command.data_len, command.metadata, command.metadata_len) = (data.length, 0, 0);
+                let mut bytes = [0; 80];
+                bytes[..size_of_val(&command)].copy_from_slice(command.as_bytes());
+                let passthrough = opcode::UringCmd80::new(fd, nvme_sys::NVME_URING_CMD_IO);
+                passthrough.cmd(bytes).buf_index(has_data.then_some(0)).build()
+            }
+        };
+        self.queue(entry.flags(flags), DISK | u64::from(request));
+    }
+
+    fn watch(&mut self, device: u32, fd: RawFd) {
+        set(&mut self.devices, device, fd);
+        self.poll(fd, DEVICE | u64::from(device));
+    }
+
+    fn unwatch(&mut self, device: u32) {
+        self.devices[device as usize] = None;
+        self.queue(opcode::PollRemove::new(DEVICE | u64::from(device)).build(), IGNORED);
+    }
+
+    fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
+        // SAFETY: both structures hold only numbers and pointers.
+        let (header, parts) = unsafe { std::mem::zeroed() };
+        let staging = staging.clone();
+        let socket = Socket { fd, staging, header, parts, receiving: false, sending: false };
+        set(&mut self.sockets, queue, Box::new(socket));
+    }
+
+    fn receive(&mut self, queue: u32, to: Place, whole: bool) {
+        let socket = self.sockets[queue as usize].as_mut().expect("the socket is open");
+        assert!(!std::mem::replace(&mut socket.receiving, true));
+        let to = resolve(&self.pool, &socket.staging, to);
+        let receive = opcode::Recv::new(Fd(socket.fd.as_raw_fd()), to.iov_base.cast(), to.iov_len as u32);
+        let receive = match whole {
+            true => receive.flags(libc::MSG_WAITALL),
+            false => receive.ioprio(RECEIVE_POLL_FIRST),
+        };
+        self.queue(receive.build(), RECEIVE | u64::from(queue));
+    }
+
+    fn send(&mut self, queue: u32, parts: &[Place]) {
+        let socket = self.sockets[queue as usize].as_mut().expect("the socket is open");
+        assert!(!std::mem::replace(&mut socket.sending, true));
+        for (to, &part) in socket.parts[..parts.len()].iter_mut().zip(parts) {
+            *to = resolve(&self.pool, &socket.staging, part);
+        }
+        (socket.header.msg_iov, socket.header.msg_iovlen) = (socket.parts.as_mut_ptr(), parts.len() as _);
+        let send = opcode::SendMsg::new(Fd(socket.fd.as_raw_fd()), &socket.header);
+        self.queue(send.flags(libc::MSG_NOSIGNAL as u32).build(), SEND | u64::from(queue));
+    }
+
+    fn shut_down(&mut self, queue: u32, farewell: &[u8]) {
+        // Either fails only if the peer has gone or stopped reading.
+        let fd = &self.socket(queue).fd;
+        let _ = rustix::net::send(fd, farewell, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        let _ = rustix::net::shutdown(fd, Shutdown::Both);
+    }
+
+    fn close_socket(&mut self, queue: u32) {
+        let socket = self.socket(queue);
+        assert!(!socket.receiving && !socket.sending);
+        self.sockets[queue as usize] = None;
+    }
+
+    #[inline]
+    fn enter(&mut self, sleep_until_ns: Option<u64>) {
+        // An error is a timeout, a signal or a passing lack of memory: the next turn tries again.
+        let _ = match sleep_until_ns {
+            Some(u64::MAX) => self.ring.submit_and_wait(1),
+            Some(until) => {
+                let timeout = Timespec::from(Duration::from_nanos(until.saturating_sub(self.now_ns())));
+                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
+            }
+            None => {
+                let queue = self.ring.submission();
+                let (count, owed) = (queue.len() as u32, queue.taskrun() || queue.cq_overflow());
+                drop(queue);
+                if count == 0 && !owed {
+                    return;
+                }
+                // SAFETY: passes no argument.
+                unsafe { self.ring.submitter().enter::<libc::sigset_t>(count, 0, ENTER_GETEVENTS, None) }
+            }
+        };
+    }
+
+    #[inline]
+    fn reap(&mut self, into: &mut Vec<Done>) {
+        while into.len() < into.capacity() {
+            let Some(entry) = self.ring.completion().next() else { return };
+            if let Some(source) = self.source(&entry) {
+                into.push(Done { source, result: entry.result(), extra: entry.big_cqe()[0] });
+            }
+        }
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        // The kernel ends a ring's operations after it is closed, so a busy socket's memory stays.
+        let busy = self.sockets.drain(..).flatten().filter(|s| s.receiving || s.sending);
+        busy.for_each(|socket| std::mem::forget((socket, self.pool.clone())));
+    }
+}
