@@ -1,1 +1,19 @@
-//! The YAML configuration of nvmeofd.
+//! The YAML file: [`load`] turns it into a [`Config`], or into a [`Diagnostic`] that says where it
+//! is wrong, why, and what to do. Nothing here looks at a backing store.
+#![forbid(unsafe_code)]
+
+mod diagnostic;
+mod identity;
+pub mod import;
+mod keys;
+mod model;
+mod read;
+mod units;
+mod yaml;
+
+pub use diagnostic::{Diagnostic, Location, printable};
+pub use identity::nqn_for_path;
+pub use keys::schema;
+pub use model::{Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, Host, Listener, Namespace, Store, Subsystem, transport_name};
+pub use read::{load, parse};
+pub use units::{format_size, parse_address, parse_cpus, parse_size};

@@ -1,0 +1,152 @@
+//! A valid configuration.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use controller::{AnaState, Limits, Referral, Transport};
+use engine::Rate;
+use engine::storage::Spec;
+use nvme::{Cntlid, Nqn, Nsid};
+use uuid::Uuid;
+
+use crate::{Location, identity};
+
+pub const DEFAULT_PORT: u16 = 4420;
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/nvmeofd";
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listeners: Vec<Listener>,
+    pub subsystems: Vec<Subsystem>,
+    pub referrals: Vec<Referral>,
+    pub state_dir: PathBuf,
+    pub engine: Engine,
+    pub metrics: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Engine {
+    pub cpus: Option<Vec<usize>>,
+    pub memory: Option<u64>,
+    /// Off only for a device whose shared receive queues misbehave.
+    pub no_shared_receives: bool,
+    pub limits: Limits,
+    pub location: Option<Location>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listener {
+    pub name: String,
+    pub transport: Transport,
+    pub address: SocketAddr,
+    pub tos: Option<u8>,
+    pub ana: BTreeMap<u32, AnaState>,
+    pub location: Option<Location>,
+}
+
+pub fn transport_name(transport: Transport) -> &'static str {
+    match transport {
+        Transport::Rdma => "rdma",
+        Transport::Tcp => "tcp",
+    }
+}
+
+impl Listener {
+    pub fn new(transport: Transport, address: SocketAddr) -> Self {
+        let name = format!("{}:{address}", transport_name(transport));
+        Self { name, transport, address, tos: None, ana: BTreeMap::new(), location: None }
+    }
+
+    /// What makes it the same listener across a reload.
+    pub fn key(&self) -> (Transport, SocketAddr) {
+        (self.transport, self.address)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Subsystem {
+    pub nqn: Nqn,
+    pub serial: String,
+    pub model: String,
+    /// Listeners by name; `None` is all of them.
+    pub listeners: Option<Vec<String>>,
+    /// `None` lets any host in.
+    pub hosts: Option<Vec<Host>>,
+    pub cntlids: RangeInclusive<u16>,
+    pub namespaces: Vec<Namespace>,
+    pub location: Option<Location>,
+}
+
+impl Subsystem {
+    pub fn new(nqn: Nqn, hosts: Option<Vec<Host>>) -> Self {
+        Self {
+            serial: identity::serial(&nqn),
+            nqn,
+            model: "nvmeofd".into(),
+            listeners: None,
+            hosts,
+            cntlids: 1..=Cntlid::MAX,
+            namespaces: Vec::new(),
+            location: None,
+        }
+    }
+
+    pub fn is_on(&self, listener: &Listener) -> bool {
+        self.listeners.as_ref().is_none_or(|names| names.contains(&listener.name))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub rights: controller::Host,
+    pub rate: Rate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Store {
+    Path(Spec),
+    Null { bytes: u64, block_size: u32 },
+}
+
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    pub id: Nsid,
+    pub store: Store,
+    pub read_only: bool,
+    pub shared: bool,
+    pub uuid: Uuid,
+    pub nguid: [u8; 16],
+    pub eui64: [u8; 8],
+    pub ana_group: u32,
+    pub rate: Rate,
+    pub location: Option<Location>,
+}
+
+impl Namespace {
+    pub fn new(subsystem: &Nqn, id: Nsid, store: Store) -> Self {
+        let (read_only, shared) = match &store {
+            Store::Path(spec) => (spec.read_only, spec.shared),
+            Store::Null { .. } => (false, false),
+        };
+        Self {
+            id,
+            store,
+            read_only,
+            shared,
+            uuid: identity::uuid(subsystem, id),
+            nguid: identity::nguid(subsystem, id),
+            eui64: [0; 8],
+            ana_group: 1,
+            rate: Rate::default(),
+            location: None,
+        }
+    }
+}
+
+impl Config {
+    pub fn namespaces(&self) -> impl Iterator<Item = (&Subsystem, &Namespace)> {
+        self.subsystems.iter().flat_map(|s| s.namespaces.iter().map(move |ns| (s, ns)))
+    }
+}

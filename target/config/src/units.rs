@@ -1,0 +1,63 @@
+//! Sizes, addresses and lists of processors, as people write them.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::DEFAULT_PORT;
+
+const MAX_CPU: usize = 1023;
+
+/// `10G` and `10 GiB` are binary, and `10GB` is decimal, as in `truncate`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let wrong = || "write a size such as 4096, 512MiB, 10G or 1.5TB".to_owned();
+    let text = text.trim().replace('_', "").to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c != '.' && !c.is_ascii_digit()).unwrap_or(text.len()));
+    let mut unit = unit.trim_start().chars();
+    let power = match unit.next() {
+        None | Some('b') if unit.as_str().is_empty() => 0,
+        prefix => prefix.and_then(|prefix| "kmgtpe".find(prefix)).ok_or_else(wrong)? as u32 + 1,
+    };
+    let base: u128 = match unit.as_str() {
+        "" | "i" | "ib" => 1024,
+        "b" => 1000,
+        _ => return Err(wrong()),
+    };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u64 = format!("{whole}{fraction}").parse().map_err(|_| wrong())?;
+    let scale = 10u128.checked_pow(fraction.len() as u32).ok_or_else(wrong)?;
+    let bytes = u128::from(digits) * base.pow(power) / scale;
+    i64::try_from(bytes).map(|bytes| bytes as u64).map_err(|_| "give a size below 8 EiB".into())
+}
+
+pub fn format_size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10) as usize;
+    let (unit, scale) = (["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power], 1u64 << (10 * power));
+    match bytes % scale {
+        0 => format!("{} {unit}", bytes / scale),
+        _ => format!("{:.1} {unit}", bytes as f64 / scale as f64),
+    }
+}
+
+/// `ADDR`, `ADDR:PORT`, `[ADDR]` or `[ADDR]:PORT`.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let address = bare.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, DEFAULT_PORT)).or_else(|_| text.parse());
+    match address {
+        Ok(address) if address.port() != 0 => Ok(address),
+        _ => Err("write an IP address and, if it is not 4420, a port: 192.0.2.1:4420 or [2001:db8::1]:4420".into()),
+    }
+}
+
+/// `2-5` or `0,2-3`, as the kernel writes them.
+pub fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
+    let mut cpus = Vec::new();
+    for part in text.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        match (first.trim().parse::<usize>(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if first <= last && last <= MAX_CPU => cpus.extend(first..=last),
+            _ => return Err("write processor numbers such as 2-5 or 0,2,4".into()),
+        }
+        cpus.sort_unstable();
+        cpus.dedup();
+    }
+    Ok(cpus)
+}
