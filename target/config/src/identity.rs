@@ -25,6 +25,7 @@ pub fn serial(nqn: &Nqn) -> String {
 
 /// The NQN under which one machine serves one path without a configuration.
 pub fn nqn_for_path(machine: &str, path: &Path) -> Nqn {
-    let id = derive("path", [machine.as_bytes(), &[0], path.as_os_str().as_encoded_bytes()].concat());
+    let id =
+        derive("path", [machine.as_bytes(), &[0], path.as_os_str().as_encoded_bytes()].concat());
     format!("nqn.2014-08.org.nvmexpress:uuid:{id}").parse().expect("the form is fixed")
 }

@@ -36,7 +36,8 @@ const fn required(name: &'static str, kind: Kind, about: &'static str) -> Key {
 use Kind::*;
 
 const NSID: Kind = Number(1, MAX_NSID as u64);
-const TRANSPORT: Key = key("transport", Choice(&["rdma", "tcp"]), "The transport; rdma by default.");
+const TRANSPORT: Key =
+    key("transport", Choice(&["rdma", "tcp"]), "The transport; rdma by default.");
 const ADDRESS: Key = required("address", Text, "An IPv4 or IPv6 address.");
 const PORT: Key = key("port", Number(1, 65_535), "The port; 4420 by default.");
 const LIMITS: Key = key("limits", Section(RATE), "Limits for reads and writes together.");
@@ -54,7 +55,8 @@ pub const TOP: &[Key] = &[
 
 pub const DROP_IN: &[Key] = &[SUBSYSTEMS];
 pub const REFERRAL: &[Key] = &[ADDRESS, TRANSPORT, PORT];
-pub const METRICS: &[Key] = &[required("listen", Text, "An address and port, such as 127.0.0.1:9420.")];
+pub const METRICS: &[Key] =
+    &[required("listen", Text, "An address and port, such as 127.0.0.1:9420.")];
 
 pub const LISTENER: &[Key] = &[
     ADDRESS,
@@ -71,7 +73,11 @@ pub const LISTENER: &[Key] = &[
 
 pub const SUBSYSTEM: &[Key] = &[
     required("nqn", Text, "The name that hosts connect to."),
-    required("hosts", Either(&Choice(&["any"]), &Sections(HOST)), "Who may connect: `any`, or a list."),
+    required(
+        "hosts",
+        Either(&Choice(&["any"]), &Sections(HOST)),
+        "Who may connect: `any`, or a list.",
+    ),
     key("listeners", List(&Text), "Listeners by name; all by default."),
     key("serial", Text, "Up to 20 ASCII characters; derived from the NQN by default."),
     key("model", Text, "Up to 40 ASCII characters."),
@@ -122,7 +128,11 @@ pub const ENGINE: &[Key] = &[
     key("shared_receive_queues", Flag, "False gives each queue pair receives of its own."),
     key("max_queues_per_host", Number(1, 1024), "I/O queues for each controller; 16 by default."),
     key("max_controllers", Number(1, 65_519), "Controllers in all; 1024 by default."),
-    key("max_controllers_per_host", Number(1, 65_519), "For each host and subsystem; 32 by default."),
+    key(
+        "max_controllers_per_host",
+        Number(1, 65_519),
+        "For each host and subsystem; 32 by default.",
+    ),
     key("max_pending_queues", Number(2, 65_535), "Queues still connecting; 1024 by default."),
 ];
 
@@ -155,7 +165,9 @@ fn describe(kind: &Kind) -> Value {
         Flag => json!({"type": "boolean"}),
         Null => json!({"type": "null"}),
         Size => json!({"type": ["string", "integer"]}),
-        Number(least, most) => json!({"type": ["integer", "string"], "minimum": least, "maximum": most}),
+        Number(least, most) => {
+            json!({"type": ["integer", "string"], "minimum": least, "maximum": most})
+        }
         Choice(words) => json!({"enum": words}),
         Section(keys) => section(keys),
         Sections(keys) => json!({"type": "array", "items": section(keys)}),

@@ -10,7 +10,8 @@ const MAX_CPU: usize = 1023;
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let wrong = || "write a size such as 4096, 512MiB, 10G or 1.5TB".to_owned();
     let text = text.trim().replace('_', "").to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| c != '.' && !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) =
+        text.split_at(text.find(|c: char| c != '.' && !c.is_ascii_digit()).unwrap_or(text.len()));
     let mut unit = unit.trim_start().chars();
     let power = match unit.next() {
         None | Some('b') if unit.as_str().is_empty() => 0,
@@ -30,7 +31,8 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 
 pub fn format_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10) as usize;
-    let (unit, scale) = (["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power], 1u64 << (10 * power));
+    let (unit, scale) =
+        (["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power], 1u64 << (10 * power));
     match bytes % scale {
         0 => format!("{} {unit}", bytes / scale),
         _ => format!("{:.1} {unit}", bytes as f64 / scale as f64),
@@ -40,7 +42,10 @@ pub fn format_size(bytes: u64) -> String {
 /// `ADDR`, `ADDR:PORT`, `[ADDR]` or `[ADDR]:PORT`.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let address = bare.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, DEFAULT_PORT)).or_else(|_| text.parse());
+    let address = bare
+        .parse::<IpAddr>()
+        .map(|ip| SocketAddr::new(ip, DEFAULT_PORT))
+        .or_else(|_| text.parse());
     match address {
         Ok(address) if address.port() != 0 => Ok(address),
         _ => Err("write an IP address and, if it is not 4420, a port: 192.0.2.1:4420 or [2001:db8::1]:4420".into()),

@@ -44,19 +44,30 @@ struct Builder<'a> {
 
 pub fn parse(text: &str, file: &Path) -> Result<Rc<Node>, Diagnostic> {
     let parser = Parser::new_from_str(text);
-    let mut builder = Builder { parser, text, file: file.into(), anchors: HashMap::new(), merged: 0 };
+    let mut builder =
+        Builder { parser, text, file: file.into(), anchors: HashMap::new(), merged: 0 };
     let mut root: Option<Rc<Node>> = None;
     loop {
         match builder.next()? {
             (Event::StreamEnd, at) => {
-                let empty = || Rc::new(Node { location: Location { line: 1, ..at }, value: Value::Null, weight: 1 });
+                let empty = || {
+                    Rc::new(Node {
+                        location: Location { line: 1, ..at },
+                        value: Value::Null,
+                        weight: 1,
+                    })
+                };
                 return Ok(root.unwrap_or_else(empty));
             }
             (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
             (event, at) => {
                 let node = builder.node(event, at.clone(), 0)?;
                 if !matches!(node.value, Value::Null) && root.replace(node).is_some() {
-                    return Err(Diagnostic::new("the file holds a second document", "remove the `---` line").at(at));
+                    return Err(Diagnostic::new(
+                        "the file holds a second document",
+                        "remove the `---` line",
+                    )
+                    .at(at));
                 }
             }
         }
@@ -71,18 +82,32 @@ impl<'a> Builder<'a> {
             Some(Err(error)) => {
                 let line = error.marker().line();
                 let near = self.text.lines().skip(line.saturating_sub(2)).take(2);
-                let cure = match near.into_iter().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
+                let cure = match near
+                    .into_iter()
+                    .any(|line| line.trim_start_matches(' ').starts_with('\t'))
+                {
                     true => "indent with spaces, not tabs",
-                    false => "check the indentation, and quote text that holds `: `, `#` or brackets",
+                    false => {
+                        "check the indentation, and quote text that holds `: `, `#` or brackets"
+                    }
                 };
-                Err(Diagnostic::new(format!("this is not YAML: {}", error.info()), cure).at(at(line)))
+                Err(Diagnostic::new(format!("this is not YAML: {}", error.info()), cure)
+                    .at(at(line)))
             }
-            None => Err(Diagnostic::new("the file ends too early", "check that it is whole").at(at(1))),
+            None => {
+                Err(Diagnostic::new("the file ends too early", "check that it is whole").at(at(1)))
+            }
         }
     }
 
-    fn node(&mut self, event: Event<'a>, location: Location, depth: usize) -> Result<Rc<Node>, Diagnostic> {
-        let refuse = |cause: &str, cure: &str| Err(Diagnostic::new(cause, cure).at(location.clone()));
+    fn node(
+        &mut self,
+        event: Event<'a>,
+        location: Location,
+        depth: usize,
+    ) -> Result<Rc<Node>, Diagnostic> {
+        let refuse =
+            |cause: &str, cure: &str| Err(Diagnostic::new(cause, cure).at(location.clone()));
         if depth > MAX_DEPTH {
             return refuse("the file is nested too deeply", "check for a missing bracket");
         }
@@ -91,7 +116,9 @@ impl<'a> Builder<'a> {
                 Some(node) => return Ok(node.clone()),
                 None => return refuse("an alias stands inside its own anchor", "remove the alias"),
             },
-            Event::Scalar(text, ScalarStyle::Plain, anchor, _) if matches!(&*text, "" | "~" | "null" | "Null" | "NULL") => {
+            Event::Scalar(text, ScalarStyle::Plain, anchor, _)
+                if matches!(&*text, "" | "~" | "null" | "Null" | "NULL") =>
+            {
                 (Value::Null, anchor, 1)
             }
             Event::Scalar(text, _, anchor, _) => {
@@ -111,7 +138,10 @@ impl<'a> Builder<'a> {
             _ => return refuse("this is not YAML", "check the indentation"),
         };
         if weight > MAX_WEIGHT || self.merged > MAX_WEIGHT {
-            return refuse("the file is too large once its aliases are expanded", "use fewer aliases of aliases");
+            return refuse(
+                "the file is too large once its aliases are expanded",
+                "use fewer aliases of aliases",
+            );
         }
         let node = Rc::new(Node { location, value, weight });
         if anchor != 0 {
@@ -134,20 +164,32 @@ impl<'a> Builder<'a> {
     fn entries(&mut self, items: &[Rc<Node>]) -> Result<Vec<Entry>, Diagnostic> {
         let (mut entries, mut sources, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for [key, node] in items.as_chunks().0 {
-            let refuse = |cause: String, cure: &str| Err(Diagnostic::new(cause, cure).at(key.location.clone()));
-            let Value::Text(name) = &key.value else { return refuse("a key is not a word".into(), "write `key: value`") };
+            let refuse = |cause: String, cure: &str| {
+                Err(Diagnostic::new(cause, cure).at(key.location.clone()))
+            };
+            let Value::Text(name) = &key.value else {
+                return refuse("a key is not a word".into(), "write `key: value`");
+            };
             match &node.value {
                 Value::List(list) if name == "<<" => sources.extend(list),
                 _ if name == "<<" => sources.push(node),
                 _ if !seen.insert(Rc::<str>::from(name.as_str())) => {
                     return refuse(format!("the key `{name}` stands twice"), "keep one of them");
                 }
-                _ => entries.push(Entry { key: name.as_str().into(), location: key.location.clone(), node: node.clone() }),
+                _ => entries.push(Entry {
+                    key: name.as_str().into(),
+                    location: key.location.clone(),
+                    node: node.clone(),
+                }),
             }
         }
         for source in sources {
             let Value::Map(more) = &source.value else {
-                return Err(Diagnostic::new("`<<` merges only mappings", "give it an alias of one").at(source.location.clone()));
+                return Err(Diagnostic::new(
+                    "`<<` merges only mappings",
+                    "give it an alias of one",
+                )
+                .at(source.location.clone()));
             };
             self.merged += more.len();
             if self.merged <= MAX_WEIGHT {

@@ -149,7 +149,8 @@ fn see(controller: &Controller, served: &Served, port: &Port, nsid: Nsid) -> Opt
         access
     };
     let Namespace { uuid, nguid, eui64, ana_group, shared, volume, .. } = *namespace;
-    let shape = volume.map(|volume| Shape { volume, uuid, nguid, eui64, ana_group, read_only, shared });
+    let shape =
+        volume.map(|volume| Shape { volume, uuid, nguid, eui64, ana_group, read_only, shared });
     Some(Seen { attachment: Attachment { volume: volume.map(|v| v.id), access }, ana, shape })
 }
 

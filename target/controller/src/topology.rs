@@ -52,7 +52,7 @@ pub struct Referral {
 }
 
 /// How much hosts may hold, alone and together.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// I/O queues for each controller.
     pub max_queues_per_host: u16,

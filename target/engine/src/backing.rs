@@ -38,7 +38,10 @@ impl Medium {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
     Discard(Extent),
-    Copy { from: Extent, to: u64 },
+    Copy {
+        from: Extent,
+        to: u64,
+    },
     /// The state folder must know before the host does.
     RecordFlushFailure,
 }

@@ -75,7 +75,12 @@ pub struct Verbs {
 
 impl Verbs {
     /// `receives` is how many the pool can spare; with none, pairs have their own.
-    pub fn new(device: &Arc<Device>, pool: &Memory, receives: u32, vector: u32) -> io::Result<(Self, VerbsPort)> {
+    pub fn new(
+        device: &Arc<Device>,
+        pool: &Memory,
+        receives: u32,
+        vector: u32,
+    ) -> io::Result<(Self, VerbsPort)> {
         let limits = device.limits();
         let cq_entries = limits.max_cqe.min(MAX_CQ_ENTRIES);
         let most = if limits.max_srq_sge >= 2 { limits.max_srq_wr } else { 0 };

@@ -55,8 +55,18 @@ pub(crate) enum Message<P: Platform> {
 /// A message that does not depend on the transport.
 #[derive(Clone)]
 pub(crate) enum Order {
-    Complete { tag: Tag, status: Status, result: u64, data: Vec<u8> },
-    Connected { queue: QueueId, qid: Qid, entries: u16, sq_flow_control: bool },
+    Complete {
+        tag: Tag,
+        status: Status,
+        result: u64,
+        data: Vec<u8>,
+    },
+    Connected {
+        queue: QueueId,
+        qid: Qid,
+        entries: u16,
+        sq_flow_control: bool,
+    },
     Serve(QueueId, ControllerId),
     /// Answered by `Closed`.
     Close(QueueId),
@@ -70,7 +80,11 @@ pub(crate) enum Order {
     /// Answered by `Retired` once its commands have ended.
     RemoveVolume(VolumeId),
     /// Answered by `Reached`.
-    Raise { barrier: u64, volume: VolumeId, extent: Extent },
+    Raise {
+        barrier: u64,
+        volume: VolumeId,
+        extent: Extent,
+    },
     Lift(VolumeId),
     /// The answer to `WantBarrier`: whether it was reached in time.
     Grant(u32, bool),
@@ -86,7 +100,12 @@ pub(crate) enum Order {
 pub struct Event<P: Platform>(pub(crate) Report<P>);
 
 pub(crate) enum Report<P: Platform> {
-    Command { tag: Tag, command: Command, length: u32, data: Vec<u8> },
+    Command {
+        tag: Tag,
+        command: Command,
+        length: u32,
+        data: Vec<u8>,
+    },
     Failed(QueueId, Command, Status),
     Opened(QueueId),
     Lost(QueueId, Cow<'static, str>),

@@ -62,7 +62,9 @@ fn read<const N: usize>(device: BorrowedFd, mut command: Passthru) -> io::Result
     // SAFETY: the kernel writes the command's result and at most `data_len` bytes at `addr`.
     match unsafe { libc::ioctl(device.as_raw_fd(), NVME_IOCTL_ADMIN_CMD as _, &raw mut command) } {
         0 => Ok(data),
-        status @ 1.. => Err(io::Error::other(format!("the device answered with status {status:#x}"))),
+        status @ 1.. => {
+            Err(io::Error::other(format!("the device answered with status {status:#x}")))
+        }
         _ => Err(io::Error::last_os_error()),
     }
 }

@@ -9,7 +9,8 @@ fn every_offset_and_number_matches_the_system_header() {
     let mut source = String::from(
         "#include <stddef.h>\n#include <linux/ioctl.h>\n#include <linux/fs.h>\n#include <linux/nvme_ioctl.h>\n",
     );
-    let mut expect = |c: &str, ours: usize| source += &format!("_Static_assert({c} == {ours}u, \"{c}\");\n");
+    let mut expect =
+        |c: &str, ours: usize| source += &format!("_Static_assert({c} == {ours}u, \"{c}\");\n");
     macro_rules! fields {
         ($($field:ident)*) => {$(
             for name in ["nvme_uring_cmd", "nvme_passthru_cmd"] {
@@ -25,8 +26,11 @@ fn every_offset_and_number_matches_the_system_header() {
     expect("NVME_URING_CMD_IO", NVME_URING_CMD_IO as usize);
     expect("BLKDISCARD", BLKDISCARD as usize);
 
-    let mut compiler =
-        Command::new("cc").args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut compiler = Command::new("cc")
+        .args(["-fsyntax-only", "-xc", "-"])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
     assert!(compiler.wait().unwrap().success());
 }

@@ -1,1 +1,27 @@
-//! A userspace NVMe-over-Fabrics storage target.
+//! The nvmeofd program: its command line, and the control plane around the engine.
+#![forbid(unsafe_code)]
+
+mod admin;
+mod check;
+mod cli;
+mod commands;
+pub mod doctor;
+mod failure;
+mod logging;
+mod quick;
+mod serve;
+mod sizing;
+mod state;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    match commands::run(cli::Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}

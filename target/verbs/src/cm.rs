@@ -114,7 +114,8 @@ fn peer(event: &rdma_cm_event) -> Peer {
     unsafe {
         let conn = &event.param.conn;
         let data = NonNull::new(conn.private_data.cast::<u8>().cast_mut());
-        let data = data.map(|d| std::slice::from_raw_parts(d.as_ptr(), conn.private_data_len.into()));
+        let data =
+            data.map(|d| std::slice::from_raw_parts(d.as_ptr(), conn.private_data_len.into()));
         Peer { private_data: data.unwrap_or_default().into(), max_reads: conn.initiator_depth }
     }
 }
@@ -163,7 +164,9 @@ impl Id {
     fn set_option<T>(&self, name: i32, mut value: T) -> io::Result<()> {
         let value = (&raw mut value).cast();
         // SAFETY: the value is as long as stated.
-        check(unsafe { rdma_set_option(self.id.as_ptr(), OPTION_LEVEL_ID, name, value, size_of::<T>()) })
+        check(unsafe {
+            rdma_set_option(self.id.as_ptr(), OPTION_LEVEL_ID, name, value, size_of::<T>())
+        })
     }
 
     /// `None` for a wildcard listener.
@@ -186,7 +189,8 @@ impl Id {
         };
         // SAFETY: the ID is valid.
         let addr = unsafe { &self.id.as_ref().route.addr };
-        convert((&raw const addr.src_addr_union).cast()).zip(convert((&raw const addr.dst_addr_union).cast()))
+        convert((&raw const addr.src_addr_union).cast())
+            .zip(convert((&raw const addr.dst_addr_union).cast()))
     }
 
     /// Makes a pair ready to receive and send on this connection. Without `remote_access` the
@@ -210,7 +214,13 @@ impl Id {
     }
 
     /// Accepts a request with a pair that `prepare` has made ready.
-    pub fn accept(&self, qp_number: u32, shared_receives: bool, max_reads: u8, data: &[u8]) -> io::Result<()> {
+    pub fn accept(
+        &self,
+        qp_number: u32,
+        shared_receives: bool,
+        max_reads: u8,
+        data: &[u8],
+    ) -> io::Result<()> {
         let mut parameters = parameters(qp_number, data);
         (parameters.initiator_depth, parameters.srq) = (max_reads, shared_receives.into());
         // SAFETY: the ID is valid, and `data` outlives the call.
@@ -232,7 +242,9 @@ impl Id {
         let target = SockAddr::from(target);
         let target = target.as_ptr().cast_mut().cast();
         // SAFETY: the ID is valid, and the address is only read.
-        check(unsafe { rdma_resolve_addr(self.id.as_ptr(), null_mut(), target, RESOLVE_TIMEOUT_MS) })
+        check(unsafe {
+            rdma_resolve_addr(self.id.as_ptr(), null_mut(), target, RESOLVE_TIMEOUT_MS)
+        })
     }
 
     pub fn resolve_route(&self) -> io::Result<()> {

@@ -120,7 +120,10 @@ impl Device {
             let is = |known: ibv_event_type| kind == known as u32;
             let ours = if is(IBV_EVENT_QP_LAST_WQE_REACHED) {
                 DeviceEvent::LastWqeReached(number())
-            } else if is(IBV_EVENT_QP_FATAL) || is(IBV_EVENT_QP_REQ_ERR) || is(IBV_EVENT_QP_ACCESS_ERR) {
+            } else if is(IBV_EVENT_QP_FATAL)
+                || is(IBV_EVENT_QP_REQ_ERR)
+                || is(IBV_EVENT_QP_ACCESS_ERR)
+            {
                 DeviceEvent::QueuePairFailed(number())
             } else if is(IBV_EVENT_DEVICE_FATAL) || is(IBV_EVENT_CQ_ERR) || is(IBV_EVENT_SRQ_ERR) {
                 DeviceEvent::Fatal
@@ -149,7 +152,11 @@ impl Device {
         self.register_with(memory, access)
     }
 
-    fn register_with(self: &Arc<Self>, memory: &Memory, access: ibv_access_flags) -> io::Result<Region> {
+    fn register_with(
+        self: &Arc<Self>,
+        memory: &Memory,
+        access: ibv_access_flags,
+    ) -> io::Result<Region> {
         let base = memory.pointer(Span::default()).cast();
         // SAFETY: the region keeps both the mapping and the domain alive.
         let mr = made(unsafe { ibv_reg_mr(self.pd, base, memory.bytes(), access.0 as i32) })?;

@@ -33,7 +33,12 @@ unsafe impl Send for QueuePair {}
 
 impl QueuePair {
     /// `name` comes back in this pair's [`DeviceEvent`](crate::DeviceEvent)s.
-    pub fn new(cq: &Arc<CompletionQueue>, sends: u32, receives: Receives, name: u64) -> io::Result<Self> {
+    pub fn new(
+        cq: &Arc<CompletionQueue>,
+        sends: u32,
+        receives: Receives,
+        name: u64,
+    ) -> io::Result<Self> {
         let create = |max_inline_data| {
             // SAFETY: the structure holds only numbers and pointers.
             let mut init: ibv_qp_init_attr = unsafe { zeroed() };
@@ -52,7 +57,8 @@ impl QueuePair {
         let (qp, short_messages) = match create(SHORT_BYTES) {
             Ok(qp) => (qp, None),
             Err(_) => {
-                let region = cq.device.register(&Memory::new((2 * sends * SHORT_BYTES) as usize)?)?;
+                let region =
+                    cq.device.register(&Memory::new((2 * sends * SHORT_BYTES) as usize)?)?;
                 (create(0)?, Some(region))
             }
         };
@@ -66,9 +72,15 @@ impl QueuePair {
     }
 
     /// Posts receives of its own that each scatter into two spans.
-    pub fn post_receives(&self, region: &Region, receives: impl Iterator<Item = (u64, [Span; 2])>) -> io::Result<()> {
+    pub fn post_receives(
+        &self,
+        region: &Region,
+        receives: impl Iterator<Item = (u64, [Span; 2])>,
+    ) -> io::Result<()> {
         // SAFETY: the chain is valid for the call, and the queue copies it.
-        post_receives(region, receives, |wr, bad| unsafe { ibv_post_recv(self.qp.as_ptr(), wr, bad) })
+        post_receives(region, receives, |wr, bad| unsafe {
+            ibv_post_recv(self.qp.as_ptr(), wr, bad)
+        })
     }
 
     /// Moves to the error state, in which all work completes as flushed.

@@ -21,7 +21,13 @@ impl WorkCompletion {
     #[inline]
     pub fn new(id: u64, status: u32, qp_number: u32, length: u32) -> Self {
         // SAFETY: the structure holds only numbers.
-        Self(ibv_wc { wr_id: id, status, qp_num: qp_number, byte_len: length, ..unsafe { zeroed() } })
+        Self(ibv_wc {
+            wr_id: id,
+            status,
+            qp_num: qp_number,
+            byte_len: length,
+            ..unsafe { zeroed() }
+        })
     }
 
     #[inline]
@@ -66,13 +72,16 @@ unsafe impl Sync for CompletionQueue {}
 impl CompletionQueue {
     /// `vector` picks an interrupt, modulo those that the device has.
     pub fn new(device: &Arc<Device>, entries: u32, vector: u32) -> io::Result<Arc<Self>> {
-        let (context, vector) = (device.context.as_ptr(), vector % device.limits().completion_vectors);
+        let (context, vector) =
+            (device.context.as_ptr(), vector % device.limits().completion_vectors);
         // SAFETY: the context is open.
         let channel = made(unsafe { ibv_create_comp_channel(context) })?;
         let mut queue = Self { cq: null_mut(), channel, device: device.clone() };
         set_nonblocking(queue.as_raw_fd())?;
         // SAFETY: the channel belongs to the context, and outlives the queue.
-        let cq = unsafe { ibv_create_cq(context, entries as i32, null_mut(), channel.as_ptr(), vector as i32) };
+        let cq = unsafe {
+            ibv_create_cq(context, entries as i32, null_mut(), channel.as_ptr(), vector as i32)
+        };
         queue.cq = made(cq)?.as_ptr();
         Ok(Arc::new(queue))
     }
@@ -147,9 +156,15 @@ impl SharedReceiveQueue {
 
     /// Posts receives that each scatter into two spans.
     #[inline]
-    pub fn post(&self, region: &Region, receives: impl Iterator<Item = (u64, [Span; 2])>) -> io::Result<()> {
+    pub fn post(
+        &self,
+        region: &Region,
+        receives: impl Iterator<Item = (u64, [Span; 2])>,
+    ) -> io::Result<()> {
         // SAFETY: the chain is valid for the call, and the queue copies it.
-        post_receives(region, receives, |wr, bad| unsafe { ibv_post_srq_recv(self.srq.as_ptr(), wr, bad) })
+        post_receives(region, receives, |wr, bad| unsafe {
+            ibv_post_srq_recv(self.srq.as_ptr(), wr, bad)
+        })
     }
 }
 

@@ -28,7 +28,8 @@ pub fn import(source: &Path) -> Result<Imported, Diagnostic> {
     import_json(&json)
 }
 
-const USAGE: &str = "give the output of `nvmetcli save` or of SPDK's `save_config`, or /sys/kernel/config/nvmet";
+const USAGE: &str =
+    "give the output of `nvmetcli save` or of SPDK's `save_config`, or /sys/kernel/config/nvmet";
 
 pub fn import_json(json: &Value) -> Result<Imported, Diagnostic> {
     let mut draft = Draft::default();
@@ -61,8 +62,11 @@ impl Draft {
         let (transport, ip) = (text(&address["trtype"]).to_lowercase(), text(&address["traddr"]));
         let ip = ip.trim_matches(['[', ']']);
         let port = text(&address["trsvcid"]).parse().unwrap_or(crate::DEFAULT_PORT);
-        if !matches!(transport.as_str(), "rdma" | "tcp") || ip.parse::<std::net::IpAddr>().is_err() {
-            self.note(format!("the {transport} address `{ip}`: only RDMA and TCP on IP addresses are served"));
+        if !matches!(transport.as_str(), "rdma" | "tcp") || ip.parse::<std::net::IpAddr>().is_err()
+        {
+            self.note(format!(
+                "the {transport} address `{ip}`: only RDMA and TCP on IP addresses are served"
+            ));
             return None;
         }
         Some(json!({"address": ip, "transport": transport, "port": port}))
@@ -70,7 +74,12 @@ impl Draft {
 
     /// Returns its name. Sources name one listener many times.
     fn listener(&mut self, mut endpoint: Value) -> String {
-        let name = format!("{}-{}-{}", text(&endpoint["transport"]), text(&endpoint["address"]), endpoint["port"]);
+        let name = format!(
+            "{}-{}-{}",
+            text(&endpoint["transport"]),
+            text(&endpoint["address"]),
+            endpoint["port"]
+        );
         if !self.listeners.iter().any(|listener| listener["name"] == name) {
             endpoint["name"] = name.clone().into();
             self.listeners.push(endpoint);
@@ -81,8 +90,15 @@ impl Draft {
     /// A key never goes in the YAML, but the host must not be let in without one.
     fn key_file(&mut self, host: &mut Value, key: &str) {
         let safe = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
-        let file = format!("keys/{}.{}", text(&host["nqn"]).chars().map(safe).collect::<String>(), key.replace('_', "-"));
-        self.note(format!("the {key} of {}: write it to {file}, beside the YAML", text(&host["nqn"])));
+        let file = format!(
+            "keys/{}.{}",
+            text(&host["nqn"]).chars().map(safe).collect::<String>(),
+            key.replace('_', "-")
+        );
+        self.note(format!(
+            "the {key} of {}: write it to {file}, beside the YAML",
+            text(&host["nqn"])
+        ));
         host[format!("{key}_file")] = file.into();
     }
 
@@ -91,10 +107,20 @@ impl Draft {
             self.note("no usable listener was found: add one under `listen`".into());
         }
         self.left_out.dedup();
-        let mut yaml: String = self.left_out.iter().map(|note| format!("# Not carried over: {note}\n")).collect();
+        let mut yaml: String =
+            self.left_out.iter().map(|note| format!("# Not carried over: {note}\n")).collect();
         let top = json!({"listen": self.listeners, "subsystems": self.subsystems, "referrals": self.referrals});
-        let top = top.as_object().into_iter().flatten().filter(|(key, list)| *key != "referrals" || **list != json!([]));
-        write_map(&mut yaml, &top.map(|(key, list)| (key.clone(), list.clone())).collect(), 0, false);
+        let top = top
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, list)| *key != "referrals" || **list != json!([]));
+        write_map(
+            &mut yaml,
+            &top.map(|(key, list)| (key.clone(), list.clone())).collect(),
+            0,
+            false,
+        );
         Imported { yaml, left_out: self.left_out }
     }
 }
@@ -102,14 +128,19 @@ impl Draft {
 /// What names a thing comes first, and its long lists last. JSON's scalars are valid YAML.
 fn write_map(yaml: &mut String, map: &Map<String, Value>, indent: usize, mut in_list: bool) {
     let mut entries: Vec<_> = map.iter().filter(|(_, value)| !value.is_null()).collect();
-    let nested = |value: &Value| value.as_array().is_some_and(|items| items.iter().any(Value::is_object));
-    entries.sort_by_key(|(key, value)| (!matches!(key.as_str(), "nqn" | "id" | "name" | "path"), nested(value)));
+    let nested =
+        |value: &Value| value.as_array().is_some_and(|items| items.iter().any(Value::is_object));
+    entries.sort_by_key(|(key, value)| {
+        (!matches!(key.as_str(), "nqn" | "id" | "name" | "path"), nested(value))
+    });
     for (key, value) in entries {
         let lead = if std::mem::take(&mut in_list) { "- " } else { "" };
         let _ = write!(yaml, "{lead:>indent$}{key}:");
         if nested(value) {
             yaml.push('\n');
-            items(value).filter_map(Value::as_object).for_each(|item| write_map(yaml, item, indent + 4, true));
+            items(value)
+                .filter_map(Value::as_object)
+                .for_each(|item| write_map(yaml, item, indent + 4, true));
         } else {
             let _ = writeln!(yaml, " {}", value.to_string().replace(char::is_control, "?"));
         }

@@ -5,7 +5,8 @@ use controller::limits::MAX_NSID;
 use super::*;
 
 /// Calls that only tune SPDK itself.
-const TUNING: &[&str] = &["nvmf_set_config", "nvmf_set_max_subsystems", "nvmf_set_crdt", "nvmf_create_transport"];
+const TUNING: &[&str] =
+    &["nvmf_set_config", "nvmf_set_max_subsystems", "nvmf_set_crdt", "nvmf_create_transport"];
 
 struct Calls<'a>(Vec<(String, &'a Value)>);
 
@@ -26,13 +27,20 @@ pub fn convert(json: &Value, draft: &mut Draft) {
         let nqn = &source["nqn"];
         let mut namespaces = Vec::new();
         for params in calls.of("nvmf_subsystem_add_ns", nqn) {
-            let next = namespaces.iter().filter_map(|ns: &Value| ns["id"].as_u64()).max().unwrap_or(0) + 1;
+            let next =
+                namespaces.iter().filter_map(|ns: &Value| ns["id"].as_u64()).max().unwrap_or(0) + 1;
             namespaces.extend(namespace(&calls, params, next, draft));
         }
-        let listeners: Vec<_> = calls.of("nvmf_subsystem_add_listener", nqn).filter_map(|p| listener(p, draft)).collect();
+        let listeners: Vec<_> = calls
+            .of("nvmf_subsystem_add_listener", nqn)
+            .filter_map(|p| listener(p, draft))
+            .collect();
         let hosts = match is_set(&source["allow_any_host"]) {
             true => "any".into(),
-            false => calls.of("nvmf_subsystem_add_host", nqn).map(|params| host(params, draft)).collect::<Value>(),
+            false => calls
+                .of("nvmf_subsystem_add_host", nqn)
+                .map(|params| host(params, draft))
+                .collect::<Value>(),
         };
         draft.subsystems.push(json!({
             "nqn": text(nqn),
@@ -49,9 +57,17 @@ pub fn convert(json: &Value, draft: &mut Draft) {
         let referral = draft.endpoint(&params["address"]);
         draft.referrals.extend(referral);
     }
-    let carried = ["create_subsystem", "subsystem_add_ns", "subsystem_add_listener", "subsystem_add_host", "discovery_add_referral"];
+    let carried = [
+        "create_subsystem",
+        "subsystem_add_ns",
+        "subsystem_add_listener",
+        "subsystem_add_host",
+        "discovery_add_referral",
+    ];
     for (method, _) in &calls.0 {
-        if method.strip_prefix("nvmf_").is_some_and(|name| !carried.contains(&name)) && !TUNING.contains(&method.as_str()) {
+        if method.strip_prefix("nvmf_").is_some_and(|name| !carried.contains(&name))
+            && !TUNING.contains(&method.as_str())
+        {
             draft.note(format!("the call {method}"));
         }
     }
@@ -60,7 +76,10 @@ pub fn convert(json: &Value, draft: &mut Draft) {
 fn listener(params: &Value, draft: &mut Draft) -> Option<String> {
     let endpoint = draft.endpoint(&params["listen_address"])?;
     if is_set(&params["secure_channel"]) {
-        draft.note(format!("the listener on {}: it requires TLS, which is not served", text(&endpoint["address"])));
+        draft.note(format!(
+            "the listener on {}: it requires TLS, which is not served",
+            text(&endpoint["address"])
+        ));
         return None;
     }
     Some(draft.listener(endpoint))
@@ -81,7 +100,8 @@ fn host(params: &Value, draft: &mut Draft) -> Value {
 
 fn namespace(calls: &Calls, params: &Value, next_id: u64, draft: &mut Draft) -> Option<Value> {
     let source = &params["namespace"];
-    let (id, name) = (number(&source["nsid"]).filter(|&id| id > 0).unwrap_or(next_id), &source["bdev_name"]);
+    let (id, name) =
+        (number(&source["nsid"]).filter(|&id| id > 0).unwrap_or(next_id), &source["bdev_name"]);
     let title = format!("{} namespace {id}", text(&params["nqn"]));
     let uuid = identifier(&source["uuid"]);
     let bdev = |method| calls.named(method).find(|bdev| bdev["name"] == *name);
@@ -92,7 +112,8 @@ fn namespace(calls: &Calls, params: &Value, next_id: u64, draft: &mut Draft) -> 
         let block_size = number(&file["block_size"]).filter(|&size| size > 0);
         json!({"path": text(&file["filename"]), "block_size": block_size, "read_only": is_set(&file["readonly"]).then_some(true)})
     } else if let Some(null) = bdev("bdev_null_create") {
-        let (blocks, block_size) = (number(&null["num_blocks"]).unwrap_or(0), number(&null["block_size"]).unwrap_or(512));
+        let (blocks, block_size) =
+            (number(&null["num_blocks"]).unwrap_or(0), number(&null["block_size"]).unwrap_or(512));
         json!({"backend": "null", "size": blocks.saturating_mul(block_size), "block_size": block_size})
     } else {
         let uuid = uuid.map(|uuid| format!(" with `uuid: {uuid}`")).unwrap_or_default();
@@ -112,7 +133,8 @@ fn namespace(calls: &Calls, params: &Value, next_id: u64, draft: &mut Draft) -> 
         let limit = |key: &str| number(&qos[key]).filter(|&limit| limit > 0);
         namespace["limits"] = json!({});
         limit("rw_ios_per_sec").inspect(|iops| namespace["limits"]["iops"] = json!(iops));
-        limit("rw_mbytes_per_sec").inspect(|size| namespace["limits"]["bandwidth"] = format!("{size}MiB").into());
+        limit("rw_mbytes_per_sec")
+            .inspect(|size| namespace["limits"]["bandwidth"] = format!("{size}MiB").into());
         if limit("r_mbytes_per_sec").or(limit("w_mbytes_per_sec")).is_some() {
             draft.note(format!("{title}: separate limits for reads and writes"));
         }
@@ -121,6 +143,7 @@ fn namespace(calls: &Calls, params: &Value, next_id: u64, draft: &mut Draft) -> 
     namespace["uuid"] = uuid.into();
     namespace["nguid"] = identifier(&source["nguid"]).unwrap_or("none".into()).into();
     namespace["eui64"] = identifier(&source["eui64"]).into();
-    namespace["ana_group"] = number(&source["anagrpid"]).filter(|group| (2..=128).contains(group)).into();
+    namespace["ana_group"] =
+        number(&source["anagrpid"]).filter(|group| (2..=128).contains(group)).into();
     Some(namespace)
 }

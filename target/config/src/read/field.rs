@@ -40,7 +40,11 @@ pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> 
 
 /// Text from the file as a message may show it: short, and never a key.
 fn quote(text: &str) -> String {
-    if text.contains("DHHC-") { "<a key>".into() } else { text.chars().take(QUOTED_CHARS).collect() }
+    if text.contains("DHHC-") {
+        "<a key>".into()
+    } else {
+        text.chars().take(QUOTED_CHARS).collect()
+    }
 }
 
 impl<'a> Section<'a> {
@@ -54,15 +58,22 @@ impl<'a> Section<'a> {
                 return Err(Diagnostic::new("a mapping is needed here", cure).at(location));
             }
         };
-        let known = |entry: &&Entry| entry.key.starts_with("x-") || keys.iter().any(|key| *key.name == *entry.key);
+        let known = |entry: &&Entry| {
+            entry.key.starts_with("x-") || keys.iter().any(|key| *key.name == *entry.key)
+        };
         if let Some(entry) = entries.iter().find(|entry| !known(entry)) {
             let cure = suggest(&entry.key, keys.iter().map(|key| key.name));
-            return Err(Diagnostic::new(format!("unknown key `{}`", quote(&entry.key)), cure).at(entry.location.clone()));
+            return Err(Diagnostic::new(format!("unknown key `{}`", quote(&entry.key)), cure)
+                .at(entry.location.clone()));
         }
         let section = Self { location, entries, keys };
         match keys.iter().find(|key| key.required && section.get(key.name).is_none()) {
-            Some(Key { name: "hosts", .. }) => Err(section.error("`hosts` is missing", "list who may connect, or write `hosts: any`")),
-            Some(Key { name, .. }) => Err(section.error(format!("`{name}` is missing"), format!("add `{name}:` with a value"))),
+            Some(Key { name: "hosts", .. }) => {
+                Err(section
+                    .error("`hosts` is missing", "list who may connect, or write `hosts: any`"))
+            }
+            Some(Key { name, .. }) => Err(section
+                .error(format!("`{name}` is missing"), format!("add `{name}:` with a value"))),
             None => Ok(section),
         }
     }
@@ -87,12 +98,21 @@ impl<'a> Section<'a> {
     }
 
     /// A key with no value is an error, since a default may be less safe than what was meant.
-    pub fn read<T>(&self, name: &str, read: impl FnOnce(Field<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn read<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(Field<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.written(name).map(read).transpose()
     }
 
     /// A list of mappings, which may be absent or empty.
-    pub fn each<T>(&self, name: &str, keys: &'static [Key], mut read: impl FnMut(Section<'a>) -> Result<T>) -> Result<Vec<T>> {
+    pub fn each<T>(
+        &self,
+        name: &str,
+        keys: &'static [Key],
+        mut read: impl FnMut(Section<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.get(name).map_or(Ok(Vec::new()), |field| field.list(|item| read(item.section(keys)?)))
     }
 }
@@ -137,16 +157,21 @@ impl<'a> Field<'a> {
 
     /// Within the range of its key.
     pub fn number<T: TryFrom<u64>>(self) -> Result<T> {
-        let (&Kind::Number(least, most) | &Kind::List(&Kind::Number(least, most)) | &Kind::Either(_, &Kind::List(&Kind::Number(least, most)))) =
-            &self.key.kind
+        let (&Kind::Number(least, most)
+        | &Kind::List(&Kind::Number(least, most))
+        | &Kind::Either(_, &Kind::List(&Kind::Number(least, most)))) = &self.key.kind
         else {
             unreachable!("the key takes a number")
         };
         self.parse(|text| {
             let text = text.replace('_', "");
-            let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
+            let number = text
+                .strip_prefix("0x")
+                .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
             let number = number.ok().filter(|number| (least..=most).contains(number));
-            number.and_then(|n| n.try_into().ok()).ok_or(format!("give a whole number from {least} to {most}"))
+            number
+                .and_then(|n| n.try_into().ok())
+                .ok_or(format!("give a whole number from {least} to {most}"))
         })
     }
 
@@ -183,7 +208,9 @@ impl<'a> Field<'a> {
     pub fn nqn(self) -> Result<Nqn> {
         self.parse(|text| match text.parse::<Nqn>() {
             Ok(_) if text.contains(char::is_whitespace) => Err("an NQN has no spaces".into()),
-            Ok(_) if text.contains("DHHC-") => Err("keys go in a file that `dhchap_key_file` names".into()),
+            Ok(_) if text.contains("DHHC-") => {
+                Err("keys go in a file that `dhchap_key_file` names".into())
+            }
             other => other.map_err(|error| error.to_string()),
         })
     }
@@ -200,7 +227,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn table(self) -> Result<impl Iterator<Item = (&'a str, Self)>> {
-        let Value::Map(entries) = &self.node.value else { return Err(self.invalid("write `number: value` lines")) };
-        Ok(entries.iter().map(move |entry| (&*entry.key, Self { node: &entry.node, location: &entry.location, ..self })))
+        let Value::Map(entries) = &self.node.value else {
+            return Err(self.invalid("write `number: value` lines"));
+        };
+        Ok(entries.iter().map(move |entry| {
+            (&*entry.key, Self { node: &entry.node, location: &entry.location, ..self })
+        }))
     }
 }

@@ -29,13 +29,16 @@ pub fn parse(text: &str, file: &Path) -> Result<Config> {
     if listeners.is_empty() {
         return Err(top.need("listen").error("`listen` is empty", "add `- address: ...`"));
     }
-    let mut subsystems = top.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners))?;
+    let mut subsystems =
+        top.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners))?;
     for file in top.read("include", drop_ins)?.unwrap_or_default() {
         let root = yaml::parse(&read_text(&file)?, &file)?;
         let more = Section::new(&root, keys::DROP_IN)?;
-        subsystems.extend(more.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners))?);
+        subsystems
+            .extend(more.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners))?);
     }
-    let referral = |s: Section| endpoint(&s).map(|(transport, address)| Referral { transport, address });
+    let referral =
+        |s: Section| endpoint(&s).map(|(transport, address)| Referral { transport, address });
     let config = Config {
         listeners,
         subsystems,
@@ -50,44 +53,61 @@ pub fn parse(text: &str, file: &Path) -> Result<Config> {
 
 /// UTF-8, or UTF-16 with a byte-order mark, as Windows editors save it.
 pub(crate) fn read_text(file: &Path) -> Result<String> {
-    let refuse = |cause: String, cure| Diagnostic::new(format!("{}: {cause}", file.display()), cure);
+    let refuse =
+        |cause: String, cure| Diagnostic::new(format!("{}: {cause}", file.display()), cure);
     let mut bytes = Vec::new();
     std::fs::File::open(file)
         .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| refuse(error.to_string(), "check the path, and that this user may read it"))?;
+        .map_err(|error| {
+            refuse(error.to_string(), "check the path, and that this user may read it")
+        })?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(refuse("the file is larger than 8 MiB".into(), "check the path, or split it with `include`"));
+        return Err(refuse(
+            "the file is larger than 8 MiB".into(),
+            "check the path, or split it with `include`",
+        ));
     }
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
+        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+            .ok()
     };
     let text = match bytes.as_slice() {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
     };
-    text.filter(|text| !text.contains('\0')).ok_or_else(|| refuse("the file is not text".into(), "save it as UTF-8"))
+    text.filter(|text| !text.contains('\0'))
+        .ok_or_else(|| refuse("the file is not text".into(), "save it as UTF-8"))
 }
 
 fn drop_ins(field: Field) -> Result<Vec<std::path::PathBuf>> {
     let folder = field.path()?;
-    let entries = std::fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<std::path::PathBuf> = entries
-        .map_err(|error| field.error(format!("cannot list {}: {error}", folder.display()), "create the folder"))?;
+    let entries = std::fs::read_dir(&folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<std::path::PathBuf> = entries.map_err(|error| {
+        field.error(format!("cannot list {}: {error}", folder.display()), "create the folder")
+    })?;
     // Editors leave hidden files and backups beside the real ones.
-    let hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|file| !hidden(file) && file.extension().is_some_and(|end| end == "yaml" || end == "yml"));
+    let hidden = |file: &Path| {
+        file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    files.retain(|file| {
+        !hidden(file) && file.extension().is_some_and(|end| end == "yaml" || end == "yml")
+    });
     files.sort();
     Ok(files)
 }
 
 fn endpoint(section: &Section) -> Result<(Transport, SocketAddr)> {
-    let transport = section.read("transport", |field| field.choice(&[Transport::Rdma, Transport::Tcp]))?;
+    let transport =
+        section.read("transport", |field| field.choice(&[Transport::Rdma, Transport::Tcp]))?;
     let field = section.need("address");
     let mut address = field.parse(parse_address)?;
     if let Some(port) = section.read("port", Field::number)? {
         if field.text()?.parse::<SocketAddr>().is_ok_and(|written| written.port() != port) {
-            return Err(field.error("`address` and `port` name different ports", "keep one of them"));
+            return Err(
+                field.error("`address` and `port` name different ports", "keep one of them")
+            );
         }
         address.set_port(port);
     }
@@ -103,7 +123,10 @@ fn listener(section: Section) -> Result<Listener> {
         let group = group.parse().ok().filter(|group| (1..=MAX_ANA_GROUP).contains(group));
         let cure = format!("use a number from 1 to {MAX_ANA_GROUP}");
         let group = group.ok_or_else(|| state.error("this is not an ANA group", cure))?;
-        listener.ana.insert(group, state.choice(&[AnaState::Optimized, AnaState::NonOptimized, AnaState::Inaccessible])?);
+        listener.ana.insert(
+            group,
+            state.choice(&[AnaState::Optimized, AnaState::NonOptimized, AnaState::Inaccessible])?,
+        );
     }
     Ok(Listener { location: Some(section.location), ..listener })
 }
@@ -114,15 +137,20 @@ fn engine(field: Field) -> Result<Engine> {
         true => parse_cpus(&field.list(Field::text)?.join(",")).map_err(|cure| field.invalid(cure)),
         false => field.parse(parse_cpus),
     };
-    let number = |name, usual| section.read(name, Field::number).map(|number| number.unwrap_or(usual));
+    let number =
+        |name, usual| section.read(name, Field::number).map(|number| number.unwrap_or(usual));
     Ok(Engine {
         cpus: section.read("cpus", cpus)?,
         memory: section.read("memory", Field::size)?,
         no_shared_receives: section.read("shared_receive_queues", Field::flag)? == Some(false),
         limits: Limits {
-            max_queues_per_host: number("max_queues_per_host", usual.max_queues_per_host.into())? as u16,
+            max_queues_per_host: number("max_queues_per_host", usual.max_queues_per_host.into())?
+                as u16,
             max_controllers: number("max_controllers", usual.max_controllers)?,
-            max_controllers_per_host: number("max_controllers_per_host", usual.max_controllers_per_host)?,
+            max_controllers_per_host: number(
+                "max_controllers_per_host",
+                usual.max_controllers_per_host,
+            )?,
             max_pending_queues: number("max_pending_queues", usual.max_pending_queues)?,
         },
         location: Some(field.location.clone()),

@@ -8,19 +8,31 @@ use crate::{Config, Diagnostic, Location};
 
 pub fn check(config: &Config) -> Result<()> {
     let listeners = || config.listeners.iter();
-    once(listeners().map(|l| (l.key(), &l.location)), |(_, address)| format!("the address {address}"))?;
-    once(listeners().map(|l| (&l.name, &l.location)), |name| format!("the listener name `{name}`"))?;
+    once(listeners().map(|l| (l.key(), &l.location)), |(_, address)| {
+        format!("the address {address}")
+    })?;
+    once(listeners().map(|l| (&l.name, &l.location)), |name| {
+        format!("the listener name `{name}`")
+    })?;
     for wildcard in listeners().filter(|l| l.address.ip().is_unspecified()) {
         let family = |l: &crate::Listener| (l.transport, l.address.port(), l.address.is_ipv4());
-        if let Some(other) = listeners().find(|l| l.address != wildcard.address && family(l) == family(wildcard)) {
+        if let Some(other) =
+            listeners().find(|l| l.address != wildcard.address && family(l) == family(wildcard))
+        {
             let cause = format!("{} is already covered by {}", other.address, wildcard.address);
-            return Err(Diagnostic::new(cause, "keep one of them, or use another port").at(other.location.clone()));
+            return Err(Diagnostic::new(cause, "keep one of them, or use another port")
+                .at(other.location.clone()));
         }
     }
-    once(config.subsystems.iter().map(|s| (&s.nqn, &s.location)), |nqn| format!("the subsystem {nqn}"))?;
+    once(config.subsystems.iter().map(|s| (&s.nqn, &s.location)), |nqn| {
+        format!("the subsystem {nqn}")
+    })?;
     for subsystem in &config.subsystems {
-        once(subsystem.namespaces.iter().map(|ns| (ns.id, &ns.location)), |id| format!("namespace ID {id}"))?;
-        let hosts = subsystem.hosts.iter().flatten().map(|host| (&host.rights.nqn, &subsystem.location));
+        once(subsystem.namespaces.iter().map(|ns| (ns.id, &ns.location)), |id| {
+            format!("namespace ID {id}")
+        })?;
+        let hosts =
+            subsystem.hosts.iter().flatten().map(|host| (&host.rights.nqn, &subsystem.location));
         once(hosts, |nqn| format!("the host {nqn}"))?;
     }
     let all = || config.namespaces().map(|(_, ns)| ns);
@@ -31,11 +43,15 @@ pub fn check(config: &Config) -> Result<()> {
     once(eui64s.filter(|(id, _)| *id != 0), |id| format!("the EUI-64 {id:016x}"))
 }
 
-fn once<'a, K: Hash + Eq + Copy>(items: impl Iterator<Item = (K, &'a Option<Location>)>, name: impl Fn(K) -> String) -> Result<()> {
+fn once<'a, K: Hash + Eq + Copy>(
+    items: impl Iterator<Item = (K, &'a Option<Location>)>,
+    name: impl Fn(K) -> String,
+) -> Result<()> {
     let mut seen = HashMap::new();
     for (key, location) in items {
         if let Some(first) = seen.insert(key, location) {
-            let first = first.as_ref().filter(|_| first != location).map(|at| format!(", also at {at}"));
+            let first =
+                first.as_ref().filter(|_| first != location).map(|at| format!(", also at {at}"));
             let cause = format!("{} stands twice{}", name(key), first.unwrap_or_default());
             return Err(Diagnostic::new(cause, "change or remove one of them").at(location.clone()));
         }

@@ -200,12 +200,22 @@ fn command_set(shape: &Shape) -> Csi {
 
 fn descriptors(shape: &Shape) -> Vec<u8> {
     let csi = [command_set(shape).0];
-    let all = [(Nidt::UUID, &shape.uuid[..]), (Nidt::NGUID, &shape.nguid), (Nidt::EUI64, &shape.eui64), (Nidt::CSI, &csi)];
-    let given = all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id.iter().any(|&byte| byte != 0));
+    let all = [
+        (Nidt::UUID, &shape.uuid[..]),
+        (Nidt::NGUID, &shape.nguid),
+        (Nidt::EUI64, &shape.eui64),
+        (Nidt::CSI, &csi),
+    ];
+    let given =
+        all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id.iter().any(|&byte| byte != 0));
     given.flat_map(|(nidt, id)| [&[nidt.0, id.len() as u8, 0, 0], id].concat()).collect()
 }
 
-fn active(controller: &Controller, command: &Command, csi: Option<Csi>) -> Result<Vec<U32>, Status> {
+fn active(
+    controller: &Controller,
+    command: &Command,
+    csi: Option<Csi>,
+) -> Result<Vec<U32>, Status> {
     let after = command.nsid.get();
     if after >= Nsid::BROADCAST - 1 {
         return Err(Status::INVALID_NAMESPACE);

@@ -71,7 +71,12 @@ impl Transaction {
     }
 
     /// Answers Reply with Success1, and says whether the host has yet to check our response.
-    pub fn verify(&self, message: &[u8], host: &Host, nqn: &Nqn) -> Result<(Vec<u8>, bool), Failed> {
+    pub fn verify(
+        &self,
+        message: &[u8],
+        host: &Host,
+        nqn: &Nqn,
+    ) -> Result<(Vec<u8>, bool), Failed> {
         let (reply, rest) = Reply::ref_from_prefix(message).or(Err(MALFORMED))?;
         let length = self.hash.bytes();
         let rest = rest.get(..2 * length + usize::from(reply.dhvlen.get())).ok_or(MALFORMED)?;
@@ -100,7 +105,9 @@ impl Transaction {
         }
         let ours = match (mutual, &host.dhchap_ctrl_key) {
             (false, _) => Vec::new(),
-            (true, Some(key)) => respond(key, challenge, reply.seqnum, b"Controller", nqn, &host.nqn),
+            (true, Some(key)) => {
+                respond(key, challenge, reply.seqnum, b"Controller", nqn, &host.nqn)
+            }
             (true, None) => {
                 let reason = "the host wants mutual authentication; set its `dhchap_ctrl_key_file`";
                 return Err(Failed(Reason::FAILED, reason));

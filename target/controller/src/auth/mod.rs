@@ -32,7 +32,11 @@ pub enum Exchange {
 }
 
 impl Target {
-    pub(crate) fn authentication_send(&mut self, id: ControllerId, r: Request) -> Result<Reply, Status> {
+    pub(crate) fn authentication_send(
+        &mut self,
+        id: ControllerId,
+        r: Request,
+    ) -> Result<Reply, Status> {
         self.check_authentication(id, &r)?;
         if self.messages.iter().any(|(tag, _)| tag.queue == r.tag.queue) {
             return Err(Status::COMMAND_SEQUENCE_ERROR);
@@ -41,7 +45,11 @@ impl Target {
         Ok(Reply::Apart)
     }
 
-    pub(crate) fn authentication_receive(&mut self, id: ControllerId, r: Request) -> Result<Reply, Status> {
+    pub(crate) fn authentication_receive(
+        &mut self,
+        id: ControllerId,
+        r: Request,
+    ) -> Result<Reply, Status> {
         self.check_authentication(id, &r)?;
         let exchange = self.exchange(r.tag.queue);
         match std::mem::replace(exchange, Exchange::Idle) {
@@ -88,7 +96,12 @@ impl Target {
         self.reply(tag, Ok(Reply::DONE));
     }
 
-    fn step(&mut self, id: ControllerId, before: Exchange, message: &[u8]) -> Result<Exchange, Failed> {
+    fn step(
+        &mut self,
+        id: ControllerId,
+        before: Exchange,
+        message: &[u8],
+    ) -> Result<Exchange, Failed> {
         let controller = &self.controllers[&id];
         let host = self.subsystems[&controller.subsystem].host(&controller.host);
         let host = host.ok_or(Failed(Reason::FAILED, "the host no longer has a key"))?;
@@ -114,7 +127,9 @@ impl Target {
             (TYPE_COMMON, MessageId::FAILURE2, _) => {
                 Err(Failed(Reason::FAILED, "the host rejected us; check `dhchap_ctrl_key_file`"))
             }
-            _ => Err(Failed(Reason::INCORRECT_MESSAGE, "an authentication message came out of turn")),
+            _ => {
+                Err(Failed(Reason::INCORRECT_MESSAGE, "an authentication message came out of turn"))
+            }
         }
     }
 

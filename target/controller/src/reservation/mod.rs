@@ -107,7 +107,13 @@ impl Target {
         self.enqueue(id, nsid, tag, Operation::Persist(ptpl))
     }
 
-    fn enqueue(&mut self, id: ControllerId, nsid: Nsid, tag: Tag, op: Operation) -> Result<Reply, Status> {
+    fn enqueue(
+        &mut self,
+        id: ControllerId,
+        nsid: Nsid,
+        tag: Tag,
+        op: Operation,
+    ) -> Result<Reply, Status> {
         let controller = &self.controllers[&id];
         // A host that may only read must not be able to fence the writers.
         let host = self.subsystems[&controller.subsystem].host(&controller.host);
@@ -145,7 +151,13 @@ impl Target {
         }
     }
 
-    fn start(&mut self, nqn: &Nqn, nsid: Nsid, (tag, issuer): (Tag, ControllerId), outcome: Outcome) {
+    fn start(
+        &mut self,
+        nqn: &Nqn,
+        nsid: Nsid,
+        (tag, issuer): (Tag, ControllerId),
+        outcome: Outcome,
+    ) {
         let served = &self.subsystems[nqn];
         let (old, new) = (&served.arbiters[&nsid].state, &outcome.state);
         // A host that has gone may still have writes at the disk, so it counts too.
@@ -284,7 +296,8 @@ impl Target {
         };
         let mut page = head.as_bytes().to_vec();
         for &(hostid, key) in &state.registrants {
-            let own = served.controllers.iter().find(|(_, id)| self.controllers[id].host_id == hostid);
+            let own =
+                served.controllers.iter().find(|(_, id)| self.controllers[id].host_id == hostid);
             let entry = RegisteredController {
                 cntlid: own.map_or(u16::MAX, |(cntlid, _)| cntlid.get()).into(),
                 rcsts: state.holds(&hostid).into(),

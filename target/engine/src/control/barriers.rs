@@ -33,7 +33,9 @@ pub struct Barriers {
 impl Barriers {
     fn unreached(&self) -> impl Iterator<Item = (VolumeId, &Barrier)> {
         // Deadlines rise along a line, so only its first unreached barrier matters.
-        self.lines.iter().filter_map(|(&volume, line)| Some((volume, line.iter().find(|b| b.awaited > 0)?)))
+        self.lines
+            .iter()
+            .filter_map(|(&volume, line)| Some((volume, line.iter().find(|b| b.awaited > 0)?)))
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -45,7 +47,13 @@ impl<P: Platform> Control<P> {
     pub(super) fn want_barrier(&mut self, owner: Owner, volume: VolumeId, extent: Extent) {
         let (number, awaited) = (self.number(), self.reactors.len() - 1);
         let line = self.barriers.lines.entry(volume).or_default();
-        line.push_back(Barrier { number, owner, extent, deadline: self.now + BARRIER_DEADLINE, awaited });
+        line.push_back(Barrier {
+            number,
+            owner,
+            extent,
+            deadline: self.now + BARRIER_DEADLINE,
+            awaited,
+        });
         if line.len() == 1 {
             self.broadcast(Order::Raise { barrier: number, volume, extent });
         }
@@ -67,7 +75,9 @@ impl<P: Platform> Control<P> {
     fn tell(&mut self, owner: Owner, in_time: bool) {
         match owner {
             Owner::Target(ticket) => self.target.barrier_reached(ticket, in_time),
-            Owner::Fused(job) => self.reactors[job.reactor].send(Message::Order(Order::Grant(job.request, in_time))),
+            Owner::Fused(job) => {
+                self.reactors[job.reactor].send(Message::Order(Order::Grant(job.request, in_time)))
+            }
             Owner::Change(number) => self.change_step(number, in_time),
         }
     }
@@ -79,7 +89,11 @@ impl<P: Platform> Control<P> {
     fn remove(&mut self, volume: VolumeId, index: usize) {
         let Some(line) = self.barriers.lines.get_mut(&volume) else { return };
         line.remove(index);
-        let next = line.front().map(|next| Order::Raise { barrier: next.number, volume, extent: next.extent });
+        let next = line.front().map(|next| Order::Raise {
+            barrier: next.number,
+            volume,
+            extent: next.extent,
+        });
         if next.is_none() {
             self.barriers.lines.remove(&volume);
         }
@@ -90,7 +104,11 @@ impl<P: Platform> Control<P> {
     }
 
     fn remove_where(&mut self, chosen: impl Fn(&Barrier) -> bool) {
-        let found = self.barriers.lines.iter().find_map(|(&v, line)| Some((v, line.iter().position(&chosen)?)));
+        let found = self
+            .barriers
+            .lines
+            .iter()
+            .find_map(|(&v, line)| Some((v, line.iter().position(&chosen)?)));
         found.into_iter().for_each(|(volume, index)| self.remove(volume, index));
     }
 
@@ -101,7 +119,10 @@ impl<P: Platform> Control<P> {
     pub(super) fn expire_barriers(&mut self) {
         loop {
             let late = self.barriers.unreached().find(|(_, barrier)| barrier.deadline <= self.now);
-            let Some((number, owner)) = late.map(|(_, barrier)| (barrier.number, barrier.owner)) else { return };
+            let Some((number, owner)) = late.map(|(_, barrier)| (barrier.number, barrier.owner))
+            else {
+                return;
+            };
             self.remove_where(|barrier| barrier.number == number);
             self.tell(owner, false);
         }

@@ -34,7 +34,12 @@ impl<P: Platform> Control<P> {
         number
     }
 
-    pub(super) fn counted(&mut self, number: u64, all: Vec<(Option<ControllerId>, VolumeId, Counters)>, usage: PoolUsage) {
+    pub(super) fn counted(
+        &mut self,
+        number: u64,
+        all: Vec<(Option<ControllerId>, VolumeId, Counters)>,
+        usage: PoolUsage,
+    ) {
         let Some(Count { snapshot, .. }) = self.counts.get_mut(&number) else { return };
         for (controller, volume, counters) in all {
             snapshot.volumes.entry(volume).or_default().add(&counters);

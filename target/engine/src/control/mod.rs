@@ -84,7 +84,11 @@ pub struct Control<P: Platform> {
 
 impl<P: Platform> Control<P> {
     /// The first reactor takes the RDMA admin queues, and the rest all others.
-    pub fn new(seed: [u8; 32], reactors: Vec<ReactorHandle<P>>, events: Arc<Mailbox<crate::Event<P>>>) -> Self {
+    pub fn new(
+        seed: [u8; 32],
+        reactors: Vec<ReactorHandle<P>>,
+        events: Arc<Mailbox<crate::Event<P>>>,
+    ) -> Self {
         assert!(reactors.len() > 1);
         Self {
             target: Target::new(seed),
@@ -149,8 +153,12 @@ impl<P: Platform> Control<P> {
 
     fn take(&mut self, report: Report<P>) {
         match report {
-            Report::Command { tag, command, length, data } => self.target.command(tag, &command, length, &data, self.now),
-            Report::Failed(queue, command, status) => self.target.command_failed(queue, &command, status),
+            Report::Command { tag, command, length, data } => {
+                self.target.command(tag, &command, length, &data, self.now)
+            }
+            Report::Failed(queue, command, status) => {
+                self.target.command_failed(queue, &command, status)
+            }
             Report::Opened(queue) => self.opened(queue),
             Report::Lost(queue, reason) => self.target.queue_closed(queue, &reason, self.now),
             Report::Closed(queue) => self.closed(queue),
@@ -161,10 +169,14 @@ impl<P: Platform> Control<P> {
             Report::DeviceRemoved(fabric) => drop(fabric),
             Report::Retired(backing) => self.outputs.push_back(Output::Retired(backing)),
             Report::Reached(barrier, volume) => self.reached(barrier, volume),
-            Report::WantBarrier(job, volume, extent) => self.want_barrier(barriers::Owner::Fused(job), volume, extent),
+            Report::WantBarrier(job, volume, extent) => {
+                self.want_barrier(barriers::Owner::Fused(job), volume, extent)
+            }
             Report::DoneWithBarrier(volume) => self.lift(volume),
             Report::FencesDown => self.broadcast(Order::Recheck),
-            Report::Job(id, backing, job) => self.outputs.push_back(Output::Task(Task::Job(id, backing, job))),
+            Report::Job(id, backing, job) => {
+                self.outputs.push_back(Output::Task(Task::Job(id, backing, job)))
+            }
             Report::Counted(number, counters, usage) => self.counted(number, counters, usage),
         }
     }
@@ -186,23 +198,35 @@ impl<P: Platform> Control<P> {
             }
             Action::Serve { queue, controller } => self.serve(queue, controller),
             Action::Disconnect { queue } => self.disconnect(queue),
-            Action::AddController { controller, host, subsystem } => self.add_controller(controller, (subsystem, host)),
+            Action::AddController { controller, host, subsystem } => {
+                self.add_controller(controller, (subsystem, host))
+            }
             Action::RemoveController { controller } => self.remove_controller(controller),
             Action::Attach { controller, changes } => self.attach(controller, changes),
             Action::KeepAlive { controller, deadline } => {
                 let ns = deadline.map_or(u64::MAX, |deadline| deadline.as_nanos() as u64);
-                self.controllers.get(&controller).inspect(|served| served.deadline_ns.store(ns, Relaxed));
+                self.controllers
+                    .get(&controller)
+                    .inspect(|served| served.deadline_ns.store(ns, Relaxed));
             }
             Action::RaiseBarrier { ticket, volume } => {
                 self.want_barrier(barriers::Owner::Target(ticket), volume, io::Extent::ALL);
             }
             Action::LiftBarrier { ticket } => self.withdraw(ticket),
-            Action::AbortCommands { volume, controllers } => self.broadcast(Order::Abort(volume, controllers.into())),
+            Action::AbortCommands { volume, controllers } => {
+                self.broadcast(Order::Abort(volume, controllers.into()))
+            }
             Action::StoreReservations { ticket, subsystem, nsid, record } => {
-                self.outputs.push_back(Output::Task(Task::Store { ticket, subsystem, nsid, record }));
+                self.outputs.push_back(Output::Task(Task::Store {
+                    ticket,
+                    subsystem,
+                    nsid,
+                    record,
+                }));
             }
             Action::Flush { ticket, volumes } => {
-                self.outputs.push_back(Output::Task(Task::Flush(ticket, self.backings(volumes).collect())));
+                self.outputs
+                    .push_back(Output::Task(Task::Flush(ticket, self.backings(volumes).collect())));
             }
             Action::QueryHealth { ticket, volumes } => self.query_health(ticket, volumes),
             Action::Report(event) => self.outputs.push_back(Output::Report(event)),

@@ -67,13 +67,19 @@ impl<P: Platform> Control<P> {
 
     /// Closes the device's queues, and then drops all that the reactors have of it.
     pub fn remove_device(&mut self, id: DeviceId, reason: &str, now: Time) {
-        self.queues_on(id).collect::<Vec<_>>().into_iter().for_each(|q| self.target.queue_closed(q, reason, now));
+        self.queues_on(id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|q| self.target.queue_closed(q, reason, now));
         self.leaving_devices.insert(id);
         self.drop_unused_device(id);
     }
 
     fn queues_on(&self, id: DeviceId) -> impl Iterator<Item = QueueId> {
-        self.queues.iter().filter(move |(_, c)| c.rdma.is_some_and(|(own, _)| own == id)).map(|(&q, _)| q)
+        self.queues
+            .iter()
+            .filter(move |(_, c)| c.rdma.is_some_and(|(own, _)| own == id))
+            .map(|(&q, _)| q)
     }
 
     fn drop_unused_device(&mut self, id: DeviceId) {
@@ -87,12 +93,23 @@ impl<P: Platform> Control<P> {
 
     /// The reactor for an RDMA queue: the least loaded, and of those a `near` one. `None` if no
     /// completion queue has room, since a full one loses completions.
-    pub fn place(&self, device: DeviceId, qid: Qid, send_entries: u32, near: impl Fn(usize) -> bool) -> Option<usize> {
+    pub fn place(
+        &self,
+        device: DeviceId,
+        qid: Qid,
+        send_entries: u32,
+        near: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
         let fits = |&index: &usize| {
             (index == ADMIN_REACTOR) == (qid == Qid::ADMIN)
-                && self.reactors[index].room.get(&device).is_some_and(|&room| room >= claim(send_entries))
+                && self.reactors[index]
+                    .room
+                    .get(&device)
+                    .is_some_and(|&room| room >= claim(send_entries))
         };
-        (0..self.reactors.len()).filter(fits).min_by_key(|&index| (self.reactors[index].io_queues, !near(index)))
+        (0..self.reactors.len())
+            .filter(fits)
+            .min_by_key(|&index| (self.reactors[index].io_queues, !near(index)))
     }
 
     /// `queue` comes from [`Target::admit`], and `reactor` from [`place`](Self::place).
@@ -104,11 +121,23 @@ impl<P: Platform> Control<P> {
 
     /// A TCP queue has memory of its own to receive in, so an admin queue can share a reactor.
     pub fn open_tcp(&mut self, queue: QueueId, socket: <P::Ring as Ring>::Socket) {
-        let lanes = (ADMIN_REACTOR + 1..self.reactors.len()).min_by_key(|&index| self.reactors[index].io_queues);
-        self.open(queue, lanes.expect("there is an I/O reactor"), None, Message::OpenTcp(queue, socket));
+        let lanes = (ADMIN_REACTOR + 1..self.reactors.len())
+            .min_by_key(|&index| self.reactors[index].io_queues);
+        self.open(
+            queue,
+            lanes.expect("there is an I/O reactor"),
+            None,
+            Message::OpenTcp(queue, socket),
+        );
     }
 
-    fn open(&mut self, queue: QueueId, reactor: usize, rdma: Option<(DeviceId, u32)>, message: Message<P>) {
+    fn open(
+        &mut self,
+        queue: QueueId,
+        reactor: usize,
+        rdma: Option<(DeviceId, u32)>,
+        message: Message<P>,
+    ) {
         self.reactors[reactor].io_queues += 1;
         self.reactors[reactor].send(message);
         let connection = Connection {
@@ -155,10 +184,13 @@ impl<P: Platform> Control<P> {
     pub(super) fn disconnect(&mut self, queue: QueueId) {
         let Some(connection) = self.queues.get(&queue) else { return };
         let served = connection.controller.and_then(|id| self.controllers.get(&id));
-        let volumes = served.into_iter().flat_map(|served| served.attached.values().filter_map(|a| a.volume));
+        let volumes =
+            served.into_iter().flat_map(|served| served.attached.values().filter_map(|a| a.volume));
         let fenced: Vec<_> = self.backings(volumes).inspect(|backing| backing.fence()).collect();
         self.outputs.extend(connection.rdma.map(|_| Output::HangUp(queue)));
-        self.queues.entry(queue).and_modify(|connection| (connection.closing, connection.fenced) = (true, fenced));
+        self.queues
+            .entry(queue)
+            .and_modify(|connection| (connection.closing, connection.fenced) = (true, fenced));
         self.order(queue, Order::Close(queue));
     }
 
@@ -184,7 +216,8 @@ impl<P: Platform> Control<P> {
     }
 
     pub(super) fn expire_draining(&mut self) {
-        let late: Vec<_> = self.draining.iter().filter(|(_, at)| **at <= self.now).map(|(&q, _)| q).collect();
+        let late: Vec<_> =
+            self.draining.iter().filter(|(_, at)| **at <= self.now).map(|(&q, _)| q).collect();
         late.into_iter().for_each(|queue| self.last_wqe_reached(queue));
     }
 

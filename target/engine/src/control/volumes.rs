@@ -14,7 +14,8 @@ impl<P: Platform> Control<P> {
     pub fn set_volume(&mut self, backing: &Arc<Backing>, geometry: Geometry, rate: Rate) {
         let old = self.volumes.get(&backing.id);
         let kept = old.and_then(|old| old.limiter.clone()).filter(|limiter| limiter.rate == rate);
-        let same_rate = kept.is_some() || rate == Rate::default() && old.is_some_and(|old| old.limiter.is_none());
+        let same_rate = kept.is_some()
+            || rate == Rate::default() && old.is_some_and(|old| old.limiter.is_none());
         if !same_rate || old.is_some_and(|old| old.geometry != geometry) {
             let limiter = kept.or_else(|| Limiter::new(rate).map(Arc::new));
             self.broadcast(Order::SetVolume(backing.clone(), geometry, limiter.clone()));
@@ -24,20 +25,28 @@ impl<P: Platform> Control<P> {
 
     /// Serves `topology`, and retires the volumes that it does not name. `rates` are by subsystem
     /// and host. Returns the number that [`Output::Settled`] will have.
-    pub fn apply(&mut self, topology: Topology, rates: BTreeMap<(Nqn, Nqn), Rate>, now: Time) -> u64 {
+    pub fn apply(
+        &mut self,
+        topology: Topology,
+        rates: BTreeMap<(Nqn, Nqn), Rate>,
+        now: Time,
+    ) -> u64 {
         self.now = now;
         self.carry_out();
         self.touched.clear();
         let namespaces = topology.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
-        let named: BTreeSet<_> = namespaces.filter_map(|ns| ns.volume.map(|volume| volume.id)).collect();
+        let named: BTreeSet<_> =
+            namespaces.filter_map(|ns| ns.volume.map(|volume| volume.id)).collect();
         self.target.apply(topology, now);
         self.carry_out();
         self.set_rates(rates);
         let touched = std::mem::take(&mut self.touched);
         let number = self.settle(touched);
-        for id in self.volumes.keys().copied().filter(|id| !named.contains(id)).collect::<Vec<_>>() {
+        for id in self.volumes.keys().copied().filter(|id| !named.contains(id)).collect::<Vec<_>>()
+        {
             self.broadcast(Order::RemoveVolume(id));
-            self.outputs.extend(self.volumes.remove(&id).map(|volume| Output::Retired(volume.backing)));
+            self.outputs
+                .extend(self.volumes.remove(&id).map(|volume| Output::Retired(volume.backing)));
         }
         number
     }
@@ -46,17 +55,22 @@ impl<P: Platform> Control<P> {
         let old = std::mem::take(&mut self.limiters);
         for (names, rate) in rates {
             let kept = old.get(&names).filter(|limiter| limiter.rate == rate).cloned();
-            self.limiters.extend(kept.or_else(|| Limiter::new(rate).map(Arc::new)).map(|l| (names, l)));
+            self.limiters
+                .extend(kept.or_else(|| Limiter::new(rate).map(Arc::new)).map(|l| (names, l)));
         }
         let rate = |limiter: Option<&Arc<Limiter>>| limiter.map(|limiter| limiter.rate);
         let changed = self.controllers.iter().filter_map(|(&id, served)| {
             let new = self.limiters.get(&served.names);
-            (rate(new) != rate(old.get(&served.names))).then(|| Order::LimitController(id, new.cloned()))
+            (rate(new) != rate(old.get(&served.names)))
+                .then(|| Order::LimitController(id, new.cloned()))
         });
         changed.collect::<Vec<_>>().into_iter().for_each(|order| self.broadcast(order));
     }
 
-    pub(super) fn backings(&self, ids: impl IntoIterator<Item = VolumeId>) -> impl Iterator<Item = Arc<Backing>> {
+    pub(super) fn backings(
+        &self,
+        ids: impl IntoIterator<Item = VolumeId>,
+    ) -> impl Iterator<Item = Arc<Backing>> {
         ids.into_iter().filter_map(|id| Some(self.volumes.get(&id)?.backing.clone()))
     }
 
@@ -72,7 +86,8 @@ impl<P: Platform> Control<P> {
     pub(super) fn remove_controller(&mut self, id: ControllerId) {
         if let Some(served) = self.controllers.remove(&id) {
             served.deadline_ns.store(0, Relaxed);
-            self.touched.extend(served.attached.values().filter_map(|attachment| attachment.volume));
+            self.touched
+                .extend(served.attached.values().filter_map(|attachment| attachment.volume));
             self.broadcast(Order::RemoveController(id));
         }
     }

@@ -18,7 +18,8 @@ impl<P: Platform> Core<P> {
         let request = &self.requests[r];
         let (class, n) = (request.class, request.nexus);
         let nexus = &self.nexuses[n];
-        let limited = self.hosts[nexus.host].limiter.is_some() || self.disks[nexus.disk].limiter.is_some();
+        let limited =
+            self.hosts[nexus.host].limiter.is_some() || self.disks[nexus.disk].limiter.is_some();
         let go = match class {
             // Keep Alive needs no buffer, and must not wait behind commands that do.
             None if request.role == Role::Forward => true,
@@ -43,7 +44,9 @@ impl<P: Platform> Core<P> {
         let request = &mut self.requests[r];
         match data {
             Data::Apart => return,
-            Data::Buffer(buffer) if class == Class::Small => std::mem::swap(buffer, &mut request.data.offset),
+            Data::Buffer(buffer) if class == Class::Small => {
+                std::mem::swap(buffer, &mut request.data.offset)
+            }
             Data::Buffer(&mut offset) => {
                 let from = self.pool.bytes(Span { offset, ..request.data });
                 self.pool.memory().write(request.data.offset, from);
@@ -62,7 +65,8 @@ impl<P: Platform> Core<P> {
             Data::Bytes(bytes) => bytes,
         };
         let queue = &mut self.queues[request.queue];
-        let (area, place) = queue.spill.as_ref().zip(queue.spill_free.pop()).expect("a place for each entry");
+        let (area, place) =
+            queue.spill.as_ref().zip(queue.spill_free.pop()).expect("a place for each entry");
         area.write(u32::from(place) * IN_CAPSULE_BYTES, bytes);
         (request.spilled, request.needs_data) = (Some(place), false);
     }
@@ -71,7 +75,8 @@ impl<P: Platform> Core<P> {
     fn within_share(&self, n: u32, class: Class, count: u32) -> bool {
         let (nexus, c) = (&self.nexuses[n], class as usize);
         let free = (self.pool.free(class) + 1).saturating_sub(count);
-        nexus.held[c] < free && self.hosts[nexus.host].held[c].max(self.disks[nexus.disk].held[c]) < 3 * free
+        nexus.held[c] < free
+            && self.hosts[nexus.host].held[c].max(self.disks[nexus.disk].held[c]) < 3 * free
     }
 
     #[inline]
@@ -135,7 +140,8 @@ impl<P: Platform> Core<P> {
     fn may_start(&mut self, n: u32, r: u32) -> bool {
         let (nexus, request) = (&mut self.nexuses[n], &self.requests[r]);
         let limiters = [&self.hosts[nexus.host].limiter, &self.disks[nexus.disk].limiter];
-        let reserve = || limiters.into_iter().flatten().map(|l| l.reserve(request.data.length, self.now_ns));
+        let reserve =
+            || limiters.into_iter().flatten().map(|l| l.reserve(request.data.length, self.now_ns));
         let start_at = *nexus.start_at_ns.get_or_insert_with(|| reserve().max().unwrap_or(0));
         if start_at > self.now_ns {
             self.retry_at_ns = self.retry_at_ns.min(start_at);

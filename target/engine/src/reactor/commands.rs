@@ -38,8 +38,12 @@ impl<P: Platform> Core<P> {
             }
             (_, Medium::Null) => self.leave_disk(r, d, Status::SUCCESS),
             (Kind::Flush, _) => self.flush(r, d),
-            (Kind::Compare | Kind::Verify | Kind::WriteZeroes, _) if rest.bytes == 0 => self.finish(r, d),
-            (Kind::Compare | Kind::Verify, _) => self.read(r, d, self.scratch(r, rest.bytes), rest.offset),
+            (Kind::Compare | Kind::Verify | Kind::WriteZeroes, _) if rest.bytes == 0 => {
+                self.finish(r, d)
+            }
+            (Kind::Compare | Kind::Verify, _) => {
+                self.read(r, d, self.scratch(r, rest.bytes), rest.offset)
+            }
             (Kind::WriteZeroes, _) => self.zero(r, d, rest),
             (Kind::DatasetManagement, _) => self.deallocate(r, d),
             (Kind::Copy, _) => self.copy(r, d),
@@ -61,8 +65,10 @@ impl<P: Platform> Core<P> {
         match (request.phase, disk.medium) {
             (Phase::Start, Medium::Nvme(device)) if device.writes_zeroes => {
                 let shift = disk.geometry.block_shift;
-                request.chunk = rest.bytes.min(ZERO_CHUNK_BYTES).min(device.max_bytes.into()) as u32;
-                let dword = BlockDword12::new().with_nlb_0based(((request.chunk >> shift) - 1) as u16);
+                request.chunk =
+                    rest.bytes.min(ZERO_CHUNK_BYTES).min(device.max_bytes.into()) as u32;
+                let dword =
+                    BlockDword12::new().with_nlb_0based(((request.chunk >> shift) - 1) as u16);
                 let more = [dword.with_deac(deac).into(), 0];
                 self.pass(r, d, Opcode::WRITE_ZEROES, rest.offset >> shift, more, Span::default());
             }
@@ -85,18 +91,23 @@ impl<P: Platform> Core<P> {
     fn deallocate(&mut self, r: u32, d: u32) {
         let (request, disk) = (&mut self.requests[r], &self.disks[d]);
         let ranges = io::dsm_ranges(&request.command, self.pool.bytes(request.data));
-        let next = ranges.iter().enumerate().skip(request.cursor.into()).find(|(_, range)| range.nlb != 0);
+        let next =
+            ranges.iter().enumerate().skip(request.cursor.into()).find(|(_, range)| range.nlb != 0);
         let Some((index, range)) = next.filter(|_| disk.geometry.discard_bytes > 0) else {
             return self.finish(r, d);
         };
         request.cursor = index as u16;
         let shift = disk.geometry.block_shift;
-        let extent = Extent { offset: range.slba.get() << shift, bytes: u64::from(range.nlb.get()) << shift };
+        let extent = Extent {
+            offset: range.slba.get() << shift,
+            bytes: u64::from(range.nlb.get()) << shift,
+        };
         match disk.medium {
             Medium::Nvme(_) => {
                 request.cursor = ranges.len() as u16 - 1;
                 let dword11 = u32::from(DsmDword11::new().with_ad(true));
-                let (dwords, list) = (u64::from(dword11) << 32 | u64::from(request.cursor), request.data);
+                let (dwords, list) =
+                    (u64::from(dword11) << 32 | u64::from(request.cursor), request.data);
                 self.pass(r, d, Opcode::DATASET_MANAGEMENT, dwords, [0; 2], list);
             }
             Medium::Block { .. } => self.run(r, d, Job::Discard(extent)),
@@ -111,7 +122,8 @@ impl<P: Platform> Core<P> {
         let bytes = |range: &nvme::nvm::CopyRange| (u64::from(range.nlb_0based.get()) + 1) << shift;
         let (range, done) = (ranges.get(usize::from(request.cursor))?, request.progress);
         let before: u64 = ranges[..request.cursor.into()].iter().map(bytes).sum();
-        let from = Extent { offset: (range.slba.get() << shift) + done, bytes: bytes(range) - done };
+        let from =
+            Extent { offset: (range.slba.get() << shift) + done, bytes: bytes(range) - done };
         Some((from, (request.command.slba() << shift) + before + done))
     }
 
@@ -142,14 +154,17 @@ impl<P: Platform> Core<P> {
     /// Takes in an operation that did not simply finish a Read or a Write.
     #[inline(never)]
     pub(super) fn advance(&mut self, r: u32, d: u32, outcome: Outcome, extra: u64) {
-        let (is_file, request) = (matches!(self.disks[d].medium, Medium::File { .. }), &mut self.requests[r]);
+        let (is_file, request) =
+            (matches!(self.disks[d].medium, Medium::File { .. }), &mut self.requests[r]);
         let unsupported = outcome == Outcome::Errno(libc::EOPNOTSUPP);
         match (request.io.kind, request.phase, outcome) {
             (_, Phase::Flush, _) => return self.flushed(d, matches!(outcome, Outcome::Moved(_))),
             (_, Phase::RecordFailure, _) => return self.fail_flush(r, d),
             (_, _, Outcome::Errno(libc::EAGAIN | libc::EINTR)) => {}
             (Kind::WriteZeroes, Phase::Punch, _) if unsupported => request.phase = Phase::ZeroRange,
-            (Kind::WriteZeroes, Phase::ZeroRange, _) if unsupported => request.phase = Phase::WriteZeroes,
+            (Kind::WriteZeroes, Phase::ZeroRange, _) if unsupported => {
+                request.phase = Phase::WriteZeroes
+            }
             (Kind::WriteZeroes, Phase::Punch | Phase::ZeroRange, Outcome::Moved(_)) => {
                 request.progress = request.io.extent.bytes;
             }
@@ -183,7 +198,10 @@ impl<P: Platform> Core<P> {
         let request = &mut self.requests[r];
         match request.phase {
             Phase::CopyRead => (request.phase, request.chunk) = (Phase::CopyWrite, bytes),
-            Phase::CopyWrite => (request.phase, request.progress) = (Phase::CopyRead, request.progress + u64::from(bytes)),
+            Phase::CopyWrite => {
+                (request.phase, request.progress) =
+                    (Phase::CopyRead, request.progress + u64::from(bytes))
+            }
             _ => request.progress += u64::from(bytes),
         }
         same

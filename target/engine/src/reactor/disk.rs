@@ -60,7 +60,15 @@ impl<P: Platform> Core<P> {
     }
 
     /// As much of a transfer as the device takes at once.
-    pub(super) fn transfer(&mut self, r: u32, d: u32, opcode: Opcode, span: Span, offset: u64, fua: bool) {
+    pub(super) fn transfer(
+        &mut self,
+        r: u32,
+        d: u32,
+        opcode: Opcode,
+        span: Span,
+        offset: u64,
+        fua: bool,
+    ) {
         let (shift, medium) = (self.disks[d].geometry.block_shift, self.disks[d].medium);
         let Medium::Nvme(device) = medium else { unreachable!("only for passthrough") };
         let span = span.part(0, span.length.min(device.max_bytes));
@@ -71,11 +79,28 @@ impl<P: Platform> Core<P> {
 
     /// Every command that a device gets is built here, from checked fields and its own namespace
     /// ID. No host's command is passed on as it came.
-    pub(super) fn pass(&mut self, r: u32, d: u32, opcode: Opcode, slba: u64, more: [u32; 2], data: Span) {
-        let Medium::Nvme(device) = self.disks[d].medium else { unreachable!("only for passthrough") };
+    pub(super) fn pass(
+        &mut self,
+        r: u32,
+        d: u32,
+        opcode: Opcode,
+        slba: u64,
+        more: [u32; 2],
+        data: Span,
+    ) {
+        let Medium::Nvme(device) = self.disks[d].medium else {
+            unreachable!("only for passthrough")
+        };
         let (cdw10, cdw11, [cdw12, cdw13]) = (slba as u32, (slba >> 32) as u32, more);
-        let command =
-            Passthru { opcode: opcode.0, nsid: device.nsid, cdw10, cdw11, cdw12, cdw13, ..Passthru::default() };
+        let command = Passthru {
+            opcode: opcode.0,
+            nsid: device.nsid,
+            cdw10,
+            cdw11,
+            cdw12,
+            cdw13,
+            ..Passthru::default()
+        };
         self.ring.push(r, d, Op::Nvme(command, data));
     }
 
@@ -89,7 +114,8 @@ impl<P: Platform> Core<P> {
             (_, Medium::Nvme(_)) => Outcome::Device(Status::from_field(result as u16)),
             _ => Outcome::Moved(result as u32),
         };
-        let plain = matches!(request.io.kind, Kind::Read | Kind::Write) && request.phase == Phase::Start;
+        let plain =
+            matches!(request.io.kind, Kind::Read | Kind::Write) && request.phase == Phase::Start;
         if plain && outcome == Outcome::Moved(request.data.length - request.progress as u32) {
             return self.finish(r, d);
         }
@@ -112,8 +138,12 @@ impl<P: Platform> Core<P> {
         let writing = request.io.kind.writes() && request.phase != Phase::CopyRead;
         let status = match outcome {
             // Path and retry-delay bits describe our way to the device, not the host's to us.
-            Outcome::Device(status) if status.code() >= Status::INTERNAL_PATH_ERROR.code() => Status::INTERNAL_ERROR,
-            Outcome::Device(status) if status.do_not_retry() => Status::from_field(status.code()).permanent(),
+            Outcome::Device(status) if status.code() >= Status::INTERNAL_PATH_ERROR.code() => {
+                Status::INTERNAL_ERROR
+            }
+            Outcome::Device(status) if status.do_not_retry() => {
+                Status::from_field(status.code()).permanent()
+            }
             Outcome::Device(status) => Status::from_field(status.code()),
             Outcome::Errno(libc::ENOSPC | libc::EDQUOT | libc::EFBIG) => Status::CAPACITY_EXCEEDED,
             Outcome::Errno(libc::EROFS) => Status::NAMESPACE_WRITE_PROTECTED,
@@ -126,7 +156,8 @@ impl<P: Platform> Core<P> {
             self.disks[d].backing.set_broken();
         }
         let media = [Status::WRITE_FAULT.code(), Status::UNRECOVERED_READ_ERROR.code()];
-        self.nexuses[request.nexus].counters.media_errors += u64::from(media.contains(&status.code()));
+        self.nexuses[request.nexus].counters.media_errors +=
+            u64::from(media.contains(&status.code()));
         self.leave_disk(r, d, status);
     }
 }

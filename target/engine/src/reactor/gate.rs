@@ -43,7 +43,8 @@ impl<P: Platform> Core<P> {
     fn forward(&mut self, r: u32) {
         let request = &mut self.requests[r];
         request.state = State::Forwarded;
-        let data = if request.has_buffer { self.pool.bytes(request.data).into() } else { Vec::new() };
+        let data =
+            if request.has_buffer { self.pool.bytes(request.data).into() } else { Vec::new() };
         let tag = Tag { queue: QueueId(self.queues[request.queue].id), slot: r };
         let (command, length) = (request.command, request.data.length);
         self.take_back(r);
@@ -79,7 +80,9 @@ impl<P: Platform> Core<P> {
             let own = request.status;
             return self.respond(r, if own.is_success() { status } else { own });
         }
-        let covered = |barrier: &Barrier| !request.owns_barrier && barrier.extent.overlaps(&request.io.extent);
+        let covered = |barrier: &Barrier| {
+            !request.owns_barrier && barrier.extent.overlaps(&request.io.extent)
+        };
         let mut hold = disk.barrier.as_ref().is_some_and(covered);
         if kind.writes() || request.partner != NONE {
             if self.now_ns > self.hosts[nexus.host].deadline_ns.load(Relaxed) {
@@ -148,7 +151,10 @@ impl<P: Platform> Core<P> {
         if let Some(d) = self.find_disk(volume) {
             for r in self.requests.indexes() {
                 let request = &self.requests[r];
-                if request.state == State::AtDisk && self.disk_of(r) == d && request.io.extent.overlaps(&extent) {
+                if request.state == State::AtDisk
+                    && self.disk_of(r) == d
+                    && request.io.extent.overlaps(&extent)
+                {
                     self.requests[r].awaited = true;
                     awaited += 1;
                 }
@@ -195,7 +201,8 @@ impl<P: Platform> Core<P> {
     /// at their next step.
     pub(super) fn fail_early(&mut self, status: Status, chosen: impl Fn(&Self, u32) -> bool) {
         for r in self.requests.indexes() {
-            if matches!(self.requests[r].state, State::Waiting | State::Fetching) && chosen(self, r) {
+            if matches!(self.requests[r].state, State::Waiting | State::Fetching) && chosen(self, r)
+            {
                 self.requests[r].status = status;
             }
         }

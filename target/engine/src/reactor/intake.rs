@@ -79,8 +79,12 @@ impl<P: Platform> Core<P> {
         request.io = Io { fua: io.fua || !nexus.access.write_cache && io.kind.writes(), ..io };
         match io.kind {
             Kind::Read if matches!(disk.medium, Medium::Null) => request.sends_data = true,
-            Kind::Read => (request.class, request.sends_data) = (Some(Class::holding(length)), true),
-            Kind::Write => (request.class, request.needs_data) = (Some(Class::holding(length)), true),
+            Kind::Read => {
+                (request.class, request.sends_data) = (Some(Class::holding(length)), true)
+            }
+            Kind::Write => {
+                (request.class, request.needs_data) = (Some(Class::holding(length)), true)
+            }
             kind => {
                 request.class = class_of(kind, length);
                 request.sends_data = kind == Kind::ZoneReceive;
@@ -116,7 +120,13 @@ impl<P: Platform> Core<P> {
 
     /// Pairs halves in their order of arrival, before either has a buffer or its data.
     #[cold]
-    fn submit_fused(&mut self, r: u32, first: Option<u32>, checked: Result<(), Status>, data: Data) {
+    fn submit_fused(
+        &mut self,
+        r: u32,
+        first: Option<u32>,
+        checked: Result<(), Status>,
+        data: Data,
+    ) {
         let fuse = self.requests[r].command.flags.fuse();
         let is_block = self.requests[r].role == Role::Block;
         let first = first.filter(|&first| {
@@ -131,7 +141,8 @@ impl<P: Platform> Core<P> {
             (Fuse::FIRST, _, checked) if is_block => {
                 // Even a bad first half waits, so that its second is not taken for an orphan.
                 let request = &mut self.requests[r];
-                (request.role, request.status) = (Role::FusedFirst, checked.err().unwrap_or_default());
+                (request.role, request.status) =
+                    (Role::FusedFirst, checked.err().unwrap_or_default());
                 self.queues[request.queue].first_half = Some(r);
                 if checked.is_ok() {
                     self.spill(r, data);
@@ -170,7 +181,9 @@ impl<P: Platform> Core<P> {
                 _ => Err(Status::ATOMIC_WRITE_UNIT_EXCEEDED),
             },
             (Fuse::SECOND, None) => Err(Status::ABORTED_MISSING_FUSED),
-            (Fuse::SECOND, Some(first)) if !first.status.is_success() => Err(Status::ABORTED_FAILED_FUSED),
+            (Fuse::SECOND, Some(first)) if !first.status.is_success() => {
+                Err(Status::ABORTED_FAILED_FUSED)
+            }
             (Fuse::SECOND, Some(first))
                 if kind == Kind::Write
                     && (first.nexus, first.io.extent) == (request.nexus, request.io.extent) =>

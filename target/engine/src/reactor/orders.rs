@@ -17,7 +17,9 @@ use crate::*;
 impl<P: Platform> Core<P> {
     pub(super) fn obey(&mut self, order: Order) {
         match order {
-            Order::Complete { tag, status, result, data } => self.complete(tag, status, result, data),
+            Order::Complete { tag, status, result, data } => {
+                self.complete(tag, status, result, data)
+            }
             Order::Connected { queue, qid, entries, sq_flow_control } => {
                 if let Some(q) = self.find_queue(queue) {
                     let queue = &mut self.queues[q];
@@ -46,14 +48,20 @@ impl<P: Platform> Core<P> {
                     self.forget_start_times();
                 }
             }
-            Order::SetVolume(backing, geometry, limiter) => self.set_disk(backing, geometry, limiter),
-            Order::RemoveVolume(volume) => self.find_disk(volume).into_iter().for_each(|d| self.drop_disk(d)),
+            Order::SetVolume(backing, geometry, limiter) => {
+                self.set_disk(backing, geometry, limiter)
+            }
+            Order::RemoveVolume(volume) => {
+                self.find_disk(volume).into_iter().for_each(|d| self.drop_disk(d))
+            }
             Order::Raise { barrier, volume, extent } => self.raise(barrier, volume, extent),
             Order::Lift(volume) => self.lift(volume),
             Order::Grant(r, in_time) => self.barrier_granted(r, in_time),
             Order::Abort(volume, controllers) => self.abort(volume, &controllers),
             Order::Recheck => self.disks.indexes().for_each(|d| self.regate(d)),
-            Order::JobDone(r, result) => self.disk_done(r, result.map_or_else(|errno| -errno, |()| 0), 0),
+            Order::JobDone(r, result) => {
+                self.disk_done(r, result.map_or_else(|errno| -errno, |()| 0), 0)
+            }
             Order::Count(_) => unreachable!("the reactor counts, since its transports take part"),
         }
     }
@@ -82,9 +90,14 @@ impl<P: Platform> Core<P> {
             let (table, index) = (&mut self.hosts[h].nexuses, nsid.get() as usize);
             table.resize(table.len().max(index + 1), NONE);
             let mut n = table[index];
-            let disk = attachment.map(|a| a.volume.and_then(|v| self.find_disk(v)).unwrap_or(NOBODY));
+            let disk =
+                attachment.map(|a| a.volume.and_then(|v| self.find_disk(v)).unwrap_or(NOBODY));
             if n != NONE && disk != Some(self.nexuses[n].disk) {
-                let status = if disk.is_some() { Status::NAMESPACE_NOT_READY } else { Status::INVALID_NAMESPACE };
+                let status = if disk.is_some() {
+                    Status::NAMESPACE_NOT_READY
+                } else {
+                    Status::INVALID_NAMESPACE
+                };
                 self.detach(n, status);
                 (n, replaced) = (NONE, true);
             }
@@ -96,7 +109,9 @@ impl<P: Platform> Core<P> {
         }
         if replaced {
             // They may be waiting behind a stalled disk, and the host can try them elsewhere.
-            self.fail_early(Status::NAMESPACE_NOT_READY, |core, r| core.nexuses[core.requests[r].nexus].detached);
+            self.fail_early(Status::NAMESPACE_NOT_READY, |core, r| {
+                core.nexuses[core.requests[r].nexus].detached
+            });
         }
     }
 
@@ -138,7 +153,12 @@ impl<P: Platform> Core<P> {
         }
     }
 
-    fn set_disk(&mut self, backing: Arc<Backing>, geometry: Geometry, limiter: Option<Arc<Limiter>>) {
+    fn set_disk(
+        &mut self,
+        backing: Arc<Backing>,
+        geometry: Geometry,
+        limiter: Option<Arc<Limiter>>,
+    ) {
         let d = self.find_disk(backing.id).unwrap_or_else(|| {
             let (id, medium) = (backing.id, backing.medium);
             let d = self.disks.insert(Disk { backing, medium, references: 1, ..Disk::default() });
@@ -169,7 +189,8 @@ impl<P: Platform> Core<P> {
     pub(super) fn count(&mut self, ticket: u64, receives_posted: u64) {
         let past = self.disk_ids.iter().map(|(&id, &d)| (None, id, self.disks[d].past.clone()));
         let nexuses = self.nexuses.indexes().map(|n| &self.nexuses[n]).filter(|n| n.disk != NOBODY);
-        let live = nexuses.map(|n| (self.hosts[n.host].id, self.disks[n.disk].backing.id, n.counters.clone()));
+        let live = nexuses
+            .map(|n| (self.hosts[n.host].id, self.disks[n.disk].backing.id, n.counters.clone()));
         let usage = PoolUsage {
             pool_bytes: self.pool.memory().bytes() as u64,
             buffers_in_use: self.pool.taken() - receives_posted,

@@ -20,7 +20,8 @@ impl<P: Platform> Core<P> {
         let (reserved, nexus) = (u32::from(entries) + unsent, self.add_nexus(NOBODY, NOBODY));
         self.requests.reserve(reserved);
         let spill_free = (0..entries).rev().collect();
-        let queue = Queue { id: id.0, entries, reserved, nexus, spill, spill_free, ..Queue::default() };
+        let queue =
+            Queue { id: id.0, entries, reserved, nexus, spill, spill_free, ..Queue::default() };
         let q = self.queues.insert(queue);
         self.dirty.reserve(self.queues.indexes().len());
         self.queue_ids.insert(id, q);

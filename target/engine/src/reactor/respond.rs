@@ -23,7 +23,9 @@ impl<P: Platform> Core<P> {
             let counters = &mut self.nexuses[request.nexus].counters;
             let (count, bytes) = match request.io.kind {
                 Kind::Read => (&mut counters.reads, &mut counters.read_bytes),
-                Kind::Write | Kind::ZoneAppend => (&mut counters.writes, &mut counters.written_bytes),
+                Kind::Write | Kind::ZoneAppend => {
+                    (&mut counters.writes, &mut counters.written_bytes)
+                }
                 _ => (&mut counters.others, &mut 0),
             };
             *count += 1;

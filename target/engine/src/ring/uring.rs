@@ -52,6 +52,7 @@ struct Socket {
 pub struct Uring {
     ring: IoUring<Entry128, cqueue::Entry32>,
     pool: Memory,
+    fixed: bool,
     reactor: usize,
     mailbox: RawFd,
     /// For each disk, its data file and then the one to flush.
@@ -61,7 +62,11 @@ pub struct Uring {
 }
 
 impl Uring {
-    pub fn new<P: Platform>(pool: &Memory, reactor: usize, handle: &ReactorHandle<P>) -> io::Result<Self> {
+    pub fn new<P: Platform>(
+        pool: &Memory,
+        reactor: usize,
+        handle: &ReactorHandle<P>,
+    ) -> io::Result<Self> {
         let ring: IoUring<Entry128, cqueue::Entry32> = IoUring::builder()
             .setup_cqsize(COMPLETION_ENTRIES)
             .setup_submit_all()
@@ -69,17 +74,25 @@ impl Uring {
             .setup_defer_taskrun()
             .setup_taskrun_flag()
             .build(SUBMISSION_ENTRIES)?;
-        let whole = libc::iovec { iov_base: pool.pointer(Span::default()).cast(), iov_len: pool.bytes() };
+        let whole =
+            libc::iovec { iov_base: pool.pointer(Span::default()).cast(), iov_len: pool.bytes() };
+        // The first reactor has only admin queues. Without the lockable memory, I/O still works.
         // SAFETY: the kernel pins the pages, and the ring keeps the mapping.
-        unsafe { ring.submitter().register_buffers(&[whole]) }?;
+        let fixed = reactor > 0 && unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         ring.submitter().register_files_sparse(descriptors.min(MAX_FIXED_FILES) as u32)?;
         ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, 0])?;
         let (files, devices, sockets) = Default::default();
         let mailbox = handle.0.as_raw_fd();
-        let mut uring = Self { ring, pool: pool.clone(), reactor, mailbox, files, devices, sockets };
+        let mut uring =
+            Self { ring, pool: pool.clone(), fixed, reactor, mailbox, files, devices, sockets };
         uring.poll(mailbox, MAILBOX);
         Ok(uring)
+    }
+
+    /// Whether the pool is registered; if not, the kernel pins pages for each operation.
+    pub fn has_fixed_buffers(&self) -> bool {
+        self.fixed
     }
 
     fn poll(&mut self, fd: RawFd, data: u64) {
@@ -178,12 +191,33 @@ impl Ring for Uring {
     fn push(&mut self, request: u32, disk: u32, op: Op) {
         let (fd, flags) = self.files[disk as usize * 2 + usize::from(matches!(op, Op::Sync))];
         let entry: Entry128 = match op {
+            Op::Read { to, offset } if !self.fixed => {
+                opcode::Read::new(fd, self.pool.pointer(to), to.length)
+                    .offset(offset)
+                    .build()
+                    .into()
+            }
+            Op::Write { from, offset, durable } if !self.fixed => {
+                let write = opcode::Write::new(fd, self.pool.pointer(from), from.length);
+                write
+                    .offset(offset)
+                    .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
+                    .build()
+                    .into()
+            }
             Op::Read { to, offset } => {
-                opcode::ReadFixed::new(fd, self.pool.pointer(to), to.length, 0).offset(offset).build().into()
+                opcode::ReadFixed::new(fd, self.pool.pointer(to), to.length, 0)
+                    .offset(offset)
+                    .build()
+                    .into()
             }
             Op::Write { from, offset, durable } => {
                 let write = opcode::WriteFixed::new(fd, self.pool.pointer(from), from.length, 0);
-                write.offset(offset).rw_flags(if durable { libc::RWF_DSYNC } else { 0 }).build().into()
+                write
+                    .offset(offset)
+                    .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
+                    .build()
+                    .into()
             }
             Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
             Op::Clear(how, extent) => {
@@ -201,7 +235,7 @@ impl Ring for Uring {
                 let mut bytes = [0; 80];
                 bytes[..size_of_val(&command)].copy_from_slice(command.as_bytes());
                 let passthrough = opcode::UringCmd80::new(fd, nvme_sys::NVME_URING_CMD_IO);
-                passthrough.cmd(bytes).buf_index(has_data.then_some(0)).build()
+                passthrough.cmd(bytes).buf_index((has_data && self.fixed).then_some(0)).build()
             }
         };
         self.queue(entry.flags(flags), DISK | u64::from(request));
@@ -229,7 +263,8 @@ impl Ring for Uring {
         let socket = self.sockets[queue as usize].as_mut().expect("the socket is open");
         assert!(!std::mem::replace(&mut socket.receiving, true));
         let to = resolve(&self.pool, &socket.staging, to);
-        let receive = opcode::Recv::new(Fd(socket.fd.as_raw_fd()), to.iov_base.cast(), to.iov_len as u32);
+        let receive =
+            opcode::Recv::new(Fd(socket.fd.as_raw_fd()), to.iov_base.cast(), to.iov_len as u32);
         let receive = match whole {
             true => receive.flags(libc::MSG_WAITALL),
             false => receive.ioprio(RECEIVE_POLL_FIRST),
@@ -243,7 +278,8 @@ impl Ring for Uring {
         for (to, &part) in socket.parts[..parts.len()].iter_mut().zip(parts) {
             *to = resolve(&self.pool, &socket.staging, part);
         }
-        (socket.header.msg_iov, socket.header.msg_iovlen) = (socket.parts.as_mut_ptr(), parts.len() as _);
+        (socket.header.msg_iov, socket.header.msg_iovlen) =
+            (socket.parts.as_mut_ptr(), parts.len() as _);
         let send = opcode::SendMsg::new(Fd(socket.fd.as_raw_fd()), &socket.header);
         self.queue(send.flags(libc::MSG_NOSIGNAL as u32).build(), SEND | u64::from(queue));
     }
@@ -267,7 +303,8 @@ impl Ring for Uring {
         let _ = match sleep_until_ns {
             Some(u64::MAX) => self.ring.submit_and_wait(1),
             Some(until) => {
-                let timeout = Timespec::from(Duration::from_nanos(until.saturating_sub(self.now_ns())));
+                let timeout =
+                    Timespec::from(Duration::from_nanos(until.saturating_sub(self.now_ns())));
                 self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
             }
             None => {
@@ -278,7 +315,9 @@ impl Ring for Uring {
                     return;
                 }
                 // SAFETY: passes no argument.
-                unsafe { self.ring.submitter().enter::<libc::sigset_t>(count, 0, ENTER_GETEVENTS, None) }
+                unsafe {
+                    self.ring.submitter().enter::<libc::sigset_t>(count, 0, ENTER_GETEVENTS, None)
+                }
             }
         };
     }

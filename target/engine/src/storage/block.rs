@@ -17,7 +17,11 @@ pub fn survey(spec: &Spec, device: u64) -> Result<Survey, Problem> {
 pub fn survey_disk(spec: &Spec, disk: &Disk, kind: Kind) -> Result<Survey, Problem> {
     let (path, block_size) = (&spec.path, 1 << disk.geometry().block_shift);
     if let Some(user) = disk.user() {
-        return Err(Problem::unfit(path, user, "unmount or release it, or serve a file on it instead"));
+        return Err(Problem::unfit(
+            path,
+            user,
+            "unmount or release it, or serve a file on it instead",
+        ));
     }
     if disk.is_read_only() && !spec.read_only {
         return Err(Problem::unfit(path, "is read-only", "set `read_only: true`"));
@@ -26,10 +30,15 @@ pub fn survey_disk(spec: &Spec, disk: &Disk, kind: Kind) -> Result<Survey, Probl
         return Err(Problem::unfit(path, "has blocks above 64 KiB", "format it with smaller ones"));
     }
     if disk.bytes() == 0 {
-        return Err(Problem::new(ProblemKind::Missing, format!("{} is empty", path.display()), "attach its medium"));
+        return Err(Problem::new(
+            ProblemKind::Missing,
+            format!("{} is empty", path.display()),
+            "attach its medium",
+        ));
     }
     let file = disk.loop_file().and_then(|file| file.metadata().ok());
-    let home = file.map_or(Home::Disk(disk.whole_number()), |file| Home::Inode(file.dev(), file.ino()));
+    let home =
+        file.map_or(Home::Disk(disk.whole_number()), |file| Home::Inode(file.dev(), file.ino()));
     let start = disk.loop_offset() + disk.start();
     let (range, bytes) = (start..start + disk.bytes(), Some(disk.bytes()));
     Ok(Survey { kind, home, range, identity: disk.identity(), bytes, block_size })
@@ -51,7 +60,9 @@ pub fn claim(spec: &Spec, node: &Path) -> Result<File, Problem> {
     let exclusive = open(libc::O_EXCL)?;
     if spec.shared {
         let file = open(0)?;
-        return rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared).map(|()| file).map_err(|_| busy());
+        return rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared)
+            .map(|()| file)
+            .map_err(|_| busy());
     }
     rustix::fs::flock(&exclusive, FlockOperation::NonBlockingLockExclusive).map_err(|_| busy())?;
     // While the lock is held, udev leaves the device alone.
@@ -61,7 +72,10 @@ pub fn claim(spec: &Spec, node: &Path) -> Result<File, Problem> {
 
 pub fn open(spec: &Spec, id: VolumeId) -> Result<Opened, Problem> {
     let file = claim(spec, &spec.path)?;
-    let disk = file.metadata().and_then(|m| Disk::of_block(m.rdev())).map_err(|e| Problem::io(&spec.path, &e))?;
+    let disk = file
+        .metadata()
+        .and_then(|m| Disk::of_block(m.rdev()))
+        .map_err(|e| Problem::io(&spec.path, &e))?;
     let (direct, why_buffered) = choose_cache(spec, &file, None)?;
     let backing = backing(id, Medium::Block { direct }, file);
     Ok(Opened { backing, geometry: disk.geometry(), why_buffered, unsynced: Vec::new() })

@@ -14,7 +14,9 @@ const PAGE_BYTES: usize = 4096;
 
 pub fn survey_unborn(spec: &Spec) -> Result<Survey, Problem> {
     let path = &spec.path;
-    let missing = |cure| Problem::new(ProblemKind::Missing, format!("{} does not exist", path.display()), cure);
+    let missing = |cure| {
+        Problem::new(ProblemKind::Missing, format!("{} does not exist", path.display()), cure)
+    };
     // A device that is absent must not be replaced by a file in /dev.
     if path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.is_symlink() {
         return Err(missing("check the path, and that its disk is attached"));
@@ -22,19 +24,30 @@ pub fn survey_unborn(spec: &Spec) -> Result<Survey, Problem> {
     if spec.size.is_none() || spec.read_only {
         return Err(missing("check the path and its mount, or give a `size` to create it"));
     }
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or_else(|| missing("name a file"))?;
+    let (folder, name) =
+        path.parent().zip(path.file_name()).ok_or_else(|| missing("name a file"))?;
     let folder = folder.canonicalize().map_err(|_| missing("create or mount its folder first"))?;
-    rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).map_err(|e| Problem::io(&folder, &e.into()))?;
+    rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK)
+        .map_err(|e| Problem::io(&folder, &e.into()))?;
     let real = folder.join(name);
-    let (identity, block_size) = (real.display().to_string(), spec.block_size.unwrap_or(DEFAULT_BLOCK_SIZE));
+    let (identity, block_size) =
+        (real.display().to_string(), spec.block_size.unwrap_or(DEFAULT_BLOCK_SIZE));
     check_size(spec, 0, block_size)?;
-    Ok(Survey { kind: Kind::File, home: Home::Unborn(real), range: 0..u64::MAX, identity, bytes: None, block_size })
+    Ok(Survey {
+        kind: Kind::File,
+        home: Home::Unborn(real),
+        range: 0..u64::MAX,
+        identity,
+        bytes: None,
+        block_size,
+    })
 }
 
 pub fn survey(spec: &Spec, metadata: &Metadata) -> Result<Survey, Problem> {
     let failed = |error| Problem::io(&spec.path, &error);
     let file = File::open(&spec.path).map_err(failed)?;
-    let block_size = spec.block_size.or_else(|| sniff::block_size(&file)).unwrap_or(DEFAULT_BLOCK_SIZE);
+    let block_size =
+        spec.block_size.or_else(|| sniff::block_size(&file)).unwrap_or(DEFAULT_BLOCK_SIZE);
     check_size(spec, metadata.len(), block_size)?;
     if (spec.cache == Cache::Direct || spec.shared)
         && let Some(why) = direct_obstacle(&spec.path, block_size)
@@ -54,7 +67,11 @@ pub fn survey(spec: &Spec, metadata: &Metadata) -> Result<Survey, Problem> {
 fn check_size(spec: &Spec, present: u64, block_size: u32) -> Result<(), Problem> {
     let wanted = spec.size.unwrap_or(0);
     if spec.read_only && wanted > present {
-        return Err(Problem::unfit(&spec.path, "is smaller than `size`, and read-only", "remove `size`"));
+        return Err(Problem::unfit(
+            &spec.path,
+            "is smaller than `size`, and read-only",
+            "remove `size`",
+        ));
     }
     if wanted.max(present) < block_size.into() {
         let cure = format!("give a `size` of at least {block_size} bytes");
@@ -73,7 +90,9 @@ pub fn direct_obstacle(path: &Path, block_size: u32) -> Option<String> {
     match statx.filter(|statx| statx.stx_mask & StatxFlags::DIOALIGN.bits() != 0) {
         Some(statx) => match statx.stx_dio_offset_align.max(statx.stx_dio_mem_align) {
             0 => unsupported(),
-            align if align > block_size => Some(format!("O_DIRECT there needs blocks of {align} bytes")),
+            align if align > block_size => {
+                Some(format!("O_DIRECT there needs blocks of {align} bytes"))
+            }
             _ => None,
         },
         None => {
@@ -89,7 +108,8 @@ pub fn direct_obstacle(path: &Path, block_size: u32) -> Option<String> {
 pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Problem> {
     let (path, block_size) = (&spec.path, survey.block_size);
     let failed = |error| Problem::io(path, &error);
-    let file = options(spec, 0).create(survey.bytes.is_none()).mode(0o600).open(path).map_err(failed)?;
+    let file =
+        options(spec, 0).create(survey.bytes.is_none()).mode(0o600).open(path).map_err(failed)?;
     let lock = match spec.read_only || spec.shared {
         true => FlockOperation::NonBlockingLockShared,
         false => FlockOperation::NonBlockingLockExclusive,
@@ -112,7 +132,8 @@ pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Proble
     }
     // Past the end, a hole changes nothing but shows whether the file system makes them.
     let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    let punches = !spec.read_only && rustix::fs::fallocate(&file, punch, bytes.next_multiple_of(1 << 20), 4096).is_ok();
+    let punches = !spec.read_only
+        && rustix::fs::fallocate(&file, punch, bytes.next_multiple_of(1 << 20), 4096).is_ok();
     // Reads would otherwise update the inode.
     let _ = rustix::fs::fcntl_setfl(&file, OFlags::NOATIME);
     let (direct, why_buffered) = choose_cache(spec, &file, direct_obstacle(path, block_size))?;
@@ -127,5 +148,10 @@ pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Proble
         write_cache: true,
         zoned: None,
     };
-    Ok(Opened { backing: backing(id, Medium::File { direct }, file), geometry, why_buffered, unsynced })
+    Ok(Opened {
+        backing: backing(id, Medium::File { direct }, file),
+        geometry,
+        why_buffered,
+        unsynced,
+    })
 }

@@ -53,6 +53,8 @@ pub struct Problem {
 pub enum ProblemKind {
     /// It may come back, and the rest can be served meanwhile.
     Missing,
+    /// It is not what the namespace was served from before.
+    Unconfirmed,
     /// Someone else has it.
     Busy,
     /// The request cannot be met as it stands.
@@ -74,7 +76,9 @@ impl Problem {
             libc::EROFS => (ProblemKind::Unfit, "set `read_only: true`"),
             libc::EMFILE => (ProblemKind::Unfit, "raise the limit on open files (LimitNOFILE)"),
             libc::EFBIG => (ProblemKind::Unfit, "give a `size` that the file system can hold"),
-            _ => (ProblemKind::Missing, "check the path, and that its disk is attached and mounted"),
+            _ => {
+                (ProblemKind::Missing, "check the path, and that its disk is attached and mounted")
+            }
         };
         Self::new(kind, format!("cannot use {}: {error}", path.display()), cure)
     }
@@ -128,13 +132,20 @@ pub fn survey(spec: &Spec) -> Result<Survey, Problem> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return file::survey_unborn(spec),
         other => other.map_err(|error| Problem::io(path, &error))?,
     };
-    let access = if spec.read_only { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
+    let access =
+        if spec.read_only { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
     rustix::fs::access(path, access).map_err(|error| Problem::io(path, &error.into()))?;
     let survey = match metadata.file_type() {
         kind if kind.is_file() => return file::survey(spec, &metadata),
         kind if kind.is_block_device() => block::survey(spec, metadata.rdev())?,
         kind if kind.is_char_device() => passthrough::survey(spec, metadata.rdev())?,
-        _ => return Err(Problem::unfit(path, "is not a file or a disk", "name a file, a block device or /dev/ngXnY")),
+        _ => {
+            return Err(Problem::unfit(
+                path,
+                "is not a file or a disk",
+                "name a file, a block device or /dev/ngXnY",
+            ));
+        }
     };
     if spec.size.is_some() {
         return Err(Problem::unfit(path, "is a device, and has its own size", "remove `size`"));
@@ -148,7 +159,13 @@ pub fn survey(spec: &Spec) -> Result<Survey, Problem> {
 
 /// Opens a store, and creates or grows a file. It waits for a lock until `patience`, since a killed
 /// target's lock lasts until its last request ends.
-pub fn open(spec: &Spec, survey: &Survey, id: VolumeId, reactors: usize, patience: Instant) -> Result<Opened, Problem> {
+pub fn open(
+    spec: &Spec,
+    survey: &Survey,
+    id: VolumeId,
+    reactors: usize,
+    patience: Instant,
+) -> Result<Opened, Problem> {
     let mut opened = loop {
         let attempt = match survey.kind {
             Kind::File => file::open(spec, survey, id),
@@ -163,7 +180,9 @@ pub fn open(spec: &Spec, survey: &Survey, id: VolumeId, reactors: usize, patienc
         }
     };
     let backing = &mut opened.backing;
-    if let Some(file) = backing.file.as_ref().filter(|_| backing.medium.is_buffered() && !spec.read_only) {
+    if let Some(file) =
+        backing.file.as_ref().filter(|_| backing.medium.is_buffered() && !spec.read_only)
+    {
         let own = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
         let files: io::Result<_> = (0..reactors).map(|_| File::open(&own)).collect();
         backing.sync_files = files.map_err(|error| Problem::io(&spec.path, &error))?;
@@ -191,8 +210,13 @@ fn options(spec: &Spec, flags: i32) -> OpenOptions {
 }
 
 /// Turns O_DIRECT on if it is wanted and `obstacle` is `None`. Returns whether it did, and why not.
-fn choose_cache(spec: &Spec, file: &File, obstacle: Option<String>) -> Result<(bool, Option<String>), Problem> {
-    let flags = rustix::fs::fcntl_getfl(file).map_err(|error| Problem::io(&spec.path, &error.into()))?;
+fn choose_cache(
+    spec: &Spec,
+    file: &File,
+    obstacle: Option<String>,
+) -> Result<(bool, Option<String>), Problem> {
+    let flags =
+        rustix::fs::fcntl_getfl(file).map_err(|error| Problem::io(&spec.path, &error.into()))?;
     let refused = || rustix::fs::fcntl_setfl(file, flags | rustix::fs::OFlags::DIRECT).is_err();
     if spec.cache == Cache::Buffered {
         return Ok((false, None));

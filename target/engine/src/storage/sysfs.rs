@@ -30,7 +30,9 @@ impl Disk {
 
     /// The block device of the namespace that a `/dev/ngXnY` reaches.
     pub fn of_generic(device: u64) -> Option<Self> {
-        let own = std::fs::canonicalize(format!("/sys/dev/char/{}:{}", major(device), minor(device))).ok()?;
+        let own =
+            std::fs::canonicalize(format!("/sys/dev/char/{}:{}", major(device), minor(device)))
+                .ok()?;
         let name = own.file_name()?.to_str()?.strip_prefix("ng")?;
         Self::at(format!("/sys/class/block/nvme{name}").as_ref()).ok()
     }
@@ -81,7 +83,8 @@ impl Disk {
 
     /// The WWID, or the most lasting name that the device has.
     pub fn identity(&self) -> String {
-        let names = ["wwid", "device/wwid", "dm/uuid", "md/uuid", "serial", "loop/backing_file", "dm/name"];
+        let names =
+            ["wwid", "device/wwid", "dm/uuid", "md/uuid", "serial", "loop/backing_file", "dm/name"];
         let name = names.into_iter().find_map(|name| text(&self.whole, name));
         let name = name.unwrap_or_else(|| self.node().display().to_string());
         match self.start() {
@@ -101,9 +104,14 @@ impl Disk {
             block_shift: block_size.ilog2() as u8,
             physical_bytes: self.limit("physical_block_size") as u32,
             optimal_io_bytes: optimal as u32,
-            discard_bytes: if discards { self.limit("discard_granularity").max(block_size) as u32 } else { 0 },
+            discard_bytes: if discards {
+                self.limit("discard_granularity").max(block_size) as u32
+            } else {
+                0
+            },
             deallocated_reads_zero: false,
-            write_cache: text(&self.whole, "queue/write_cache").is_none_or(|mode| mode == "write back"),
+            write_cache: text(&self.whole, "queue/write_cache")
+                .is_none_or(|mode| mode == "write back"),
             zoned: None,
         }
     }
@@ -112,13 +120,15 @@ impl Disk {
     pub fn user(&self) -> Option<String> {
         let parts = std::fs::read_dir(&self.own).ok()?.flatten().map(|entry| entry.path());
         let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-        parts.filter(|part| part.join("partition").exists()).chain([self.own.clone()]).find_map(|part| {
-            let device = text(&part, "dev")?;
-            let mut lines = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-            let mount = lines.find(|fields| fields.len() > 4 && fields[2] == device);
-            let holder = || std::fs::read_dir(part.join("holders")).ok()?.flatten().next();
-            (mount.map(|fields| format!("is mounted on {}", fields[4])))
-                .or_else(|| Some(format!("is held by {}", holder()?.file_name().display())))
-        })
+        parts.filter(|part| part.join("partition").exists()).chain([self.own.clone()]).find_map(
+            |part| {
+                let device = text(&part, "dev")?;
+                let mut lines = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+                let mount = lines.find(|fields| fields.len() > 4 && fields[2] == device);
+                let holder = || std::fs::read_dir(part.join("holders")).ok()?.flatten().next();
+                (mount.map(|fields| format!("is mounted on {}", fields[4])))
+                    .or_else(|| Some(format!("is held by {}", holder()?.file_name().display())))
+            },
+        )
     }
 }

@@ -47,7 +47,8 @@ impl<P: Platform> Rdma<P> {
 
     pub fn remove_device(&mut self, core: &mut Core<P>, id: DeviceId) {
         let Some(index) = self.find_device(id) else { return };
-        let left: Vec<_> = self.links.iter().filter(|(_, l)| l.device == index as u32).map(|(q, _)| q).collect();
+        let left: Vec<_> =
+            self.links.iter().filter(|(_, l)| l.device == index as u32).map(|(q, _)| q).collect();
         left.into_iter().for_each(|q| self.free_link(core, q));
         core.ring.unwatch(index as u32);
         // With no queue pair left, nothing can land in its receives.
@@ -64,7 +65,9 @@ impl<P: Platform> Rdma<P> {
     /// Gives the chosen receives back to the pool, and counts them.
     fn reclaim(&mut self, core: &mut Core<P>, chosen: impl Fn(&Posted) -> bool) -> u32 {
         let mut count = 0;
-        for (index, posted) in (0..).zip(&mut self.posted).filter(|(_, p)| p.stamp != 0 && chosen(p)) {
+        for (index, posted) in
+            (0..).zip(&mut self.posted).filter(|(_, p)| p.stamp != 0 && chosen(p))
+        {
             *posted = Posted::default();
             core.pool.give(Class::Small, index * IN_CAPSULE_BYTES);
             (count, core.retry_at_ns) = (count + 1, 0);
@@ -122,8 +125,14 @@ impl<P: Platform> Rdma<P> {
     }
 
     fn await_completions(&mut self, q: u32, destroyed: bool) {
-        if let Some(device) = self.links.get(q).and_then(|link| self.devices[link.device as usize].as_mut()) {
-            device.settling.push(Settling { q, destroyed, unseen: device.traits.cq_entries as usize });
+        if let Some(device) =
+            self.links.get(q).and_then(|link| self.devices[link.device as usize].as_mut())
+        {
+            device.settling.push(Settling {
+                q,
+                destroyed,
+                unseen: device.traits.cq_entries as usize,
+            });
         }
     }
 
@@ -159,12 +168,18 @@ impl<P: Platform> Rdma<P> {
     /// Receives are taken in order, and a pair fills one at a time. So one that has been
     /// overtaken, and is older than the last of every remaining pair, went with a dead pair.
     fn recover_receives(&mut self, core: &mut Core<P>, index: usize) {
-        let Some(device) = self.devices[index].as_ref().filter(|d| d.traits.loses_receives) else { return };
+        let Some(device) = self.devices[index].as_ref().filter(|d| d.traits.loses_receives) else {
+            return;
+        };
         let (highest, depth) = (device.highest_completed, device.traits.shared_receives);
         let here = |posted: &Posted| posted.device == index as u32 && posted.queue == u32::MAX;
         let links = || self.links.iter().filter(|(_, link)| link.device == index as u32);
         let floor = links().map(|(_, link)| link.stamp_floor).min().unwrap_or(highest);
-        let doubtful = || self.posted.iter().filter(|p| here(p) && p.stamp != 0 && (floor..highest).contains(&p.stamp));
+        let doubtful = || {
+            self.posted
+                .iter()
+                .filter(|p| here(p) && p.stamp != 0 && (floor..highest).contains(&p.stamp))
+        };
         if doubtful().count() as u32 > depth / 2 {
             // Only a pair that has been idle since then keeps them in doubt. Its host reconnects.
             let oldest = doubtful().map(|posted| posted.stamp).min().unwrap_or(0);

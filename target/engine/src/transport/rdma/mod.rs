@@ -81,7 +81,10 @@ impl<P: Platform> Rdma<P> {
         for device in self.devices.iter_mut().flatten() {
             device.fabric.poll(&mut device.completions);
             any |= !device.completions.is_empty() || !device.settling.is_empty();
-            device.settling.iter_mut().for_each(|settling| settling.polled(device.completions.len()));
+            device
+                .settling
+                .iter_mut()
+                .for_each(|settling| settling.polled(device.completions.len()));
         }
         any
     }
@@ -126,10 +129,13 @@ impl<P: Platform> Rdma<P> {
 
     #[inline]
     fn repost(&mut self, core: &mut Core<P>, index: usize) {
-        let Some(device) = self.devices[index].as_mut().filter(|d| !d.reposts.is_empty()) else { return };
+        let Some(device) = self.devices[index].as_mut().filter(|d| !d.reposts.is_empty()) else {
+            return;
+        };
         let receives = device.reposts.drain(..).map(|buffer| {
             device.last_stamp += 1;
-            self.posted[slot(buffer)] = Posted { stamp: device.last_stamp, device: index as u32, queue: u32::MAX };
+            self.posted[slot(buffer)] =
+                Posted { stamp: device.last_stamp, device: index as u32, queue: u32::MAX };
             (buffer.into(), core.pool.capsule(buffer))
         });
         // It fails only on a device that has gone, whose buffers return when it is removed.
@@ -140,7 +146,10 @@ impl<P: Platform> Rdma<P> {
     #[inline]
     pub fn transmit(&mut self, core: &mut Core<P>, q: u32) {
         let Some(link) = self.links.get(q) else { return };
-        let (Some(device), Some(qp)) = (&mut self.devices[link.device as usize], &mut link.qp) else { return };
+        let (Some(device), Some(qp)) = (&mut self.devices[link.device as usize], &mut link.qp)
+        else {
+            return;
+        };
         let fabric = &mut device.fabric;
         if core.queues[q].closed {
             if !std::mem::replace(&mut link.failed, true) {
@@ -148,7 +157,8 @@ impl<P: Platform> Rdma<P> {
             }
             return;
         }
-        let (start, id) = (link.posted, |count: u32| SEND_QUEUE | u64::from(q) << 32 | u64::from(count));
+        let (start, id) =
+            (link.posted, |count: u32| SEND_QUEUE | u64::from(q) << 32 | u64::from(count));
         let mut slots = link.send_entries - link.posted.wrapping_sub(link.completed);
         let mut holds_buffer = false;
         while slots >= 2
@@ -162,7 +172,8 @@ impl<P: Platform> Rdma<P> {
             if request.sends_data {
                 fabric.write(id(link.posted), request.data, remote(&request.command));
             }
-            let invalidate = sgl.kind == SglKind::KEYED_INVALIDATE && device.traits.send_with_invalidate;
+            let invalidate =
+                sgl.kind == SglKind::KEYED_INVALIDATE && device.traits.send_with_invalidate;
             fabric.send(id(link.posted), transmute!(completion), invalidate.then(|| sgl.key()));
             if request.has_buffer {
                 link.sent.push_back((r, link.posted));
@@ -172,7 +183,9 @@ impl<P: Platform> Rdma<P> {
             }
         }
         // Unsignalled work keeps its slots until later work completes.
-        if link.posted != start && (holds_buffer || link.posted.wrapping_sub(link.signalled) >= link.send_entries / 2) {
+        if link.posted != start
+            && (holds_buffer || link.posted.wrapping_sub(link.signalled) >= link.send_entries / 2)
+        {
             fabric.signal();
             link.signalled = link.posted;
         }
@@ -237,7 +250,9 @@ fn receive<P: Platform>(
 fn capsule<P: Platform>(core: &mut Core<P>, q: u32, buffer: &mut u32, in_capsule: u32) {
     let command = core.pool.command(*buffer);
     let (length, data) = match command.sgl.kind {
-        _ if command.flags.psdt() == 0 && command.opcode != Command::FABRICS => (Err(Status::INVALID_FIELD), Data::Apart),
+        _ if command.flags.psdt() == 0 && command.opcode != Command::FABRICS => {
+            (Err(Status::INVALID_FIELD), Data::Apart)
+        }
         SglKind::KEYED | SglKind::KEYED_INVALIDATE => (Ok(command.sgl.keyed_length()), Data::Apart),
         SglKind::IN_CAPSULE => match in_capsule_span(&command, in_capsule) {
             Ok(Span { length: 0, .. }) => (Ok(0), Data::Apart),
@@ -271,7 +286,11 @@ pub fn in_capsule_span(command: &Command, available: u32) -> Result<Span, Status
 }
 
 #[inline]
-fn work_done<P: Platform>(core: &mut Core<P>, links: &mut Links<Link<P::Fabric>>, completion: &WorkCompletion) {
+fn work_done<P: Platform>(
+    core: &mut Core<P>,
+    links: &mut Links<Link<P::Fabric>>,
+    completion: &WorkCompletion,
+) {
     let (q, count) = (((completion.id() & !SEND_QUEUE) >> 32) as u32, completion.id() as u32);
     let Some(link) = links.get(q) else { return };
     if completion.status() != 0 {

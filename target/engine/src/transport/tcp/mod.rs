@@ -59,12 +59,21 @@ struct Link {
 }
 
 impl Tcp {
-    pub fn open<P: Platform>(&mut self, core: &mut Core<P>, id: QueueId, socket: <P::Ring as Ring>::Socket) {
-        let opened = Staging::new(RECEIVE_BYTES + SEND_BYTES)
-            .and_then(|staging| Ok((staging, core.open_queue(id, MAX_IO_QUEUE_ENTRIES, MAX_ANSWERS)?)));
+    pub fn open<P: Platform>(
+        &mut self,
+        core: &mut Core<P>,
+        id: QueueId,
+        socket: <P::Ring as Ring>::Socket,
+    ) {
+        let opened = Staging::new(RECEIVE_BYTES + SEND_BYTES).and_then(|staging| {
+            Ok((staging, core.open_queue(id, MAX_IO_QUEUE_ENTRIES, MAX_ANSWERS)?))
+        });
         let (staging, q) = match opened {
             Ok(opened) => opened,
-            Err(error) => return core.report(Report::Lost(id, format!("no memory for the queue: {error}").into())),
+            Err(error) => {
+                return core
+                    .report(Report::Lost(id, format!("no memory for the queue: {error}").into()));
+            }
         };
         core.queues[q].tcp = true;
         core.ring.open_socket(q, socket, staging.memory());
@@ -154,7 +163,8 @@ impl Link {
     }
 
     fn restart_data_deadline(&mut self, now_ns: u64) {
-        self.data_deadline_ns = if self.solicited_count > 0 { now_ns + TCP_STALL_NS } else { u64::MAX };
+        self.data_deadline_ns =
+            if self.solicited_count > 0 { now_ns + TCP_STALL_NS } else { u64::MAX };
     }
 }
 

@@ -1,8 +1,8 @@
 //! Checks the head of a PDU from a host, before anything in it is trusted.
 
 use controller::limits::{IN_CAPSULE_BYTES, MAX_TRANSFER_BYTES};
-use nvme::tcp::{Fes, Header, Initialize, PduType, Transfer};
 use nvme::Command;
+use nvme::tcp::{Fes, Header, Initialize, PduType, Transfer};
 use zerocopy::FromBytes;
 
 pub const DIGEST_BYTES: u32 = 4;
@@ -48,7 +48,12 @@ pub fn parse(bytes: &[u8], terms: Option<Terms>) -> Result<Option<Pdu>, Fatal> {
     let bad = |offset, reason| Fatal(Fes::INVALID_HEADER_FIELD, offset, reason);
     let (hlen, most, terms) = match (header.kind, terms) {
         (PduType::H2C_TERM_REQ, _) => {
-            return Ok(Some(Pdu { body: Body::Terminate, head_bytes: 0, data_bytes: 0, has_digest: false }));
+            return Ok(Some(Pdu {
+                body: Body::Terminate,
+                head_bytes: 0,
+                data_bytes: 0,
+                has_digest: false,
+            }));
         }
         (PduType::IC_REQ, None) => (INITIALIZE_HLEN, 0, Terms::default()),
         (PduType::CAPSULE_CMD, Some(terms)) => (COMMAND_HLEN, IN_CAPSULE_BYTES, terms),
@@ -71,15 +76,18 @@ pub fn parse(bytes: &[u8], terms: Option<Terms>) -> Result<Option<Pdu>, Fatal> {
     let has_data = header.plen.get() > digested;
     let has_digest = has_data && terms.data_digest;
     let flagged = |flag| header.flags & flag != 0;
-    if flagged(Header::HDGST) != terms.header_digest || has_data && flagged(Header::DDGST) != has_digest {
+    if flagged(Header::HDGST) != terms.header_digest
+        || has_data && flagged(Header::DDGST) != has_digest
+    {
         return Err(bad(1, "a PDU's digests are not those agreed"));
     }
     let head_bytes = if has_data { header.pdo.into() } else { digested };
     if head_bytes < digested {
         return Err(bad(3, "a PDU's data starts inside its header"));
     }
-    let data_bytes = (header.plen.get().checked_sub(head_bytes + u32::from(has_digest) * DIGEST_BYTES))
-        .ok_or(bad(4, "a PDU is shorter than its header"))?;
+    let data_bytes =
+        (header.plen.get().checked_sub(head_bytes + u32::from(has_digest) * DIGEST_BYTES))
+            .ok_or(bad(4, "a PDU is shorter than its header"))?;
     if data_bytes > most {
         return Err(Fatal(Fes::DATA_LIMIT_EXCEEDED, 4, "a PDU carries too much data"));
     }

@@ -45,8 +45,14 @@ impl Link {
 
     pub(super) fn receive_more<P: Platform>(&mut self, core: &mut Core<P>) {
         self.receiving = true;
-        if let Some(Incoming { whole, filled, .. }) = self.incoming.filter(|i| i.filled < i.whole.length) {
-            return core.ring.receive(self.q, Place::Pool(whole.part(filled, whole.length - filled)), true);
+        if let Some(Incoming { whole, filled, .. }) =
+            self.incoming.filter(|i| i.filled < i.whole.length)
+        {
+            return core.ring.receive(
+                self.q,
+                Place::Pool(whole.part(filled, whole.length - filled)),
+                true,
+            );
         }
         if self.start == self.end || RECEIVE_BYTES - self.end < LOW_ROOM_BYTES {
             let used = self.staging.bytes_mut(Span { offset: 0, length: self.end });
@@ -75,15 +81,24 @@ impl Link {
             }
             Body::Command(ref command) => return Ok(self.consume_command(core, command, &pdu)),
             Body::Data { transfer, last } => self.begin_data(core, &transfer, last, &pdu)?,
-            Body::Terminate => core.lose(self.q, "the host ended the connection for a protocol error"),
+            Body::Terminate => {
+                core.lose(self.q, "the host ended the connection for a protocol error")
+            }
         }
         self.start += pdu.head_bytes;
         Ok(true)
     }
 
-    fn consume_command<P: Platform>(&mut self, core: &mut Core<P>, command: &Command, pdu: &Pdu) -> bool {
+    fn consume_command<P: Platform>(
+        &mut self,
+        core: &mut Core<P>,
+        command: &Command,
+        pdu: &Pdu,
+    ) -> bool {
         let end = pdu.head_bytes + pdu.data_bytes + u32::from(pdu.has_digest) * DIGEST_BYTES;
-        let Some(tail) = self.staged().get(pdu.head_bytes as usize..end as usize) else { return false };
+        let Some(tail) = self.staged().get(pdu.head_bytes as usize..end as usize) else {
+            return false;
+        };
         let (bytes, digest) = tail.split_at(pdu.data_bytes as usize);
         let (length, data) = match command.sgl.kind {
             _ if pdu.has_digest && digest != crc32c::crc32c(bytes).to_le_bytes() => {
@@ -95,7 +110,10 @@ impl Link {
             SglKind::TRANSPORT => (Ok(command.sgl.length()), Data::Apart),
             SglKind::IN_CAPSULE => match in_capsule_span(command, pdu.data_bytes) {
                 Ok(Span { length: 0, .. }) => (Ok(0), Data::Apart),
-                Ok(span) => (Ok(span.length), Data::Bytes(&bytes[span.offset as usize..][..span.length as usize])),
+                Ok(span) => (
+                    Ok(span.length),
+                    Data::Bytes(&bytes[span.offset as usize..][..span.length as usize]),
+                ),
                 Err(status) => (Err(status), Data::Apart),
             },
             _ => (Err(Status::SGL_DESCRIPTOR_TYPE_INVALID), Data::Apart),
@@ -105,7 +123,13 @@ impl Link {
         true
     }
 
-    fn begin_data<P: Platform>(&mut self, core: &Core<P>, transfer: &Transfer, last: bool, pdu: &Pdu) -> Result<(), Fatal> {
+    fn begin_data<P: Platform>(
+        &mut self,
+        core: &Core<P>,
+        transfer: &Transfer,
+        last: bool,
+        pdu: &Pdu,
+    ) -> Result<(), Fatal> {
         let bad = |offset, reason| Err(Fatal(Fes::INVALID_HEADER_FIELD, offset, reason));
         let tag = usize::from(transfer.ttag.get());
         let Some(&r) = self.solicited.get(tag).filter(|&&r| r != NONE) else {
@@ -133,7 +157,9 @@ impl Link {
     fn consume_data<P: Platform>(&mut self, core: &mut Core<P>, mut incoming: Incoming) -> bool {
         let Incoming { tag, whole, filled, has_digest } = incoming;
         let count = (whole.length - filled).min(self.end - self.start);
-        core.pool.bytes_mut(whole.part(filled, count)).copy_from_slice(&self.staged()[..count as usize]);
+        core.pool
+            .bytes_mut(whole.part(filled, count))
+            .copy_from_slice(&self.staged()[..count as usize]);
         (self.start, incoming.filled) = (self.start + count, filled + count);
         self.incoming = Some(incoming);
         let digest = self.staged().get(..usize::from(has_digest) * DIGEST_BYTES as usize);

@@ -20,7 +20,8 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn has_room(&self) -> bool {
-        self.link.parts.len() + 3 <= MAX_SEND_PARTS && self.at + ANSWER_BYTES <= RECEIVE_BYTES + SEND_BYTES
+        self.link.parts.len() + 3 <= MAX_SEND_PARTS
+            && self.at + ANSWER_BYTES <= RECEIVE_BYTES + SEND_BYTES
     }
 
     fn bytes(&mut self, bytes: &[u8]) {
@@ -37,7 +38,13 @@ impl Writer<'_> {
     fn head(&mut self, kind: PduType, specific: [u8; 16], data_bytes: u32) {
         let Terms { header_digest, data_digest, alignment } = self.terms;
         let digested = SHORT_HLEN + u32::from(header_digest) * DIGEST_BYTES;
-        let mut header = Header { kind, flags: header_digest.into(), hlen: SHORT_HLEN as u8, pdo: 0, plen: digested.into() };
+        let mut header = Header {
+            kind,
+            flags: header_digest.into(),
+            hlen: SHORT_HLEN as u8,
+            pdo: 0,
+            plen: digested.into(),
+        };
         let mut length = digested;
         if data_bytes > 0 {
             length = digested.next_multiple_of(alignment);
@@ -57,15 +64,30 @@ impl Writer<'_> {
 
     fn greeting(&mut self) {
         let size = size_of::<Initialize>() as u8;
-        let header = Header { kind: PduType::IC_RESP, flags: 0, hlen: size, pdo: 0, plen: u32::from(size).into() };
-        let dgst = u8::from(self.terms.header_digest) * Header::HDGST + u8::from(self.terms.data_digest) * Header::DDGST;
-        self.bytes(Initialize { header, dgst, limit: MAX_TRANSFER_BYTES.into(), ..Initialize::default() }.as_bytes());
+        let header = Header {
+            kind: PduType::IC_RESP,
+            flags: 0,
+            hlen: size,
+            pdo: 0,
+            plen: u32::from(size).into(),
+        };
+        let dgst = u8::from(self.terms.header_digest) * Header::HDGST
+            + u8::from(self.terms.data_digest) * Header::DDGST;
+        self.bytes(
+            Initialize { header, dgst, limit: MAX_TRANSFER_BYTES.into(), ..Initialize::default() }
+                .as_bytes(),
+        );
     }
 
     fn solicit<P: Platform>(&mut self, core: &Core<P>, r: u32, tag: usize) {
         let request = &core.requests[r];
-        let (cccid, ttag, length) = (request.command.cid, (tag as u16).into(), request.data.length.into());
-        self.head(PduType::R2T, transmute!(Transfer { cccid, ttag, length, ..Transfer::default() }), 0);
+        let (cccid, ttag, length) =
+            (request.command.cid, (tag as u16).into(), request.data.length.into());
+        self.head(
+            PduType::R2T,
+            transmute!(Transfer { cccid, ttag, length, ..Transfer::default() }),
+            0,
+        );
         self.link.solicited[tag] = r;
         self.link.solicited_count += 1;
         if self.link.solicited_count == 1 {
@@ -77,7 +99,11 @@ impl Writer<'_> {
         let completion = core.completion(r);
         let request = &core.requests[r];
         if request.sends_data {
-            let transfer = Transfer { cccid: completion.cid, length: request.data.length.into(), ..Transfer::default() };
+            let transfer = Transfer {
+                cccid: completion.cid,
+                length: request.data.length.into(),
+                ..Transfer::default()
+            };
             self.head(PduType::C2H_DATA, transmute!(transfer), request.data.length);
             self.link.parts.push(Place::Pool(request.data));
             if self.terms.data_digest {
@@ -85,7 +111,11 @@ impl Writer<'_> {
             }
         }
         self.head(PduType::CAPSULE_RESP, transmute!(completion), 0);
-        if request.has_buffer { self.link.answered.push(&mut core.requests, r) } else { core.retire(r) }
+        if request.has_buffer {
+            self.link.answered.push(&mut core.requests, r)
+        } else {
+            core.retire(r)
+        }
     }
 }
 
@@ -133,9 +163,17 @@ impl Link {
 }
 
 pub fn termination(Fatal(fes, fei, _): Fatal) -> [u8; SHORT_HLEN as usize] {
-    let header = Header { kind: PduType::C2H_TERM_REQ, flags: 0, hlen: SHORT_HLEN as u8, pdo: 0, plen: SHORT_HLEN.into() };
+    let header = Header {
+        kind: PduType::C2H_TERM_REQ,
+        flags: 0,
+        hlen: SHORT_HLEN as u8,
+        pdo: 0,
+        plen: SHORT_HLEN.into(),
+    };
     let mut pdu = [0; SHORT_HLEN as usize];
     pdu[..8].copy_from_slice(header.as_bytes());
-    pdu[8..].copy_from_slice(Terminate { fes: fes.0.into(), fei: fei.into(), reserved: [0; 10] }.as_bytes());
+    pdu[8..].copy_from_slice(
+        Terminate { fes: fes.0.into(), fei: fei.into(), reserved: [0; 10] }.as_bytes(),
+    );
     pdu
 }

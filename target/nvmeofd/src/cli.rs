@@ -1,0 +1,180 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use nvme::Nqn;
+
+/// A userspace NVMe-over-Fabrics target for files and NVMe devices, over RDMA and TCP.
+#[derive(Parser)]
+#[command(
+    name = "nvmeofd",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 bad usage or configuration."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The least important messages to log
+    #[arg(long, global = true, value_enum, default_value = "info", help_heading = "Logging")]
+    pub log_level: LogLevel,
+    /// How to write the log, which goes to standard error
+    #[arg(long, global = true, value_enum, default_value = "terminal", help_heading = "Logging")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve a configuration file, or one file or device, until SIGTERM or SIGINT
+    Serve(Serve),
+    /// Validate a configuration, changing nothing
+    Check { file: PathBuf },
+    /// Show listeners, subsystems, namespaces and connected hosts
+    Status {
+        #[command(flatten)]
+        instance: Instance,
+        /// Print JSON instead of tables
+        #[arg(long)]
+        json: bool,
+    },
+    /// Watch IOPS, bandwidth and latency by host and namespace
+    Top {
+        #[command(flatten)]
+        instance: Instance,
+        /// Seconds between updates
+        #[arg(long, short = 'd', default_value = "1", value_parser = seconds)]
+        interval: std::time::Duration,
+        /// Stop after this many updates
+        #[arg(long, short = 'n')]
+        count: Option<u64>,
+    },
+    /// Apply the changes in the configuration file, and return once they are in force
+    Reload {
+        #[command(flatten)]
+        instance: Instance,
+        /// Print the plan, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Remove even what a host is using
+        #[arg(long)]
+        force: bool,
+    },
+    /// Move hosts to their other paths through ANA; a host that has none waits
+    Drain {
+        #[command(flatten)]
+        instance: Instance,
+        /// Only this listener, by name; may be repeated
+        #[arg(long)]
+        listener: Vec<String>,
+        /// Seconds to wait for the hosts to notice
+        #[arg(long, default_value = "30", value_parser = seconds)]
+        timeout: std::time::Duration,
+        /// Let the hosts back
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Accept a namespace's present backing store, and clear its failed flush
+    Confirm {
+        #[command(flatten)]
+        instance: Instance,
+        nqn: Nqn,
+        nsid: u32,
+    },
+    /// Check this machine, and a configuration on it, and say how to cure what is wrong
+    Doctor {
+        file: Option<PathBuf>,
+        /// Print JSON instead of text
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the YAML for a saved nvmetcli or SPDK configuration, or for nvmet's configfs tree
+    Import {
+        #[arg(default_value = "/sys/kernel/config/nvmet")]
+        source: PathBuf,
+    },
+    /// Print the JSON Schema of the configuration file
+    Schema,
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The YAML file
+    #[arg(
+        long,
+        short,
+        value_name = "FILE",
+        conflicts_with = "Quick",
+        required_unless_present = "path"
+    )]
+    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub quick: Quick,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Without a configuration file")]
+pub struct Quick {
+    /// A file, a block device, or /dev/ngXnY for passthrough
+    #[arg(requires = "listen")]
+    pub path: Option<PathBuf>,
+    /// Where hosts connect; may be repeated
+    #[arg(long, value_name = "ADDR[:PORT]", value_parser = config::parse_address)]
+    pub listen: Vec<SocketAddr>,
+    /// The transport [default: rdma]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub transport: Option<Transport>,
+    /// Create a sparse file of this size, or grow one
+    #[arg(long, value_parser = config::parse_size)]
+    pub size: Option<u64>,
+    /// The subsystem's name [default: derived from this machine and the path]
+    #[arg(long)]
+    pub nqn: Option<Nqn>,
+    /// Refuse every write
+    #[arg(long)]
+    pub read_only: bool,
+    /// Let only this host connect; may be repeated
+    #[arg(long, value_name = "NQN")]
+    pub allow_host: Vec<Nqn>,
+    /// Holds identities and the admin socket [default: /var/lib/nvmeofd for root]
+    #[arg(long, value_name = "FOLDER")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Instance {
+    /// The admin socket of the running target: admin.sock in its state folder
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Transport {
+    Rdma,
+    Tcp,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    #[value(alias = "warning")]
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Terminal,
+    Json,
+}
+
+fn seconds(text: &str) -> Result<std::time::Duration, String> {
+    let seconds = text.trim_end_matches('s').parse().ok().filter(|s| (0.05..=86_400.0).contains(s));
+    seconds.map(std::time::Duration::from_secs_f64).ok_or("give seconds, from 0.05 to 86400".into())
+}

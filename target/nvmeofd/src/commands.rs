@@ -1,0 +1,93 @@
+//! What each subcommand does.
+
+use std::io::Write;
+use std::path::Path;
+
+use clap::CommandFactory;
+use config::printable;
+
+use crate::admin::{Request, client};
+use crate::cli::{Cli, Command, Instance};
+use crate::failure::{Failure, Result};
+use crate::{check, doctor, logging, quick, serve, view};
+
+pub fn run(cli: Cli) -> Result<()> {
+    match cli.command {
+        Command::Serve(arguments) => {
+            let config = match &arguments.config {
+                Some(file) => config::load(file)?,
+                None => quick::config(&arguments.quick)?,
+            };
+            let (log, _flush) = logging::logger(cli.log_level, cli.log_format);
+            serve::run(config, arguments.config, log)
+        }
+        Command::Check { file } => print(&check::command(&file)?),
+        Command::Status { instance, json } => {
+            let status = client::status(&instance)?;
+            print(&if json { pretty(&status) } else { view::tables(&status) })
+        }
+        Command::Top { instance, interval, count } => view::top(&instance, interval, count),
+        Command::Reload { instance, dry_run, force } => {
+            ask(&instance, Request::Reload { dry_run, force })
+        }
+        Command::Drain { instance, listener, timeout, undo } => {
+            ask(&instance, Request::Drain { listeners: listener, timeout, undo })
+        }
+        Command::Confirm { instance, nqn, nsid } => {
+            ask(&instance, Request::Confirm { nqn: nqn.to_string(), nsid })
+        }
+        Command::Doctor { file, json } => examine(file.as_deref(), json),
+        Command::Import { source } => {
+            let imported = config::import::import(&source)?;
+            imported.left_out.iter().for_each(|note| eprintln!("not carried over: {note}"));
+            print(&imported.yaml)
+        }
+        Command::Schema => print(&pretty(&config::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nvmeofd", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
+        Command::Manuals { folder } => {
+            clap_mangen::generate_to(Cli::command(), &folder).map_err(|error| {
+                Failure::failed(
+                    format!("cannot write to {}: {error}", folder.display()),
+                    "create the folder",
+                )
+            })
+        }
+    }
+}
+
+fn ask(instance: &Instance, request: Request) -> Result<()> {
+    print(
+        &client::lines(instance, &request)?
+            .iter()
+            .map(|line| printable(line) + "\n")
+            .collect::<String>(),
+    )
+}
+
+fn examine(file: Option<&Path>, json: bool) -> Result<()> {
+    let config = file.map(config::load).transpose()?;
+    let findings = doctor::examine(config.as_ref());
+    print(&match json {
+        true => pretty(&serde_json::json!({"version": 1, "findings": findings})),
+        false => findings.iter().map(|finding| format!("{finding}\n")).collect(),
+    })?;
+    let sound = findings.iter().all(|finding| finding.level != doctor::Level::Error);
+    if sound { Ok(()) } else { Err(Failure { status: 1, errors: Vec::new() }) }
+}
+
+fn pretty(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("keys are strings") + "\n"
+}
+
+/// A reader that has gone, as `head` does, is no error worth a message.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        std::io::ErrorKind::BrokenPipe => Failure { status: 0, errors: Vec::new() },
+        _ => Failure::failed(format!("cannot write the output: {error}"), "check where it goes"),
+    })
+}

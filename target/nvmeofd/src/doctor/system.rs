@@ -1,0 +1,85 @@
+//! Checks of the kernel, of this process's limits, and of the backing stores.
+
+use std::os::unix::fs::MetadataExt;
+
+use config::{Config, Store, format_size};
+use engine::storage::{self, Cache, Home, Kind};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::CapabilitySet;
+
+use super::Finding;
+use crate::sizing::Size;
+use crate::state::State;
+
+/// Completion queues, queue pairs and rings are locked too.
+const OVERHEAD_BYTES: u64 = 8 << 20;
+
+pub fn io_uring() -> Finding {
+    let ring: std::io::Result<io_uring::IoUring> =
+        io_uring::IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(2);
+    match ring {
+        Ok(_) => Finding::ok("io_uring works".into()),
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+            Finding::error("this kernel's io_uring is too old".into(), "use Linux 6.1 or later")
+        }
+        Err(error) => Finding::error(
+            format!("io_uring is disabled: {error}"),
+            "run `sysctl kernel.io_uring_disabled=0`; in a container, allow the io_uring calls in its seccomp profile",
+        ),
+    }
+}
+
+pub fn locked_memory(sizes: &[Size], rdma: bool) -> Finding {
+    let each = |size: &Size| size.pool_bytes * (1 + u64::from(rdma)) + OVERHEAD_BYTES;
+    let needed: u64 = sizes.iter().map(each).sum();
+    let exempt = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    // `serve` raises the soft limit to the hard one.
+    let Some(limit) =
+        getrlimit(Resource::Memlock).maximum.filter(|&limit| limit < needed && !exempt)
+    else {
+        return Finding::ok(format!("{} of memory can be locked", format_size(needed)));
+    };
+    let text = format!(
+        "the locked-memory limit is {}, and {} is needed",
+        format_size(limit),
+        format_size(needed)
+    );
+    let cure = "raise it (`ulimit -l`, LimitMEMLOCK=infinity, or /etc/security/limits.conf), or lower engine.memory";
+    if rdma { Finding::error(text, cure) } else { Finding::warning(text + " for full speed", cure) }
+}
+
+/// Also returns the device number of each disk that holds a store.
+pub fn stores(config: &Config) -> (Vec<Finding>, Vec<u64>) {
+    let surveys = crate::check::survey_all(config, &State::new(&config.state_dir), <_>::default());
+    let errors =
+        crate::check::require(config, &surveys, |_, _| true).err().map(|failure| failure.errors);
+    let mut findings: Vec<_> =
+        errors.into_iter().flatten().map(|(text, cure)| Finding::error(text, cure)).collect();
+    let mut disks = Vec::new();
+    for (_, namespace) in config.namespaces() {
+        let (Store::Path(spec), Some(Ok(survey))) =
+            (&namespace.store, surveys.get(&namespace.uuid))
+        else {
+            continue;
+        };
+        disks.extend(match &survey.home {
+            Home::Inode(device, _) | Home::Disk(device) => Some(*device),
+            Home::Unborn(path) => {
+                path.parent().and_then(|folder| folder.metadata().ok()).map(|folder| folder.dev())
+            }
+        });
+        let is_auto_file =
+            survey.kind == Kind::File && survey.bytes.is_some() && spec.cache == Cache::Auto;
+        findings.extend(is_auto_file.then(|| storage::direct_obstacle(&spec.path, survey.block_size)).flatten().map(|why| {
+            let cure = "move it to ext4 or XFS, or raise `block_size`; `cache: buffered` accepts it";
+            Finding::warning(format!("{} will be served buffered: {why}", spec.path.display()), cure)
+        }));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::ok("every backing store is usable".into()));
+    }
+    disks.sort_unstable();
+    disks.dedup();
+    (findings, disks)
+}

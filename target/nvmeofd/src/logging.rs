@@ -1,0 +1,45 @@
+//! The log. It has a thread of its own, so a reader that stalls cannot stall the control plane.
+
+use slog::{Drain, Level, Logger, o};
+use slog_async::{Async, AsyncGuard, OverflowStrategy};
+
+use crate::cli::{LogFormat, LogLevel};
+
+/// Lines that may wait to be written; a start with thousands of namespaces logs one for each.
+const BACKLOG: usize = 8192;
+
+/// Dropping the guard writes what is waiting.
+pub fn logger(level: LogLevel, format: LogFormat) -> (Logger, AsyncGuard) {
+    let level = match level {
+        LogLevel::Error => Level::Error,
+        LogLevel::Warn => Level::Warning,
+        LogLevel::Info => Level::Info,
+        LogLevel::Debug => Level::Debug,
+    };
+    let (drain, guard) = match format {
+        LogFormat::Terminal => {
+            let decorator = slog_term::TermDecorator::new().stderr().build();
+            apart(
+                slog_term::FullFormat::new(decorator)
+                    .use_original_order()
+                    .use_utc_timestamp()
+                    .build(),
+            )
+        }
+        LogFormat::Json => {
+            let out = std::io::LineWriter::new(std::io::stderr());
+            apart(
+                slog_json::Json::new(out)
+                    .add_default_keys()
+                    .add_key_value(o!("version" => 1))
+                    .build(),
+            )
+        }
+    };
+    (Logger::root(drain.filter_level(level).ignore_res(), o!()), guard)
+}
+
+fn apart(drain: impl Drain + Send + 'static) -> (Async, AsyncGuard) {
+    let builder = Async::new(drain.ignore_res()).chan_size(BACKLOG).thread_name("log".into());
+    builder.overflow_strategy(OverflowStrategy::DropAndReport).build_with_guard()
+}

@@ -1,0 +1,180 @@
+//! Gathers the status of the running target.
+
+use config::Store;
+use controller::ControllerView;
+use engine::Medium;
+use uuid::Uuid;
+
+use super::listeners::Bound;
+use super::*;
+use crate::view::{self, Status};
+
+pub async fn count(handle: &Handle) -> Snapshot {
+    let (tell, told) = oneshot::channel();
+    handle.with(|daemon| daemon.counts.insert(daemon.control.count(), tell));
+    told.await.unwrap_or_default()
+}
+
+pub async fn gather(handle: &Handle) -> Status {
+    let snapshot = count(handle).await;
+    handle.read(|daemon| daemon.status(&snapshot))
+}
+
+/// The backend's name, and its cache mode if it has one.
+pub fn describe(medium: Medium) -> (&'static str, Option<&'static str>) {
+    let cache = Some(if medium.is_buffered() { "buffered" } else { "direct" });
+    match medium {
+        Medium::Null => ("null", None),
+        Medium::File { .. } => ("file", cache),
+        Medium::Block { .. } => ("block", cache),
+        Medium::Nvme(_) => ("passthrough", None),
+    }
+}
+
+pub fn flush_cure(title: &str) -> String {
+    format!("repair the disk and check the data, then run `nvmeofd confirm {title}`")
+}
+
+impl Daemon {
+    fn status(&self, snapshot: &Snapshot) -> Status {
+        let mut controllers: HashMap<_, Vec<_>> = HashMap::new();
+        self.control
+            .target
+            .controllers()
+            .into_iter()
+            .for_each(|c| controllers.entry(c.subsystem.clone()).or_default().push(c));
+        let subsystems = self.config.subsystems.iter().map(|subsystem| view::Subsystem {
+            nqn: subsystem.nqn.to_string(),
+            serial: subsystem.serial.clone(),
+            any_host: subsystem.hosts.is_none(),
+            namespaces: subsystem
+                .namespaces
+                .iter()
+                .map(|ns| self.show_namespace(subsystem, ns, snapshot))
+                .collect(),
+            controllers: controllers
+                .remove(&subsystem.nqn)
+                .iter()
+                .flatten()
+                .map(|c| self.show_controller(subsystem, c, snapshot))
+                .collect(),
+        });
+        let reactors = snapshot.reactors.iter().map(|own| view::Reactor {
+            pool_bytes: own.pool_bytes,
+            buffers_in_use: own.buffers_in_use,
+            receives_posted: own.receives_posted,
+            queues: own.queues,
+            commands: own.commands,
+        });
+        Status {
+            version: 1,
+            program_version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: (monotonic() - self.started).as_secs_f64(),
+            listeners: self
+                .config
+                .listeners
+                .iter()
+                .filter_map(|wanted| self.show_listener(wanted))
+                .collect(),
+            subsystems: subsystems.collect(),
+            discovery_controllers: controllers.values().map(|left| left.len() as u64).sum(),
+            connections: self.journal.connections,
+            reactors: reactors.collect(),
+        }
+    }
+
+    fn show_listener(&self, wanted: &config::Listener) -> Option<view::Listener> {
+        let own = self.listeners.get(&wanted.key())?;
+        let serving = if own.drained { "drained" } else { "listening" };
+        let (state, device, problem) = match &own.bound {
+            Bound::Rdma(id) => (serving, id.device_name(), None),
+            Bound::Tcp(..) => (serving, None, None),
+            Bound::Waiting(why) => ("waiting", None, Some(why.clone())),
+        };
+        let (name, transport) =
+            (wanted.name.clone(), config::transport_name(wanted.transport).into());
+        Some(view::Listener {
+            name,
+            transport,
+            address: wanted.address.ip(),
+            port: wanted.address.port(),
+            state: state.into(),
+            device,
+            problem,
+        })
+    }
+
+    fn show_namespace(
+        &self,
+        subsystem: &config::Subsystem,
+        namespace: &config::Namespace,
+        snapshot: &Snapshot,
+    ) -> view::Namespace {
+        let (open, title) =
+            (self.volumes.open(namespace.uuid), crate::check::title(subsystem, namespace));
+        let (state, problem) =
+            match self.volumes.slots.get(&namespace.uuid).map(|slot| &slot.outcome) {
+                Some(Err(problem)) => {
+                    ("failed", Some(format!("{}; {}", problem.cause, problem.cure)))
+                }
+                Some(Ok(open)) if open.backing.flush_failed() => {
+                    ("flush_failed", Some(format!("a flush failed; {}", flush_cure(&title))))
+                }
+                _ => ("ok", None),
+            };
+        let (backend, cache) = open.map(|open| describe(open.backing.medium)).unzip();
+        view::Namespace {
+            id: namespace.id.get(),
+            uuid: namespace.uuid.to_string(),
+            path: match &namespace.store {
+                Store::Path(spec) => Some(spec.path.display().to_string()),
+                Store::Null { .. } => None,
+            },
+            state: state.into(),
+            problem,
+            backend: backend.map(String::from),
+            cache: cache.flatten().map(String::from),
+            size_bytes: open.map(|open| open.geometry.blocks << open.geometry.block_shift),
+            block_size: open.map(|open| 1 << open.geometry.block_shift),
+            write_cache: open.map(|open| open.geometry.write_cache),
+            read_only: namespace.read_only,
+            counters: open
+                .and_then(|open| snapshot.volumes.get(&open.backing.id))
+                .map(Into::into)
+                .unwrap_or_default(),
+        }
+    }
+
+    fn show_controller(
+        &self,
+        subsystem: &config::Subsystem,
+        c: &ControllerView,
+        snapshot: &Snapshot,
+    ) -> view::Controller {
+        let on_port = |wanted: &&config::Listener| {
+            self.listeners.get(&wanted.key()).is_some_and(|own| own.port == c.port)
+        };
+        let namespaces = subsystem.namespaces.iter().filter_map(|namespace| {
+            let counters =
+                snapshot.controllers.get(&(c.id, self.volumes.open(namespace.uuid)?.backing.id))?;
+            Some(view::Use { id: namespace.id.get(), counters: counters.into() })
+        });
+        view::Controller {
+            cntlid: c.cntlid.get(),
+            host: c.host.to_string(),
+            host_id: Uuid::from_bytes(c.host_id).to_string(),
+            address: c.peer,
+            listener: self
+                .config
+                .listeners
+                .iter()
+                .find(on_port)
+                .map(|wanted| wanted.name.clone())
+                .unwrap_or_default(),
+            io_queues: c.io_queues,
+            authenticated: c.authenticated,
+            connected_seconds: monotonic().saturating_sub(c.connected_at).as_secs(),
+            namespaces: namespaces.collect(),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What the operator sees of a running target: a [`Status`], and the forms that it is shown in.
+
+mod metrics;
+mod tables;
+mod top;
+
+use serde::{Deserialize, Serialize};
+
+pub use metrics::metrics;
+pub use tables::tables;
+pub use top::top;
+
+/// The output of `status --json`. Fields are added, never changed or removed.
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub program_version: String,
+    pub uptime_seconds: f64,
+    pub listeners: Vec<Listener>,
+    pub subsystems: Vec<Subsystem>,
+    pub discovery_controllers: u64,
+    pub connections: Connections,
+    pub reactors: Vec<Reactor>,
+}
+
+/// Counts since the start.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Connections {
+    pub accepted: u64,
+    pub lost: u64,
+    pub refused: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listener {
+    pub name: String,
+    pub transport: String,
+    pub address: std::net::IpAddr,
+    pub port: u16,
+    /// `listening`, `drained` or `waiting`.
+    pub state: String,
+    pub device: Option<String>,
+    pub problem: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Subsystem {
+    pub nqn: String,
+    pub serial: String,
+    pub any_host: bool,
+    pub namespaces: Vec<Namespace>,
+    pub controllers: Vec<Controller>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Namespace {
+    pub id: u32,
+    pub uuid: String,
+    pub path: Option<String>,
+    /// `ok`, `flush_failed` or `failed`.
+    pub state: String,
+    pub problem: Option<String>,
+    /// `file`, `block`, `passthrough` or `null`, once it is open.
+    pub backend: Option<String>,
+    /// `direct` or `buffered`, for a file or a block device.
+    pub cache: Option<String>,
+    pub size_bytes: Option<u64>,
+    pub block_size: Option<u32>,
+    pub write_cache: Option<bool>,
+    pub read_only: bool,
+    pub counters: Counters,
+}
+
+/// A connected host.
+#[derive(Serialize, Deserialize)]
+pub struct Controller {
+    pub cntlid: u16,
+    pub host: String,
+    pub host_id: String,
+    pub address: std::net::SocketAddr,
+    pub listener: String,
+    pub io_queues: u16,
+    pub authenticated: bool,
+    pub connected_seconds: u64,
+    pub namespaces: Vec<Use>,
+}
+
+/// One controller's commands on one namespace.
+#[derive(Serialize, Deserialize)]
+pub struct Use {
+    pub id: u32,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Counters {
+    pub reads: u64,
+    pub read_bytes: u64,
+    pub writes: u64,
+    pub written_bytes: u64,
+    pub other_commands: u64,
+    pub errors: u64,
+    /// These three and the histogram cover a sample of the commands.
+    pub fabric_ns: u64,
+    pub waiting_ns: u64,
+    pub disk_ns: u64,
+    /// The end of each bucket that is not empty, in nanoseconds, and its count.
+    pub latency: Vec<(u64, u64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reactor {
+    pub pool_bytes: u64,
+    pub buffers_in_use: u64,
+    pub receives_posted: u64,
+    pub queues: u64,
+    pub commands: u64,
+}
+
+impl From<&engine::Counters> for Counters {
+    fn from(counters: &engine::Counters) -> Self {
+        let buckets = counters.latency.iter().enumerate().filter(|(_, count)| **count > 0);
+        let [fabric_ns, waiting_ns, disk_ns] = counters.stage_ns;
+        Self {
+            reads: counters.reads,
+            read_bytes: counters.read_bytes,
+            writes: counters.writes,
+            written_bytes: counters.written_bytes,
+            other_commands: counters.others,
+            errors: counters.errors,
+            fabric_ns,
+            waiting_ns,
+            disk_ns,
+            latency: buckets
+                .map(|(bucket, &count)| (engine::Counters::bucket_limit_ns(bucket), count))
+                .collect(),
+        }
+    }
+}
+
+/// Columns as wide as their widest cell. Cells may hold a host's text.
+fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows = rows.map(|row| row.iter().map(|cell| config::printable(cell)).collect());
+    let rows: Vec<Vec<String>> =
+        [header.iter().map(|&name| name.into()).collect()].into_iter().chain(rows).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..header.len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: String =
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
