@@ -1,1 +1,29 @@
-//! Everything that acts as a host: the lab guest, its tests and the benchmarks.
+//! Hosts for nvmeofd to serve: the kernel's through [`kernel`], and one in userspace in [`host`].
+//!
+//! This is test code, so a failure is a panic that says what was expected.
+
+pub mod host;
+pub mod kernel;
+pub mod nvmet;
+pub mod shell;
+pub mod target;
+
+pub use controller::Transport;
+
+pub const NQN: &str = "nqn.2026-12.org.example:test";
+
+/// The NQN of host number `n`.
+pub fn host_nqn(n: u8) -> String {
+    format!("nqn.2026-12.org.example:host{n}")
+}
+
+pub fn in_guest() -> bool {
+    std::env::var_os("LAB_GUEST").is_some()
+}
+
+/// Bytes that differ for each seed.
+pub fn pattern(seed: u64, bytes: usize) -> Vec<u8> {
+    let mut data = vec![0; bytes];
+    fastrand::Rng::with_seed(seed).fill(&mut data);
+    data
+}

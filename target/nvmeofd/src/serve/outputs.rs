@@ -23,7 +23,7 @@ impl Daemon {
                 drop(self.counts.remove(&number).map(|tell| tell.send(snapshot)))
             }
             Output::Settled(number, in_time) => {
-                drop(self.changes.remove(&number).map(|tell| tell.send(in_time)))
+                let _ = self.changes.remove(&number).map(|tell| tell.send(in_time));
             }
             Output::Task(task) => drop(spawn_local(run(handle.clone(), task))),
             Output::Retired(backing) if !self.stopping => {

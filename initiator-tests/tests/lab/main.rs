@@ -1,0 +1,110 @@
+//! Tests of the whole program. Those that need only TCP run on this machine. For the rest this
+//! binary boots a guest and runs itself inside, with the same filter.
+//!
+//! Under the name `nvmeofd` it is the program, so a test never meets a stale build.
+
+mod data;
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use initiator_tests::{Transport, in_guest};
+use libtest_mimic::{Arguments, Trial};
+
+/// The guest's NVMe drives: the serial, and the options of the controller and of its namespace.
+const DRIVES: [(&str, &str, &str); 3] = [
+    ("small512", "mdts=4", "logical_block_size=512,physical_block_size=512"),
+    ("plain4096", "mdts=7", "logical_block_size=4096,physical_block_size=4096"),
+    ("zoned", "mdts=2,zoned.zasl=2", "logical_block_size=4096,physical_block_size=4096,zoned=true,zoned.zone_size=256K"),
+];
+
+#[derive(Default)]
+pub struct Suite {
+    here: Vec<Trial>,
+    guest: Vec<Trial>,
+}
+
+fn trial<F>(suffix: &str, test: impl FnOnce() + Send + 'static) -> Trial {
+    let name = std::any::type_name::<F>().trim_start_matches("lab::");
+    Trial::test(format!("{name}{suffix}"), || {
+        test();
+        Ok(())
+    })
+}
+
+impl Suite {
+    pub fn here<F: Fn() + Send + 'static>(&mut self, test: F) {
+        self.here.push(trial::<F>("", test));
+    }
+
+    pub fn guest<F: Fn() + Send + 'static>(&mut self, test: F) {
+        self.guest.push(trial::<F>("", test));
+    }
+
+    /// A test of the userspace host: over TCP here, and over RDMA in the guest.
+    pub fn wires<F: Fn(Transport) + Send + Copy + 'static>(&mut self, test: F) {
+        self.here.push(trial::<F>("::tcp", move || test(Transport::Tcp)));
+        self.guest.push(trial::<F>("::rdma", move || test(Transport::Rdma)));
+    }
+
+    /// A test in the guest for each named case.
+    pub fn cases<T: Send + Copy + 'static, F: Fn(T) + Send + Copy + 'static>(&mut self, cases: &[(&str, T)], test: F) {
+        self.guest.extend(cases.iter().map(|&(name, case)| trial::<F>(&format!("::{name}"), move || test(case))));
+    }
+
+    /// A test of the kernel's host, over each transport.
+    pub fn both<F: Fn(Transport) + Send + Copy + 'static>(&mut self, test: F) {
+        self.cases(&[("rdma", Transport::Rdma), ("tcp", Transport::Tcp)], test);
+    }
+}
+
+pub fn vm(command: &str) -> Command {
+    let mut vm = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/vm"));
+    vm.arg(command);
+    vm
+}
+
+fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args().collect();
+    if Path::new(&words[0]).ends_with("nvmeofd") {
+        return nvmeofd::main();
+    }
+    let own = std::env::current_exe().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    if std::env::var_os("LAB_PROGRAM").is_none() {
+        // Start again with this binary on the path as `nvmeofd`, for any user.
+        let program = folder.path().join("nvmeofd");
+        if in_guest() { std::fs::copy(&own, &program).map(drop) } else { std::os::unix::fs::symlink(&own, &program) }.unwrap();
+        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        let path = format!("{}:{}:/usr/sbin:/sbin", folder.path().display(), std::env::var("PATH").unwrap());
+        let status = Command::new(&own).args(&words[1..]).env("PATH", path).env("LAB_PROGRAM", program).status().unwrap();
+        return if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+
+    let mut suite = Suite::default();
+    for add in [data::add] {
+        add(&mut suite);
+    }
+    let arguments = Arguments { test_threads: Some(1), color: Some(libtest_mimic::ColorSetting::Never), ..Arguments::from_args() };
+    if in_guest() {
+        return libtest_mimic::run(&arguments, suite.guest).exit_code();
+    }
+    let boot = !arguments.list && suite.guest.iter().any(|trial| !arguments.is_filtered_out(trial));
+    suite.here.extend(suite.guest.into_iter().filter(|_| arguments.list));
+    let here = libtest_mimic::run(&arguments, suite.here);
+    if boot && !run_in_guest(&words, folder.path()) { ExitCode::FAILURE } else { here.exit_code() }
+}
+
+fn run_in_guest(words: &[String], folder: &Path) -> bool {
+    let own = std::env::current_exe().unwrap().display().to_string();
+    let quoted: Vec<_> = [&own].into_iter().chain(&words[1..]).map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+    let mut vm = vm(&quoted.join(" "));
+    for (serial, controller, namespace) in DRIVES {
+        let image = folder.join(serial);
+        std::fs::File::create(&image).unwrap().set_len(128 << 20).unwrap();
+        vm.args(["-drive", &format!("file={},if=none,id={serial},format=raw,cache=unsafe,discard=unmap", image.display())]);
+        vm.args(["-device", &format!("nvme,id=c{serial},serial={serial},{controller}")]);
+        vm.args(["-device", &format!("nvme-ns,bus=c{serial},drive={serial},shared=off,{namespace}")]);
+    }
+    vm.status().unwrap().success()
+}
