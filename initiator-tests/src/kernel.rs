@@ -9,7 +9,8 @@ use crate::shell::{self, Background, read, until};
 use crate::target::Endpoint;
 use crate::{NQN, host_nqn, sh};
 
-const FIO: &str = "fio --name=test --ioengine=io_uring --direct=1 --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread";
+/// With libaio, since the kernel fails io_uring's non-blocking requests when it must requeue them.
+const FIO: &str = "fio --name=test --ioengine=libaio --direct=1 --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread --eta=never";
 
 /// A controller of the kernel's, which is disconnected when this is dropped.
 pub struct Connection {
@@ -36,9 +37,17 @@ impl Connection {
 
     pub fn with(endpoint: Endpoint, host: u8, nqn: &str, flags: &str) -> Result<Self, String> {
         let before = entries("/sys/class/nvme");
-        let script = format!("nvme connect {} -n {nqn} {} --reconnect-delay 1 {flags}", endpoint.flags(), identity(host));
+        let script = format!(
+            "nvme connect {} -n {nqn} {} --reconnect-delay 1 {flags}",
+            endpoint.flags(),
+            identity(host)
+        );
         match shell::attempt(&script) {
-            (0, _) => Ok(Self { name: name(entries("/sys/class/nvme").iter().find(|own| !before.contains(own)).unwrap()) }),
+            (0, _) => Ok(Self {
+                name: name(
+                    entries("/sys/class/nvme").iter().find(|own| !before.contains(own)).unwrap(),
+                ),
+            }),
             (_, output) => Err(output),
         }
     }
@@ -46,7 +55,8 @@ impl Connection {
     /// Without nvme-cli, which is slow to start.
     #[track_caller]
     pub fn directly(options: &str) -> Self {
-        let mut fabrics = std::fs::File::options().read(true).write(true).open("/dev/nvme-fabrics").unwrap();
+        let mut fabrics =
+            std::fs::File::options().read(true).write(true).open("/dev/nvme-fabrics").unwrap();
         fabrics.write_all(options.as_bytes()).unwrap();
         let answer = std::io::read_to_string(fabrics).unwrap();
         Self { name: format!("nvme{}", answer.split(['=', ',']).nth(1).unwrap()) }
@@ -61,8 +71,12 @@ impl Connection {
     }
 
     pub fn find(&self, nsid: u32) -> Option<String> {
-        let subsystem = entries("/sys/class/nvme-subsystem").into_iter().find(|own| own.join(&self.name).exists())?;
-        let disk = entries(subsystem).into_iter().find(|own| read(own.join("nsid")) == nsid.to_string())?;
+        let subsystem = entries("/sys/class/nvme-subsystem")
+            .into_iter()
+            .find(|own| own.join(&self.name).exists())?;
+        let disk = entries(subsystem)
+            .into_iter()
+            .find(|own| read(own.join("nsid")) == nsid.to_string())?;
         Some(format!("/dev/{}", name(&disk))).filter(|node| std::fs::File::open(node).is_ok())
     }
 
@@ -81,6 +95,9 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", shell::attempt("dmesg -c | tail -12").1);
+        }
         let _ = std::fs::write(format!("/sys/class/nvme/{}/delete_controller", self.name), "1");
     }
 }
@@ -93,7 +110,7 @@ pub fn attribute(disk: &str, name: &str) -> String {
 /// Writes at random and reads back, with checksums.
 #[track_caller]
 pub fn verify(disk: &str, flags: &str) {
-    sh!("{FIO} --filename={disk} --rw=randwrite {flags}");
+    sh!("{FIO} --filename={disk} --rw=randwrite {flags} | grep -iE 'err|verif'");
 }
 
 /// Verified I/O that goes on until `finish`.
@@ -107,7 +124,10 @@ impl Load {
     pub fn start(disk: &str) -> Self {
         let stop = tempfile::tempdir().unwrap();
         let job = "--rw=randwrite --bsrange=4k-64k --iodepth=16 --size=16M --verify_backlog=64 --time_based --runtime=900";
-        let fio = Background::start(&format!("exec {FIO} --filename={disk} {job} --trigger-file={}/now", stop.path().display()));
+        let fio = Background::start(&format!(
+            "exec {FIO} --filename={disk} {job} --trigger-file={}/now",
+            stop.path().display()
+        ));
         let mut load = Self { fio, disk: disk.into(), stop };
         load.await_progress();
         load
@@ -117,13 +137,21 @@ impl Load {
     #[track_caller]
     pub fn await_progress(&mut self) {
         let counts = || {
-            let stat: Vec<u64> = attribute(&self.disk, "stat").split_whitespace().map(|n| n.parse().unwrap()).collect();
+            let stat: Vec<u64> = attribute(&self.disk, "stat")
+                .split_whitespace()
+                .map(|n| n.parse().unwrap())
+                .collect();
             (stat[0], stat[4])
         };
         let before = counts();
-        until("fio makes progress", || !self.fio.is_running() || counts().0 > before.0 + 64 && counts().1 > before.1 + 64);
+        until("fio makes progress", || {
+            !self.fio.is_running() || counts().0 > before.0 + 64 && counts().1 > before.1 + 64
+        });
         if !self.fio.is_running() {
-            panic!("fio ended early:\n{}", std::mem::replace(&mut self.fio, Background::start("true")).wait());
+            panic!(
+                "fio ended early:\n{}",
+                std::mem::replace(&mut self.fio, Background::start("true")).wait()
+            );
         }
     }
 
@@ -139,9 +167,13 @@ impl Load {
 /// The block and character devices of the guest's emulated NVMe drive with this serial.
 pub fn drive(serial: &str) -> (String, String) {
     let find = || {
-        let controller = entries("/sys/class/nvme").into_iter().find(|own| read(own.join("serial")) == serial)?;
-        let generic = entries(controller).iter().map(|own| name(own)).find(|own| own.starts_with("ng"))?;
-        Some((format!("/dev/nvme{}", &generic[2..]), format!("/dev/{generic}"))).filter(|(_, node)| Path::new(node).exists())
+        let controller = entries("/sys/class/nvme")
+            .into_iter()
+            .find(|own| read(own.join("serial")) == serial)?;
+        let generic =
+            entries(controller).iter().map(|own| name(own)).find(|own| own.starts_with("ng"))?;
+        Some((format!("/dev/nvme{}", &generic[2..]), format!("/dev/{generic}")))
+            .filter(|(_, node)| Path::new(node).exists())
     };
     sh!("modprobe nvme");
     until(&format!("the drive {serial} appears"), || find().is_some());

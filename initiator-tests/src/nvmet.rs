@@ -6,7 +6,8 @@ use crate::{NQN, sh};
 
 /// Serves `path` as namespace 1 until the result is dropped.
 pub fn serve(endpoint: Endpoint, path: &str) -> Undo {
-    let (transport, ip, port) = (endpoint.transport(), endpoint.address.ip(), endpoint.address.port());
+    let (transport, ip, port) =
+        (endpoint.transport(), endpoint.address.ip(), endpoint.address.port());
     let undo = Undo(format!(
         "cd /sys/kernel/config/nvmet; rm ports/1/subsystems/*; rmdir ports/1 subsystems/{NQN}/namespaces/1 subsystems/{NQN}"
     ));

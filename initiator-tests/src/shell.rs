@@ -75,7 +75,11 @@ impl Background {
     pub fn wait(mut self) -> String {
         let output = self.0.take().unwrap().wait_with_output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout).into();
-        assert!(output.status.success(), "a background command ended with {}:\n{text}", output.status);
+        assert!(
+            output.status.success(),
+            "a background command ended with {}:\n{text}",
+            output.status
+        );
         text
     }
 }

@@ -26,7 +26,9 @@ impl Endpoint {
         static NEXT: AtomicU16 = AtomicU16::new(14_420);
         let ip: IpAddr = if in_guest() { [192, 0, 2, 1] } else { [127, 0, 0, 1] }.into();
         let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-        let address = ports.map(|port| SocketAddr::new(ip, port)).find(|own| std::net::TcpListener::bind(own).is_ok());
+        let address = ports
+            .map(|port| SocketAddr::new(ip, port))
+            .find(|own| std::net::TcpListener::bind(own).is_ok());
         Self { transport, address: address.unwrap() }
     }
 
@@ -40,7 +42,22 @@ impl Endpoint {
 
     /// The keys of a listener, for a YAML flow mapping.
     pub fn keys(self) -> String {
-        format!("address: '{}', port: {}, transport: {}", self.address.ip(), self.address.port(), self.transport())
+        format!(
+            "address: '{}', port: {}, transport: {}",
+            self.address.ip(),
+            self.address.port(),
+            self.transport()
+        )
+    }
+
+    /// What /dev/nvme-fabrics takes to connect a host.
+    pub fn options(self, host: u8) -> String {
+        let (transport, ip, port) = (self.transport(), self.address.ip(), self.address.port());
+        let identity = format!(
+            "hostnqn={},hostid=00000000-0000-4000-8000-0000000000{host:02x}",
+            crate::host_nqn(host)
+        );
+        format!("nqn={NQN},transport={transport},traddr={ip},trsvcid={port},{identity}")
     }
 
     /// The flags of `nvme connect` and `nvme discover`.
@@ -63,13 +80,21 @@ pub fn subsystem(namespaces: &[&str]) -> String {
 }
 
 pub fn subsystem_for(hosts: &str, namespaces: &[&str]) -> String {
-    let namespaces: Vec<_> = (1..).zip(namespaces).map(|(id, keys)| format!("{{id: {id}, {keys}}}")).collect();
-    format!("subsystems:\n- nqn: {NQN}\n  hosts: {hosts}\n  namespaces: [{}]\n", namespaces.join(", "))
+    let namespaces: Vec<_> =
+        (1..).zip(namespaces).map(|(id, keys)| format!("{{id: {id}, {keys}}}")).collect();
+    format!(
+        "subsystems:\n- nqn: {NQN}\n  hosts: {hosts}\n  namespaces: [{}]\n",
+        namespaces.join(", ")
+    )
 }
 
 impl Target {
     pub fn new(transport: Transport) -> Self {
-        let base = if in_guest() { "/mnt/disk".into() } else { std::env::current_exe().unwrap().with_file_name("") };
+        let base = if in_guest() {
+            "/mnt/disk".into()
+        } else {
+            std::env::current_exe().unwrap().with_file_name("")
+        };
         let folder = tempfile::tempdir_in::<PathBuf>(base).unwrap();
         Self { endpoint: Endpoint::new(transport), wrapper: String::new(), folder, child: None }
     }
@@ -84,11 +109,22 @@ impl Target {
     /// Adds a listener, a state folder and two reactors, unless `yaml` has its own.
     pub fn configure(&self, yaml: &str) {
         let listen = format!("listen: [{{{}}}]\n", self.endpoint.keys());
-        let cpus = shell::read("/proc/self/status").lines().find_map(|line| config::parse_cpus(line.strip_prefix("Cpus_allowed_list:")?).ok());
-        let engine = format!("engine: {{cpus: {:?}, memory: 42MiB}}\n", cpus.unwrap().into_iter().take(2).collect::<Vec<_>>());
-        let usual = [("listen:", listen), ("state_dir:", "state_dir: state\n".into()), ("engine:", engine)];
-        let missing = usual.into_iter().filter(|(key, _)| !yaml.lines().any(|line| line.starts_with(key)));
-        std::fs::write(self.path("nvmeofd.yaml"), missing.map(|(_, lines)| lines).collect::<String>() + yaml).unwrap();
+        let cpus = shell::read("/proc/self/status")
+            .lines()
+            .find_map(|line| config::parse_cpus(line.strip_prefix("Cpus_allowed_list:")?).ok());
+        let engine = format!(
+            "engine: {{cpus: {:?}, memory: 42MiB}}\n",
+            cpus.unwrap().into_iter().take(2).collect::<Vec<_>>()
+        );
+        let usual =
+            [("listen:", listen), ("state_dir:", "state_dir: state\n".into()), ("engine:", engine)];
+        let missing =
+            usual.into_iter().filter(|(key, _)| !yaml.lines().any(|line| line.starts_with(key)));
+        std::fs::write(
+            self.path("nvmeofd.yaml"),
+            missing.map(|(_, lines)| lines).collect::<String>() + yaml,
+        )
+        .unwrap();
     }
 
     pub fn path(&self, name: &str) -> String {
@@ -101,9 +137,14 @@ impl Target {
 
     /// Returns once it is ready.
     pub fn start_with(&mut self, arguments: &str) {
-        let script = format!("exec {} nvmeofd serve --log-format json {arguments} > out 2> log", self.wrapper);
+        let script = format!(
+            "exec {} nvmeofd serve --log-format json {arguments} > out 2> log",
+            self.wrapper
+        );
         let _ = std::fs::remove_file(self.path("log"));
-        self.child = Some(Command::new("sh").args(["-c", &script]).current_dir(&self.folder).spawn().unwrap());
+        self.child = Some(
+            Command::new("sh").args(["-c", &script]).current_dir(&self.folder).spawn().unwrap(),
+        );
         until("the target is ready", || {
             assert!(self.child.as_mut().unwrap().try_wait().unwrap().is_none(), "the target ended");
             self.log().contains("\"ready\"")
@@ -157,7 +198,10 @@ impl Target {
 
     pub fn status(&self) -> Value {
         let socket = self.path("state/admin.sock");
-        let output = Command::new("nvmeofd").args(["status", "--json", "--socket", &socket]).output().unwrap();
+        let output = Command::new("nvmeofd")
+            .args(["status", "--json", "--socket", &socket])
+            .output()
+            .unwrap();
         serde_json::from_slice(&output.stdout).expect("the target answers")
     }
 
@@ -168,7 +212,12 @@ impl Target {
 
     /// A figure summed over the reactors.
     pub fn total(&self, name: &str) -> u64 {
-        self.status()["reactors"].as_array().unwrap().iter().map(|reactor| reactor[name].as_u64().unwrap()).sum()
+        self.status()["reactors"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|reactor| reactor[name].as_u64().unwrap())
+            .sum()
     }
 
     pub fn log(&self) -> String {
@@ -196,7 +245,13 @@ impl Drop for Target {
         }
         if std::thread::panicking() || alive == Some(false) {
             let log = self.log();
-            eprintln!("the target's log ends:\n{}", log.lines().skip(log.lines().count().saturating_sub(15)).collect::<Vec<_>>().join("\n"));
+            eprintln!(
+                "the target's log ends:\n{}",
+                log.lines()
+                    .skip(log.lines().count().saturating_sub(15))
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            );
             assert!(std::thread::panicking(), "the target ended by itself");
         }
     }

@@ -37,12 +37,16 @@ pub fn fused(command: Command, fuse: Fuse) -> Command {
 
 /// Dataset Management, with its list of starts and lengths.
 pub fn deallocate(nsid: u32, ranges: &[(u64, u32)]) -> (Command, Vec<u8>) {
-    let list = ranges.iter().flat_map(|(slba, count)| [&[0; 4][..], &count.to_le_bytes(), &slba.to_le_bytes()].concat());
+    let list = ranges.iter().flat_map(|(slba, count)| {
+        [&[0; 4][..], &count.to_le_bytes(), &slba.to_le_bytes()].concat()
+    });
     (command(0x09, nsid, &[ranges.len() as u32 - 1, 4]), list.collect())
 }
 
 pub fn copy(nsid: u32, to: u64, ranges: &[(u64, u32)]) -> (Command, Vec<u8>) {
-    let list = ranges.iter().flat_map(|(slba, count)| [&[0; 8][..], &slba.to_le_bytes(), &(count - 1).to_le_bytes(), &[0; 12]].concat());
+    let list = ranges.iter().flat_map(|(slba, count)| {
+        [&[0; 8][..], &slba.to_le_bytes(), &(count - 1).to_le_bytes(), &[0; 12]].concat()
+    });
     (blocks(0x19, nsid, to, ranges.len() as u32), list.collect())
 }
 

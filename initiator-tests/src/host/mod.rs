@@ -64,7 +64,10 @@ impl Queue {
     /// A connection on which nothing has been sent.
     pub fn open(endpoint: Endpoint, hello: &Hello) -> Self {
         let wire: Box<dyn Wire> = match endpoint.transport {
-            Transport::Rdma => Box::new(rdma::Rdma::connect(endpoint.address, &rdma::request(hello.qid, hello.entries)).unwrap()),
+            Transport::Rdma => Box::new(
+                rdma::Rdma::connect(endpoint.address, &rdma::request(hello.qid, hello.entries))
+                    .unwrap(),
+            ),
             Transport::Tcp => Box::new(tcp::Tcp::connect(endpoint.address, 0)),
         };
         Self::over(wire)

@@ -58,12 +58,23 @@ impl Rdma {
         id.connect(qp.number(), 16, private_data).unwrap();
         match next_event(&channel) {
             CmEventKind::Accepted(_) => {}
-            CmEventKind::Rejected(peer) => return Err(u16::from_le_bytes([peer.private_data[2], peer.private_data[3]])),
+            CmEventKind::Rejected(peer) => {
+                return Err(u16::from_le_bytes([peer.private_data[2], peer.private_data[3]]));
+            }
             _ => panic!("neither accepted nor rejected"),
         }
         id.prepare(&qp, 0, true).unwrap();
         let region = device.expose(&Memory::new(AREA_BYTES as usize).unwrap()).unwrap();
-        let rdma = Self { id, channel, qp, cq, region, chain: Chain::new(1), next: RECEIVES * 16, expected: HashMap::new() };
+        let rdma = Self {
+            id,
+            channel,
+            qp,
+            cq,
+            region,
+            chain: Chain::new(1),
+            next: RECEIVES * 16,
+            expected: HashMap::new(),
+        };
         (0..RECEIVES).for_each(|slot| rdma.post(slot));
         rdma.id.establish().unwrap();
         Ok(rdma)
@@ -83,7 +94,12 @@ impl Rdma {
     }
 
     fn keyed(&self, span: Span) -> Sgl {
-        Sgl::keyed(SglKind::KEYED, self.region.memory().pointer(span) as u64, span.length, self.region.rkey())
+        Sgl::keyed(
+            SglKind::KEYED,
+            self.region.memory().pointer(span) as u64,
+            span.length,
+            self.region.rkey(),
+        )
     }
 }
 
@@ -137,7 +153,10 @@ impl Wire for Rdma {
                 None if self.channel.next_event().is_some() => return None,
                 None => {
                     assert!(start.elapsed() < PATIENCE, "the target does not answer");
-                    std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(50)));
+                    std::thread::sleep(
+                        (start.elapsed() / 4)
+                            .clamp(Duration::from_micros(200), Duration::from_millis(50)),
+                    );
                 }
             }
         }

@@ -32,11 +32,18 @@ impl Protocol {
 
     pub fn pdu(&self, kind: u8, flags: u8, specific: &[u8], data: &[u8]) -> Vec<u8> {
         let digests = self.digests & if data.is_empty() { 1 } else { 3 };
-        let digest = |bit: u8, bytes: &[u8]| crc32c::crc32c(bytes).to_le_bytes()[..if digests & bit != 0 { 4 } else { 0 }].to_vec();
+        let digest = |bit: u8, bytes: &[u8]| {
+            crc32c::crc32c(bytes).to_le_bytes()[..if digests & bit != 0 { 4 } else { 0 }].to_vec()
+        };
         let (hlen, tail) = (8 + specific.len(), digest(2, data));
         let pdo = hlen + usize::from(digests & 1) * 4;
         let plen = (pdo + data.len() + tail.len()) as u32;
-        let header = [&[kind, flags | digests, hlen as u8, if data.is_empty() { 0 } else { pdo as u8 }], &plen.to_le_bytes(), specific].concat();
+        let header = [
+            &[kind, flags | digests, hlen as u8, if data.is_empty() { 0 } else { pdo as u8 }],
+            &plen.to_le_bytes(),
+            specific,
+        ]
+        .concat();
         [&header, &digest(1, &header), data, &tail].concat()
     }
 
@@ -57,10 +64,14 @@ impl Protocol {
     /// Works through the whole PDUs that have come, up to the next answer.
     pub fn answer(&mut self) -> Option<Answer> {
         loop {
-            let word = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(bytes.get(at..at + 4)?.try_into().unwrap()) as usize);
+            let word = |bytes: &[u8], at: usize| {
+                Some(u32::from_le_bytes(bytes.get(at..at + 4)?.try_into().unwrap()) as usize)
+            };
             let plen = word(&self.incoming, 4).filter(|&plen| plen <= self.incoming.len())?;
             let pdu: Vec<u8> = self.incoming.drain(..plen).collect();
-            let (cid, check) = (u16::from_le_bytes([pdu[8], pdu[9]]), |bytes, at| assert_eq!(word(&pdu, at), Some(crc32c::crc32c(bytes) as usize)));
+            let (cid, check) = (u16::from_le_bytes([pdu[8], pdu[9]]), |bytes, at| {
+                assert_eq!(word(&pdu, at), Some(crc32c::crc32c(bytes) as usize))
+            });
             if matches!(pdu[0], 5 | 7 | 9) && self.digests & 1 != 0 {
                 check(&pdu[..24], 24);
             }
@@ -69,7 +80,10 @@ impl Protocol {
                 3 => self.terminated = Some(cid),
                 5 => {
                     let completion = Completion::read_from_bytes(&pdu[8..24]).unwrap();
-                    return Some(Answer { completion, data: self.data.remove(&completion.cid.get()).unwrap_or_default() });
+                    return Some(Answer {
+                        completion,
+                        data: self.data.remove(&completion.cid.get()).unwrap_or_default(),
+                    });
                 }
                 7 => {
                     let (start, length) = (usize::from(pdu[3]), word(&pdu, 16)?);
@@ -88,8 +102,14 @@ impl Protocol {
         let Some(data) = self.data.get(&cid).cloned() else { return };
         for start in (offset..offset + length).step_by(PIECE_BYTES) {
             let end = (start + PIECE_BYTES).min(offset + length);
-            let specific = [tags, [start as u32, (end - start) as u32, 0].map(u32::to_le).as_bytes()].concat();
-            self.outgoing.extend(self.pdu(6, if end == offset + length { 4 } else { 0 }, &specific, &data[start..end]));
+            let specific =
+                [tags, [start as u32, (end - start) as u32, 0].map(u32::to_le).as_bytes()].concat();
+            self.outgoing.extend(self.pdu(
+                6,
+                if end == offset + length { 4 } else { 0 },
+                &specific,
+                &data[start..end],
+            ));
         }
     }
 }
@@ -138,7 +158,9 @@ impl Wire for Tcp {
                 return answer;
             }
             match self.stream.read(&mut bytes) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => panic!("the target does not answer"),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    panic!("the target does not answer")
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Ok(0) | Err(_) => return None,
                 Ok(count) => self.protocol.incoming.extend(&bytes[..count]),

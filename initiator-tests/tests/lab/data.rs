@@ -8,8 +8,11 @@ use initiator_tests::{NQN, Transport, sh};
 use crate::Suite;
 
 type Way = (Transport, &'static str);
-const WAYS: &[(&str, Way)] =
-    &[("rdma", (Transport::Rdma, "")), ("tcp", (Transport::Tcp, "")), ("tcp_digests", (Transport::Tcp, "--hdr-digest --data-digest"))];
+const WAYS: &[(&str, Way)] = &[
+    ("rdma", (Transport::Rdma, "")),
+    ("tcp", (Transport::Tcp, "")),
+    ("tcp_digests", (Transport::Tcp, "--hdr-digest --data-digest")),
+];
 
 pub fn add(suite: &mut Suite) {
     suite.cases(WAYS, fio_verifies_every_size_and_depth_with_a_quiet_kernel_log);
@@ -25,7 +28,8 @@ pub fn add(suite: &mut Suite) {
     suite.both(twenty_kills_cost_the_host_no_error_and_no_identity);
 }
 
-const BOTH_SIZES: [&str; 2] = ["path: a.img, size: 320M, block_size: 512", "path: b.img, size: 320M"];
+const BOTH_SIZES: [&str; 2] =
+    ["path: a.img, size: 320M, block_size: 512", "path: b.img, size: 320M"];
 
 fn fio_verifies_every_size_and_depth_with_a_quiet_kernel_log((transport, flags): Way) {
     sh!("dmesg -C");
@@ -37,8 +41,15 @@ fn fio_verifies_every_size_and_depth_with_a_quiet_kernel_log((transport, flags):
         assert_eq!(attribute(&disk, "queue/logical_block_size"), least.to_string());
         assert_eq!(attribute(&disk, "queue/max_hw_sectors_kb"), "1024");
         assert_eq!(target.namespace(nsid as usize)["cache"], "direct");
-        let jobs = [(format!("{least}-{least}"), 1, "256k"), (format!("{least}-16k"), 128, "4M"), (format!("{least}-1M"), 16, "12M"), ("4M-4M".into(), 3, "12M")];
-        let jobs = jobs.map(|(sizes, depth, size)| format!("--bsrange={sizes} --iodepth={depth} --size={size}"));
+        let jobs = [
+            (format!("{least}-{least}"), 1, "256k"),
+            (format!("{least}-16k"), 128, "4M"),
+            (format!("{least}-1M"), 16, "12M"),
+            ("4M-4M".into(), 3, "12M"),
+        ];
+        let jobs = jobs.map(|(sizes, depth, size)| {
+            format!("--bsrange={sizes} --iodepth={depth} --size={size}")
+        });
         jobs.iter().for_each(|job| verify(&disk, job));
     }
     drop(host);
@@ -52,8 +63,11 @@ fn file_systems_survive_a_remount_and_reach_the_backing_file((transport, flags):
     let target = Target::serving(transport, &subsystem(&BOTH_SIZES));
     let host = Connection::with(target.endpoint, 1, NQN, flags).unwrap();
     let _undo = Undo(format!("umount {}", target.path("m")));
-    target.run("mkdir m source; head -c 3000001 /dev/urandom > source/big; cp /etc/passwd /bin/ls source/");
-    for (nsid, file, mkfs) in [(1, "a.img", "mkfs.ext4 -q -J size=4"), (2, "b.img", "mkfs.xfs -q")] {
+    target.run(
+        "mkdir m source; head -c 3000001 /dev/urandom > source/big; cp /etc/passwd /bin/ls source/",
+    );
+    for (nsid, file, mkfs) in [(1, "a.img", "mkfs.ext4 -q -J size=4"), (2, "b.img", "mkfs.xfs -q")]
+    {
         let disk = host.disk(nsid);
         target.run(&format!("{mkfs} {disk}; mount {disk} m; cp -r source m/; umount m"));
         target.run(&format!("mount {disk} m; diff -r source m/source; umount m"));
@@ -62,9 +76,11 @@ fn file_systems_survive_a_remount_and_reach_the_backing_file((transport, flags):
 }
 
 fn two_hosts_verify_at_once((transport, flags): Way) {
-    let second = format!("- {{nqn: {NQN}2, hosts: any, namespaces: [{{id: 1, path: b.img, size: 64M}}]}}\n");
+    let second =
+        format!("- {{nqn: {NQN}2, hosts: any, namespaces: [{{id: 1, path: b.img, size: 64M}}]}}\n");
     let target = Target::serving(transport, &(subsystem(&[BOTH_SIZES[0]]) + &second));
-    let hosts = [(1, NQN.into()), (2, format!("{NQN}2"))].map(|(n, nqn)| Connection::with(target.endpoint, n, &nqn, flags).unwrap());
+    let hosts = [(1, NQN.into()), (2, format!("{NQN}2"))]
+        .map(|(n, nqn)| Connection::with(target.endpoint, n, &nqn, flags).unwrap());
     let load = Load::start(&hosts[0].disk(1));
     verify(&hosts[1].disk(1), "--bsrange=4k-256k --iodepth=32 --size=8M");
     load.finish();
@@ -72,7 +88,10 @@ fn two_hosts_verify_at_once((transport, flags): Way) {
 
 fn ipv6_and_no_flow_control_work(transport: Transport) {
     let endpoint = Endpoint::new(transport).at("2001:db8::1");
-    let target = Target::serving(transport, &format!("listen: [{{{}}}]\n{}", endpoint.keys(), subsystem(&BOTH_SIZES)));
+    let target = Target::serving(
+        transport,
+        &format!("listen: [{{{}}}]\n{}", endpoint.keys(), subsystem(&BOTH_SIZES)),
+    );
     assert_has(&sh!("nvme discover {} {}", endpoint.flags(), kernel::identity(1)), "2001:db8::1");
     let host = Connection::with(endpoint, 1, NQN, "--disable-sqflow --queue-size 1024").unwrap();
     verify(&host.disk(1), "--bsrange=512-32k --iodepth=256 --size=4M");
@@ -80,14 +99,23 @@ fn ipv6_and_no_flow_control_work(transport: Transport) {
 }
 
 fn a_pool_too_small_for_the_load_completes_everything(transport: Transport) {
-    let target = Target::serving(transport, &format!("engine: {{memory: 20MiB}}\n{}", subsystem(&BOTH_SIZES)));
+    let target = Target::serving(
+        transport,
+        &format!("engine: {{memory: 20MiB}}\n{}", subsystem(&BOTH_SIZES)),
+    );
     let host = Connection::new(target.endpoint);
-    verify(&host.disk(2), "--bssplit=4k/70:128k/20:1M/10 --iodepth=128 --size=32M --numjobs=2 --offset_increment=32M");
+    verify(
+        &host.disk(2),
+        "--bssplit=4k/70:128k/20:1M/10 --iodepth=128 --size=32M --numjobs=2 --offset_increment=32M",
+    );
     assert!(target.total("pool_bytes") <= 20 << 20);
 }
 
 fn queue_pairs_with_their_own_receives_verify() {
-    let target = Target::serving(Transport::Rdma, &format!("engine: {{shared_receive_queues: false}}\n{}", subsystem(&BOTH_SIZES)));
+    let target = Target::serving(
+        Transport::Rdma,
+        &format!("engine: {{shared_receive_queues: false}}\n{}", subsystem(&BOTH_SIZES)),
+    );
     let host = Connection::new(target.endpoint);
     verify(&host.disk(1), "--bsrange=512-64k --iodepth=128 --size=8M");
     drop(host);
@@ -97,8 +125,14 @@ fn queue_pairs_with_their_own_receives_verify() {
 
 fn fio_verifies_on_block_devices_and_passthrough() {
     let drives = [drive("small512"), drive("plain4096")];
-    for (backend, paths) in [("block", drives.clone().map(|own| own.0)), ("passthrough", drives.clone().map(|own| own.1))] {
-        let target = Target::serving(Transport::Rdma, &subsystem(&[&format!("path: {}", paths[0]), &format!("path: {}", paths[1])]));
+    for (backend, paths) in [
+        ("block", drives.clone().map(|own| own.0)),
+        ("passthrough", drives.clone().map(|own| own.1)),
+    ] {
+        let target = Target::serving(
+            Transport::Rdma,
+            &subsystem(&[&format!("path: {}", paths[0]), &format!("path: {}", paths[1])]),
+        );
         let host = Connection::new(target.endpoint);
         for (nsid, least) in [(1, 512), (2, 4096)] {
             let (disk, own) = (host.disk(nsid), &drives[nsid as usize - 1].0);
@@ -106,8 +140,13 @@ fn fio_verifies_on_block_devices_and_passthrough() {
             assert_eq!(attribute(&disk, "queue/logical_block_size"), least.to_string());
             assert_eq!(attribute(&disk, "size"), attribute(own, "size"));
             // The first drive takes only 64 KiB at once.
-            verify(&disk, &format!("--bssplit={least}/40:12k/30:200k/20:1M/10 --iodepth=16 --size=12M"));
-            sh!("cmp <(dd if={disk} bs=1M count=4 iflag=direct status=none) <(dd if={own} bs=1M count=4 iflag=direct status=none)");
+            verify(
+                &disk,
+                &format!("--bssplit={least}/40:12k/30:200k/20:1M/10 --iodepth=16 --size=12M"),
+            );
+            sh!(
+                "cmp <(dd if={disk} bs=1M count=4 iflag=direct status=none) <(dd if={own} bs=1M count=4 iflag=direct status=none)"
+            );
         }
     }
 }
@@ -117,11 +156,20 @@ fn fio_verifies_a_zoned_namespace() {
     let target = Target::serving(Transport::Rdma, &subsystem(&[&format!("path: {generic}")]));
     let host = Connection::new(target.endpoint);
     let disk = host.disk(1);
-    assert_eq!((attribute(&disk, "queue/zoned"), attribute(&disk, "ro")), ("host-managed".into(), "0".into()));
+    assert_eq!(
+        (attribute(&disk, "queue/zoned"), attribute(&disk, "ro")),
+        ("host-managed".into(), "0".into())
+    );
     verify(&disk, "--zonemode=zbd --bs=64k --iodepth=1 --size=4M");
-    let appended = sh!("head -c 8192 /dev/urandom > {0}; nvme zns zone-append {disk} -s 6400 -z 8192 -d {0}", target.path("data"));
+    let appended = sh!(
+        "head -c 8192 /dev/urandom > {0}; nvme zns zone-append {disk} -s 6400 -z 8192 -d {0}",
+        target.path("data")
+    );
     assert_has(&appended, "1900");
-    sh!("cmp <(dd if={own} bs=4k skip=6400 count=2 iflag=direct status=none) {}", target.path("data"));
+    sh!(
+        "cmp <(dd if={own} bs=4k skip=6400 count=2 iflag=direct status=none) {}",
+        target.path("data")
+    );
     // The report of 512 zones is larger than the drive's transfers.
     assert_eq!(sh!("blkzone report {disk}"), sh!("blkzone report {own}"));
     sh!("blkzone reset {disk}");
@@ -147,7 +195,13 @@ fn reset_disconnect_and_fifty_cycles_leave_nothing_behind(transport: Transport) 
         let threads = sh!("cat /proc/{pid}/task/*/comm | grep -cvE '^(iou-wrk|blocking)'");
         let pairs = sh!("rdma resource show qp | grep -c 'pid {pid} ' || true");
         let descriptors = kernel::entries(format!("/proc/{pid}/fd")).len();
-        (threads, pairs, descriptors, ["queues", "commands", "buffers_in_use", "receives_posted"].map(|name| target.total(name)))
+        (
+            threads,
+            pairs,
+            descriptors,
+            ["queues", "commands", "buffers_in_use", "receives_posted"]
+                .map(|name| target.total(name)),
+        )
     };
     let before = held();
 
@@ -158,12 +212,14 @@ fn reset_disconnect_and_fifty_cycles_leave_nothing_behind(transport: Transport) 
         load.await_progress();
     }
     load.finish();
-    let mut doomed = Background::start(&format!("fio --name=x --filename={} --direct=1 --ioengine=io_uring --rw=randrw --bsrange=4k-256k --iodepth=64 --time_based --runtime=600", host.disk(1)));
+    let mut doomed = Background::start(&format!(
+        "fio --name=x --filename={} --direct=1 --ioengine=io_uring --rw=randrw --bsrange=4k-256k --iodepth=64 --time_based --runtime=600",
+        host.disk(1)
+    ));
     until("commands are in flight", || target.total("commands") > 8);
     drop(host);
     until("fio has ended", || !doomed.is_running());
-    let (address, id) = (target.endpoint.address, "00000000-0000-4000-8000-000000000001");
-    let options = format!("nqn={NQN},transport={},traddr={},trsvcid={},hostnqn={},hostid={id}", target.endpoint.transport(), address.ip(), address.port(), initiator_tests::host_nqn(1));
+    let options = target.endpoint.options(1);
     for _ in 0..50 {
         drop(Connection::directly(&options));
     }

@@ -3,7 +3,20 @@
 //!
 //! Under the name `nvmeofd` it is the program, so a test never meets a stale build.
 
+mod access;
+mod admin;
+mod cli;
+mod commands;
 mod data;
+mod differential;
+mod faults;
+mod hostile;
+mod multipath;
+mod network;
+mod observe;
+mod reload;
+mod reservations;
+mod stores;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -15,7 +28,11 @@ use libtest_mimic::{Arguments, Trial};
 const DRIVES: [(&str, &str, &str); 3] = [
     ("small512", "mdts=4", "logical_block_size=512,physical_block_size=512"),
     ("plain4096", "mdts=7", "logical_block_size=4096,physical_block_size=4096"),
-    ("zoned", "mdts=2,zoned.zasl=2", "logical_block_size=4096,physical_block_size=4096,zoned=true,zoned.zone_size=256K"),
+    (
+        "zoned",
+        "mdts=2,zoned.zasl=2",
+        "logical_block_size=4096,physical_block_size=4096,zoned=true,zoned.zone_size=256K",
+    ),
 ];
 
 #[derive(Default)]
@@ -48,8 +65,14 @@ impl Suite {
     }
 
     /// A test in the guest for each named case.
-    pub fn cases<T: Send + Copy + 'static, F: Fn(T) + Send + Copy + 'static>(&mut self, cases: &[(&str, T)], test: F) {
-        self.guest.extend(cases.iter().map(|&(name, case)| trial::<F>(&format!("::{name}"), move || test(case))));
+    pub fn cases<T: Send + Copy + 'static, F: Fn(T) + Send + Copy + 'static>(
+        &mut self,
+        cases: &[(&str, T)],
+        test: F,
+    ) {
+        self.guest.extend(
+            cases.iter().map(|&(name, case)| trial::<F>(&format!("::{name}"), move || test(case))),
+        );
     }
 
     /// A test of the kernel's host, over each transport.
@@ -74,18 +97,56 @@ fn main() -> ExitCode {
     if std::env::var_os("LAB_PROGRAM").is_none() {
         // Start again with this binary on the path as `nvmeofd`, for any user.
         let program = folder.path().join("nvmeofd");
-        if in_guest() { std::fs::copy(&own, &program).map(drop) } else { std::os::unix::fs::symlink(&own, &program) }.unwrap();
-        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-        let path = format!("{}:{}:/usr/sbin:/sbin", folder.path().display(), std::env::var("PATH").unwrap());
-        let status = Command::new(&own).args(&words[1..]).env("PATH", path).env("LAB_PROGRAM", program).status().unwrap();
+        if in_guest() {
+            std::fs::copy(&own, &program).map(drop)
+        } else {
+            std::os::unix::fs::symlink(&own, &program)
+        }
+        .unwrap();
+        std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
+        let path = format!(
+            "{}:{}:/usr/sbin:/sbin",
+            folder.path().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let status = Command::new(&own)
+            .args(&words[1..])
+            .env("PATH", path)
+            .env("LAB_PROGRAM", program)
+            .status()
+            .unwrap();
         return if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
 
+    if let Ok(role) = std::env::var("LAB_ROLE") {
+        network::play(&role);
+        return ExitCode::SUCCESS;
+    }
     let mut suite = Suite::default();
-    for add in [data::add] {
+    for add in [
+        access::add,
+        admin::add,
+        cli::add,
+        commands::add,
+        data::add,
+        differential::add,
+        faults::add,
+        hostile::add,
+        multipath::add,
+        network::add,
+        observe::add,
+        reload::add,
+        reservations::add,
+        stores::add,
+    ] {
         add(&mut suite);
     }
-    let arguments = Arguments { test_threads: Some(1), color: Some(libtest_mimic::ColorSetting::Never), ..Arguments::from_args() };
+    let arguments = Arguments {
+        test_threads: Some(1),
+        color: Some(libtest_mimic::ColorSetting::Never),
+        ..Arguments::from_args()
+    };
     if in_guest() {
         return libtest_mimic::run(&arguments, suite.guest).exit_code();
     }
@@ -97,14 +158,27 @@ fn main() -> ExitCode {
 
 fn run_in_guest(words: &[String], folder: &Path) -> bool {
     let own = std::env::current_exe().unwrap().display().to_string();
-    let quoted: Vec<_> = [&own].into_iter().chain(&words[1..]).map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+    let quoted: Vec<_> = [&own]
+        .into_iter()
+        .chain(&words[1..])
+        .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
+        .collect();
     let mut vm = vm(&quoted.join(" "));
     for (serial, controller, namespace) in DRIVES {
         let image = folder.join(serial);
         std::fs::File::create(&image).unwrap().set_len(128 << 20).unwrap();
-        vm.args(["-drive", &format!("file={},if=none,id={serial},format=raw,cache=unsafe,discard=unmap", image.display())]);
+        vm.args([
+            "-drive",
+            &format!(
+                "file={},if=none,id={serial},format=raw,cache=unsafe,discard=unmap",
+                image.display()
+            ),
+        ]);
         vm.args(["-device", &format!("nvme,id=c{serial},serial={serial},{controller}")]);
-        vm.args(["-device", &format!("nvme-ns,bus=c{serial},drive={serial},shared=off,{namespace}")]);
+        vm.args([
+            "-device",
+            &format!("nvme-ns,bus=c{serial},drive={serial},shared=off,{namespace}"),
+        ]);
     }
     vm.status().unwrap().success()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use controller::QueueId;
 use verbs::*;
 
-use crate::limits::{IO_SEND_ENTRIES, MAX_CQ_ENTRIES, MAX_SHARED_RECEIVES, OWN_RECEIVES};
+use crate::limits::{IO_SEND_ENTRIES, MAX_CQ_ENTRIES, MAX_SHARED_RECEIVES};
 
 /// What differs between devices.
 #[derive(Clone, Copy, Debug)]
@@ -50,18 +50,26 @@ pub trait Fabric: 'static {
 }
 
 /// The control plane's side of a [`Verbs`]: it makes the queue pairs.
+#[derive(Clone)]
 pub struct VerbsPort {
+    shared_receives: u32,
     cq: Arc<CompletionQueue>,
     srq: Option<Arc<SharedReceiveQueue>>,
 }
 
 impl VerbsPort {
-    pub fn has_shared_receives(&self) -> bool {
-        self.srq.is_some()
+    pub fn shared_receives(&self) -> u32 {
+        self.shared_receives
     }
 
-    pub fn create_qp(&self, queue: QueueId, send_entries: u32) -> io::Result<QueuePair> {
-        let receives = self.srq.clone().map_or(Receives::Own(OWN_RECEIVES), Receives::Shared);
+    /// `receives` matters only without a shared receive queue.
+    pub fn create_qp(
+        &self,
+        queue: QueueId,
+        send_entries: u32,
+        receives: u32,
+    ) -> io::Result<QueuePair> {
+        let receives = self.srq.clone().map_or(Receives::Own(receives), Receives::Shared);
         QueuePair::new(&self.cq, send_entries, receives, queue.0)
     }
 }
@@ -94,8 +102,8 @@ impl Verbs {
         let region = device.register(pool)?;
         let cq = CompletionQueue::new(device, cq_entries, vector)?;
         let srq = (shared_receives > 0).then(|| SharedReceiveQueue::new(device, shared_receives));
-        let port = VerbsPort { cq, srq: srq.transpose()? };
-        let other = VerbsPort { cq: port.cq.clone(), srq: port.srq.clone() };
+        let port = VerbsPort { shared_receives, cq, srq: srq.transpose()? };
+        let other = port.clone();
         Ok((Self { port, region, chain: Chain::new(IO_SEND_ENTRIES as usize), traits }, other))
     }
 }

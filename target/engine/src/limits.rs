@@ -11,9 +11,9 @@ pub const BATCH: usize = 128;
 /// Send slots of an I/O queue pair: 32 reads may await their acknowledgement.
 pub const IO_SEND_ENTRIES: u32 = 64;
 pub const ADMIN_SEND_ENTRIES: u32 = 16;
-/// Receives of a queue pair on a device without shared receive queues. The host retries if it
-/// finds none, so they need not match the queue's depth.
-pub const OWN_RECEIVES: u32 = 16;
+/// Without shared receive queues, the receives of an admin queue, and the least for any queue.
+/// A host that finds none sends again.
+pub const MIN_OWN_RECEIVES: u32 = 4;
 /// Receives that a reactor keeps posted on one device.
 pub const MAX_SHARED_RECEIVES: u32 = 1024;
 /// Entries in a completion queue, which bound the queue pairs of a reactor on a device.

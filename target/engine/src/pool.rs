@@ -57,8 +57,8 @@ impl Pool {
     /// Takes no more than `bytes`, once that is brought within the limits.
     pub fn new(bytes: u64) -> io::Result<Self> {
         let bytes = bytes.clamp(MIN_POOL_BYTES, MAX_POOL_BYTES) as u32;
-        let large = (bytes / 20 * 9 / SIZES[2]).max(4);
-        let medium = bytes / 4 / SIZES[1];
+        let large = (bytes / 5 * 2 / SIZES[2]).max(4);
+        let medium = bytes / 5 / SIZES[1];
         let rest = bytes - MAX_TRANSFER_BYTES - large * SIZES[2] - medium * SIZES[1];
         Self::with_counts([rest / (SIZES[0] + COMMAND_BYTES), medium, large])
     }

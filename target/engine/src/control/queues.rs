@@ -3,7 +3,7 @@
 use nvme::Qid;
 
 use super::*;
-use crate::limits::{LAST_WQE_DEADLINE, OWN_RECEIVES};
+use crate::limits::LAST_WQE_DEADLINE;
 use crate::{Fabric, Ring};
 
 /// A queue pair that is ready, with what was agreed for it.
@@ -12,6 +12,8 @@ pub struct RdmaQueue<P: Platform> {
     pub qp: <P::Fabric as Fabric>::Qp,
     pub entries: u16,
     pub send_entries: u32,
+    /// The most receives of its own; zero on a shared receive queue.
+    pub receives: u32,
     pub max_reads: u8,
 }
 
@@ -53,10 +55,6 @@ pub struct Connection {
     fenced: Vec<Arc<Backing>>,
 }
 
-fn claim(send_entries: u32) -> u32 {
-    send_entries + OWN_RECEIVES
-}
-
 impl<P: Platform> Control<P> {
     /// Gives one reactor its share of a device.
     pub fn add_device(&mut self, reactor: usize, id: DeviceId, fabric: P::Fabric) {
@@ -92,20 +90,17 @@ impl<P: Platform> Control<P> {
     }
 
     /// The reactor for an RDMA queue: the least loaded, and of those a `near` one. `None` if no
-    /// completion queue has room, since a full one loses completions.
+    /// completion queue has room for its `claim` of sends and receives, since a full one loses completions.
     pub fn place(
         &self,
         device: DeviceId,
         qid: Qid,
-        send_entries: u32,
+        claim: u32,
         near: impl Fn(usize) -> bool,
     ) -> Option<usize> {
         let fits = |&index: &usize| {
             (index == ADMIN_REACTOR) == (qid == Qid::ADMIN)
-                && self.reactors[index]
-                    .room
-                    .get(&device)
-                    .is_some_and(|&room| room >= claim(send_entries))
+                && self.reactors[index].room.get(&device).is_some_and(|&room| room >= claim)
         };
         (0..self.reactors.len())
             .filter(fits)
@@ -114,7 +109,7 @@ impl<P: Platform> Control<P> {
 
     /// `queue` comes from [`Target::admit`], and `reactor` from [`place`](Self::place).
     pub fn open_rdma(&mut self, queue: QueueId, reactor: usize, rdma: RdmaQueue<P>) {
-        let claim = claim(rdma.send_entries);
+        let claim = rdma.send_entries + rdma.receives;
         self.reactors[reactor].room.entry(rdma.device).and_modify(|room| *room -= claim);
         self.open(queue, reactor, Some((rdma.device, claim)), Message::OpenRdma(queue, rdma));
     }

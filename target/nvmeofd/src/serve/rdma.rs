@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use controller::limits::{MAX_ADMIN_QUEUE_ENTRIES, MAX_IO_QUEUE_ENTRIES};
 use controller::{HOST_CLOSED, Origin, PortId, QueueId, Refusal, Transport};
-use engine::limits::{ADMIN_SEND_ENTRIES, IO_SEND_ENTRIES};
+use engine::limits::{ADMIN_SEND_ENTRIES, IO_SEND_ENTRIES, MIN_OWN_RECEIVES};
 use engine::{DeviceId, RdmaQueue, Verbs, VerbsPort};
 use nvme::Qid;
 use nvme::rdma::{Accept, Reject, RejectStatus, Request};
@@ -92,10 +92,8 @@ impl Daemon {
                 "{name} cannot scatter a receive, or has too few send slots"
             )));
         }
-        let made = (0..).zip(&self.pools).map(|(vector, pool)| {
-            let receives =
-                if self.config.engine.no_shared_receives { 0 } else { pool.small_buffers / 4 };
-            Verbs::new(&device, &pool.memory, receives, vector)
+        let made = self.pools.iter().enumerate().map(|(reactor, pool)| {
+            Verbs::new(&device, &pool.memory, self.shared_receives(reactor), reactor as u32)
         });
         let (fabrics, ports): (Vec<_>, Vec<_>) = made.collect::<io::Result<_>>()?;
         let (own, handle, own_name) = (device.clone(), handle.clone(), name.to_owned());
@@ -111,11 +109,27 @@ impl Daemon {
             .into_iter()
             .enumerate()
             .for_each(|(reactor, fabric)| self.control.add_device(reactor, id, fabric));
-        info!(self.log, "using RDMA device"; "device" => name, "shared_receive_queues" => ports[0].has_shared_receives());
+        info!(self.log, "using RDMA device"; "device" => name, "shared_receive_queues" => ports[0].shared_receives() > 0);
         self.rdma
             .devices
             .insert(name.into(), Device { id, device, ports, numa_node, _events: events });
         Ok(())
+    }
+
+    /// A new device's part of a reactor's small buffers. Even one that was not expected gets some.
+    fn shared_receives(&self, reactor: usize) -> u32 {
+        if self.config.engine.no_shared_receives {
+            return 0;
+        }
+        let listeners = self.config.listeners.iter().filter(|own| own.transport == Transport::Rdma);
+        let expected: usize = listeners
+            .map(|own| if own.address.ip().is_unspecified() { u16::MAX.into() } else { 1 })
+            .sum();
+        let expected = expected.min(present_devices().len()).max(1) as u32;
+        let small = self.pools[reactor].small_buffers;
+        let taken: u32 =
+            self.rdma.devices.values().map(|own| own.ports[reactor].shared_receives()).sum();
+        (small * 3 / 4 / expected).min((small * 7 / 8).saturating_sub(taken) * 7 / 8).max(1)
     }
 
     fn close_device(&mut self, name: &str, reason: &str) {
@@ -131,12 +145,8 @@ impl Daemon {
         if self.rdma.channel.is_none() {
             return;
         }
-        let nodes =
-            std::fs::read_dir("/sys/class/infiniband_verbs").into_iter().flatten().flatten();
-        let names = nodes.filter_map(|node| {
-            Some(std::fs::read_to_string(node.path().join("ibdev")).ok()?.trim().to_owned())
-        });
-        let before = std::mem::replace(&mut self.rdma.present, names.collect());
+
+        let before = std::mem::replace(&mut self.rdma.present, present_devices());
         for name in &before - &self.rdma.present {
             self.close_device(&name, "the RDMA device was removed");
         }
@@ -237,11 +247,16 @@ impl Daemon {
         let limits = device.device.limits();
         let send_entries = if qid == Qid::ADMIN { ADMIN_SEND_ENTRIES } else { IO_SEND_ENTRIES }
             .min(limits.max_qp_wr);
+        let receives = match (device.ports[0].shared_receives(), qid) {
+            (1.., _) => 0,
+            (0, Qid::ADMIN) => MIN_OWN_RECEIVES,
+            (0, _) => limits.max_qp_wr.min(entries.into()),
+        };
         let near = |reactor: usize| self.pools[reactor].numa_node == device.numa_node;
         let full = "the completion queues are full; add processors to engine.cpus";
         let reactor = self
             .control
-            .place(device.id, qid, send_entries, near)
+            .place(device.id, qid, send_entries + receives, near)
             .ok_or((RejectStatus::NO_RESOURCES, full.into()))?;
         let queue = self
             .control
@@ -257,7 +272,7 @@ impl Daemon {
             })?;
         let (port, max_reads) = (&device.ports[reactor], peer.max_reads.min(limits.max_reads));
         let qp = port
-            .create_qp(queue, send_entries)
+            .create_qp(queue, send_entries, receives)
             .and_then(|qp| id.prepare(&qp, max_reads, false).map(|()| qp));
         // The refusal is logged with its real cause.
         let qp = qp
@@ -267,9 +282,9 @@ impl Daemon {
         self.control.open_rdma(
             queue,
             reactor,
-            RdmaQueue { device: device.id, qp, entries, send_entries, max_reads },
+            RdmaQueue { device: device.id, qp, entries, send_entries, receives, max_reads },
         );
-        Ok((queue, port.has_shared_receives(), offer))
+        Ok((queue, receives == 0, offer))
     }
 
     pub fn accept(&mut self, handle: &Handle, queue: QueueId) {
@@ -305,6 +320,15 @@ impl Daemon {
             self.rdma.queues.remove(&connection.id.key());
         }
     }
+}
+
+fn present_devices() -> BTreeSet<String> {
+    let nodes = std::fs::read_dir("/sys/class/infiniband_verbs").into_iter().flatten().flatten();
+    nodes
+        .filter_map(|node| {
+            Some(std::fs::read_to_string(node.path().join("ibdev")).ok()?.trim().into())
+        })
+        .collect()
 }
 
 /// The queue's ID and entries.

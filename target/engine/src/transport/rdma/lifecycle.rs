@@ -3,7 +3,7 @@
 use controller::QueueId;
 
 use super::*;
-use crate::limits::{BATCH, OWN_RECEIVES};
+use crate::limits::{BATCH, MIN_OWN_RECEIVES};
 use crate::message::Report;
 use crate::pool::Class;
 
@@ -100,8 +100,9 @@ impl<P: Platform> Rdma<P> {
         };
         self.links.insert(q, link);
         if device.traits.shared_receives == 0 {
-            let count = OWN_RECEIVES.min(queue.entries.into());
-            if core.pool.free(Class::Small) < count + core.pool.small_buffers() / 4 {
+            // Half of what is spare, so that later queues get some too.
+            let count = queue.receives.min(spare(&core.pool) / 2);
+            if count < MIN_OWN_RECEIVES.min(queue.receives) {
                 return core.lose(q, "the pool has no receives to spare; raise engine.memory");
             }
             for _ in 0..count {
@@ -152,7 +153,7 @@ impl<P: Platform> Rdma<P> {
             }
         }
         let Some(device) = &mut self.devices[index] else { return };
-        while device.missing > 0 && core.pool.free(Class::Small) > core.pool.small_buffers() / 4 {
+        while device.missing > 0 && spare(&core.pool) > 0 {
             device.reposts.extend(core.pool.take(Class::Small));
             device.missing -= 1;
         }
@@ -190,6 +191,11 @@ impl<P: Platform> Rdma<P> {
         let lost = self.reclaim(core, |posted| here(posted) && posted.stamp < floor);
         self.devices[index].iter_mut().for_each(|device| device.missing += lost);
     }
+}
+
+/// The small buffers that may become receives; commands need the rest.
+fn spare(pool: &Pool) -> u32 {
+    pool.free(Class::Small).saturating_sub(pool.small_buffers() / 8)
 }
 
 /// Posts a buffer to the pair that `owner` names, or frees it if that pair is closing.

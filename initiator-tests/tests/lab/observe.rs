@@ -1,0 +1,129 @@
+//! What the operator can see, and the type of service.
+
+use std::io::{Read, Write};
+
+use initiator_tests::host::commands::*;
+use initiator_tests::host::{Host, Queue};
+use initiator_tests::shell::{Background, Undo, assert_has, read};
+use initiator_tests::target::{Endpoint, Target, subsystem};
+use initiator_tests::{NQN, Transport, host_nqn, sh};
+
+use crate::Suite;
+
+pub fn add(suite: &mut Suite) {
+    suite.wires(status_metrics_and_top_count_what_hosts_do);
+    suite.here(refusals_are_logged_at_a_bounded_rate);
+    suite.wires(limits_are_applied_and_lifted_live);
+    suite.both(packets_carry_the_listeners_type_of_service);
+}
+
+fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
+    let address = Endpoint::new(Transport::Tcp).address;
+    let target = Target::serving(
+        transport,
+        &format!("metrics: {{listen: '{address}'}}\n{}", subsystem(&["path: a.img, size: 1M"])),
+    );
+    let mut host = Host::new(target.endpoint, 1);
+    (0..39).for_each(|_| assert_eq!(host.write(1, 0, &[1; 8192]), 0));
+    let status = target.status();
+    let controller = &status["subsystems"][0]["controllers"][0];
+    let counters = &controller["namespaces"][0]["counters"];
+    assert_eq!(
+        (&status["version"], &controller["host"], &counters["written_bytes"]),
+        (&1.into(), &host_nqn(1).into(), &(39 * 8192).into())
+    );
+    assert!(counters["disk_ns"].as_u64() > Some(0) && counters["fabric_ns"].as_u64() > Some(0));
+
+    let (mut scrape, mut page) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    scrape.write_all(b"GET /metrics HTTP/1.1\r\nHost: target\r\n\r\n").unwrap();
+    scrape.read_to_string(&mut page).unwrap();
+    let labels = format!("subsystem=\"{NQN}\",nsid=\"1\"");
+    assert_has(&page, &format!("nvmeofd_namespace_commands_total{{{labels},kind=\"write\"}} 39\n"));
+    assert_has(
+        &page,
+        &format!(
+            "nvmeofd_host_latency_seconds_count{{{labels},host=\"{}\",cntlid=\"1\"}} 3\n",
+            host_nqn(1)
+        ),
+    );
+    let dashboard = read(concat!(env!("CARGO_MANIFEST_DIR"), "/../config/grafana-dashboard.json"));
+    serde_json::from_str::<serde_json::Value>(&dashboard).unwrap();
+    for name in dashboard
+        .split(|c: char| c != '_' && !c.is_alphanumeric())
+        .filter(|word| word.starts_with("nvmeofd_"))
+    {
+        assert_has(&page, &format!("\n{name}{{"));
+    }
+
+    let mut top = Background::start(&format!("nvmeofd top -n 1 --socket {}", target.path("state")));
+    while top.is_running() {
+        host.read(1, 0, 4096);
+    }
+    let frame = top.wait();
+    let row: Vec<_> = frame.lines().nth(1).unwrap().split_whitespace().collect();
+    assert!(
+        row[0] == host_nqn(1)
+            && row[3] != "0"
+            && row[4] == "0"
+            && row[8].ends_with('s')
+            && row[13].ends_with('%'),
+        "{frame}"
+    );
+    drop(host);
+    target.await_log("the host closed the connection");
+    assert_eq!(target.namespace(1)["counters"]["writes"], 39);
+}
+
+fn refusals_are_logged_at_a_bounded_rate() {
+    let target = Target::serving(Transport::Tcp, "");
+    let (mut queue, start) =
+        (Queue::open(target.endpoint, &Hello::admin(1)), std::time::Instant::now());
+    (0..1000).for_each(|_| assert_eq!(queue.with_data(Hello::admin(1).connect()).code(), 0x182));
+    target.await_log("too many connection events");
+    let lines: Vec<serde_json::Value> = target
+        .log()
+        .lines()
+        .filter(|line| line.contains("host refused"))
+        .map(|line| line.parse().unwrap())
+        .collect();
+    assert!(lines.len() as u64 <= 220 + 20 * start.elapsed().as_secs());
+    assert!(
+        lines[0]["host"] == host_nqn(1)
+            && lines[0]["address"].is_string()
+            && lines[0]["reason"].is_string()
+    );
+    assert_eq!(target.status()["connections"]["refused"], 1000);
+}
+
+/// How closely limits hold is shown by the simulation, which has its own clock.
+fn limits_are_applied_and_lifted_live(transport: Transport) {
+    let target = Target::serving(transport, &subsystem(&["backend: null, size: 1G"]));
+    let mut host = Host::new(target.endpoint, 1);
+    target.reload(&subsystem(&["backend: null, size: 1G, limits: {bandwidth: 1}"]), "");
+    host.read(1, 0, 4096);
+    // At a byte a second, this one's turn is an hour away.
+    let held = host.io.submit(blocks(READ, 1, 0, 1), initiator_tests::host::Data::In(4096));
+    initiator_tests::shell::until("it waits", || target.total("commands") == 1);
+    assert_eq!(target.namespace(1)["counters"]["reads"], 1);
+    target.reload(&subsystem(&["backend: null, size: 1G"]), "");
+    host.io.wait(held).ok();
+}
+
+fn packets_carry_the_listeners_type_of_service(transport: Transport) {
+    let endpoint = Endpoint::new(transport);
+    let _target = Target::serving(
+        transport,
+        &format!(
+            "listen: [{{{}, tos: 104}}]\n{}",
+            endpoint.keys(),
+            subsystem(&["backend: null, size: 1G"])
+        ),
+    );
+    let _undo = Undo("nft delete table ip lab".into());
+    sh!(
+        "nft 'table ip lab {{ chain out {{ type filter hook output priority 0; ip dscp 26 counter; }}; }}'"
+    );
+    Host::new(endpoint, 1).read(1, 0, 4096);
+    let marked = sh!("nft list table ip lab | grep -oP 'packets \\K[0-9]+'");
+    assert_ne!(marked, "0");
+}
