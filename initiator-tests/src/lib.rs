@@ -9,13 +9,7 @@ pub mod shell;
 pub mod target;
 
 pub use controller::Transport;
-
-pub const NQN: &str = "nqn.2026-12.org.example:test";
-
-/// The NQN of host number `n`.
-pub fn host_nqn(n: u8) -> String {
-    format!("nqn.2026-12.org.example:host{n}")
-}
+pub use wire::{NQN, host_nqn};
 
 pub fn in_guest() -> bool {
     std::env::var_os("LAB_GUEST").is_some()

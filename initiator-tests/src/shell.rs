@@ -12,15 +12,16 @@ macro_rules! sh {
     ($($format:tt)*) => { $crate::shell::run(&format!($($format)*)) };
 }
 
-fn bash(script: &str) -> Command {
-    let mut command = Command::new("bash");
+fn bash(words: &[&str], script: &str) -> Command {
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
     command.args(["-c", &format!("set -eo pipefail; exec 2>&1; {script}")]).stdin(Stdio::null());
     command
 }
 
 /// The exit status and the output.
 pub fn attempt(script: &str) -> (i32, String) {
-    let output = bash(script).output().expect("bash runs");
+    let output = bash(&["timeout", "-k", "5", "150", "bash"], script).output().expect("bash runs");
     (output.status.code().unwrap_or(-1), String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
@@ -64,7 +65,7 @@ pub struct Background(Option<Child>);
 
 impl Background {
     pub fn start(script: &str) -> Self {
-        Self(Some(bash(script).stdout(Stdio::piped()).spawn().expect("bash runs")))
+        Self(Some(bash(&["bash"], script).stdout(Stdio::piped()).spawn().expect("bash runs")))
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -1,49 +1,16 @@
 //! A host in userspace, which can send what the kernel's never would.
 
-pub mod commands;
 pub mod rdma;
 pub mod tcp;
 
 use std::collections::HashMap;
 
 use commands::*;
-use nvme::{Command, Completion, Status};
+use nvme::Command;
+pub use wire::{Answer, Data, commands};
 
 use crate::Transport;
 use crate::target::Endpoint;
-
-/// A command's data.
-#[derive(Clone, Copy)]
-pub enum Data<'a> {
-    None,
-    /// To the controller, which fetches it.
-    Out(&'a [u8]),
-    InCapsule(&'a [u8]),
-    In(usize),
-}
-
-#[derive(Debug)]
-pub struct Answer {
-    pub completion: Completion,
-    pub data: Vec<u8>,
-}
-
-impl Answer {
-    /// The status code type and code.
-    pub fn code(&self) -> u16 {
-        self.completion.status().code()
-    }
-
-    pub fn result(&self) -> u64 {
-        self.completion.result.get()
-    }
-
-    #[track_caller]
-    pub fn ok(self) -> Self {
-        assert_eq!(self.completion.status(), Status::SUCCESS);
-        self
-    }
-}
 
 /// One connection of either transport.
 pub trait Wire {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nvme::{Sgl, SglKind};
+use nvme::{Completion, Sgl, SglKind};
 use verbs::*;
 use zerocopy::{IntoBytes, transmute};
 

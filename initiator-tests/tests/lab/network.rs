@@ -59,9 +59,11 @@ pub fn play(role: &str) {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| (usual(panic), say("failed")).1));
     let n = if role == "target" { 1 } else { 2 };
-    sh!(
-        "modprobe -a virtio_net sch_netem; ip address add 198.51.100.{n}/24 dev eth0; ip link set eth0 up; rdma link add rxe1 type rxe netdev eth0"
-    );
+    // The bridge loses its carrier with eth0, as a NIC does with its cable. Taking Soft-RoCE's own
+    // interface down would break its connection manager for good.
+    sh!("modprobe -a virtio_net sch_netem bridge; ip link add br0 up type bridge
+        ip link set eth0 up master br0; ip address add 198.51.100.{n}/24 dev br0
+        rdma link add rxe1 type rxe netdev br0");
     let endpoint =
         Endpoint { transport: Transport::Rdma, address: ([198, 51, 100, 1], 4420).into() };
     if role == "target" { target(endpoint) } else { host(endpoint) }

@@ -29,7 +29,8 @@ impl Target {
             (Property::CC, 0) => Ok(Reply::dword(controller.cc)),
             (Property::CSTS, 0) => Ok(Reply::dword(controller.csts)),
             (Property::CRTO, 0) => Ok(Reply::dword(READY_TIMEOUT)),
-            _ => Err(Status::INVALID_FIELD),
+            // `nvme show-regs` probes for properties, and gives up at Do Not Retry.
+            _ => Err(Status::INVALID_FIELD.retryable()),
         }
     }
 

@@ -75,8 +75,12 @@ impl<P: Platform> Core<P> {
     fn within_share(&self, n: u32, class: Class, count: u32) -> bool {
         let (nexus, c) = (&self.nexuses[n], class as usize);
         let free = (self.pool.free(class) + 1).saturating_sub(count);
+        let disk = &self.disks[nexus.disk];
+        // Hosts that are slow with a disk's buffers must not keep a newcomer from it.
+        let newcomer = || nexus.held[c] == 0 && disk.inside[c] < free && disk.gated.is_empty();
         nexus.held[c] < free
-            && self.hosts[nexus.host].held[c].max(self.disks[nexus.disk].held[c]) < 3 * free
+            && self.hosts[nexus.host].held[c] < 3 * free
+            && (disk.held[c] < 3 * free || newcomer())
     }
 
     #[inline]

@@ -101,6 +101,7 @@ impl<P: Platform> Core<P> {
             return disk.gated.push(&mut self.requests, r);
         }
         request.state = State::AtDisk;
+        request.class.inspect(|&class| disk.inside[class as usize] += 1);
         self.requests.lap(r, Stage::Waiting, self.now_ns);
         self.step(r, d);
     }
@@ -110,6 +111,7 @@ impl<P: Platform> Core<P> {
     pub(super) fn leave_disk(&mut self, r: u32, d: u32, status: Status) {
         self.requests.lap(r, Stage::Disk, self.now_ns);
         let request = &self.requests[r];
+        request.class.inspect(|&class| self.disks[d].inside[class as usize] -= 1);
         if request.awaited | request.orphan | (request.partner != NONE) {
             return self.leave_disk_rare(r, d, status);
         }

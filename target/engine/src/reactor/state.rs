@@ -137,6 +137,8 @@ pub struct Disk {
     pub geometry: Geometry,
     pub limiter: Option<Arc<Limiter>>,
     pub held: Held,
+    /// Of those, the ones that are past the gate, and not with a host.
+    pub inside: Held,
     pub barrier: Option<Barrier>,
     /// Requests that a barrier or a dead queue's writes hold back.
     pub gated: List,
@@ -157,6 +159,7 @@ impl Default for Disk {
             geometry: Geometry::default(),
             limiter: None,
             held: Held::default(),
+            inside: Held::default(),
             barrier: None,
             gated: List::default(),
             flushing: List::default(),

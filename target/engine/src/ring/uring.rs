@@ -53,6 +53,7 @@ pub struct Uring {
     ring: IoUring<Entry128, cqueue::Entry32>,
     pool: Memory,
     fixed: bool,
+    system_calls: u64,
     reactor: usize,
     mailbox: RawFd,
     /// For each disk, its data file and then the one to flush.
@@ -84,8 +85,17 @@ impl Uring {
         ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, 0])?;
         let (files, devices, sockets) = Default::default();
         let mailbox = handle.0.as_raw_fd();
-        let mut uring =
-            Self { ring, pool: pool.clone(), fixed, reactor, mailbox, files, devices, sockets };
+        let mut uring = Self {
+            ring,
+            pool: pool.clone(),
+            fixed,
+            system_calls: 0,
+            reactor,
+            mailbox,
+            files,
+            devices,
+            sockets,
+        };
         uring.poll(mailbox, MAILBOX);
         Ok(uring)
     }
@@ -93,6 +103,11 @@ impl Uring {
     /// Whether the pool is registered; if not, the kernel pins pages for each operation.
     pub fn has_fixed_buffers(&self) -> bool {
         self.fixed
+    }
+
+    /// How often the ring has been entered.
+    pub fn system_calls(&self) -> u64 {
+        self.system_calls
     }
 
     fn poll(&mut self, fd: RawFd, data: u64) {
@@ -320,6 +335,7 @@ impl Ring for Uring {
                 }
             }
         };
+        self.system_calls += 1;
     }
 
     #[inline]

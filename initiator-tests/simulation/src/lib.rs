@@ -1,0 +1,17 @@
+//! The shipped controller and reactors, on an in-process fabric.
+//!
+//! [`run`] drives them through faults with a simulated disk and clock, all from one seed, and
+//! panics if a promise is broken. [`rig`] drives one reactor as fast as it goes, to measure it.
+
+mod disk;
+pub mod fuzz;
+mod host;
+mod model;
+mod nic;
+pub mod rig;
+mod ring;
+mod scenario;
+mod system;
+mod world;
+
+pub use scenario::{Tally, run, shares};

@@ -1,0 +1,273 @@
+//! An RDMA device that works at its own pace, and checks the rules that a real one has.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use controller::QueueId;
+use engine::{Fabric, FabricTraits, Remote, Span, WorkCompletion};
+use nvme::Completion;
+use zerocopy::transmute;
+
+use crate::world::{Node, Shared, World};
+
+const LENGTH_ERROR: u32 = 1;
+const ACCESS_ERROR: u32 = 10;
+const RETRIES_EXCEEDED: u32 = 12;
+
+pub type Receive = (u64, [Span; 2]);
+
+pub struct Work {
+    id: u64,
+    kind: Kind,
+    signalled: bool,
+}
+
+enum Kind {
+    Write(Span, Remote),
+    Read(Span, Remote),
+    Send([u8; 16], Option<u32>),
+}
+
+#[derive(Default)]
+pub struct Pair {
+    pub node: usize,
+    pub shared_receives: bool,
+    pub loses_receives: bool,
+    pub send_entries: usize,
+    pub max_reads: usize,
+    pub accepted: bool,
+    pub host_gone: bool,
+    pub failed: bool,
+    /// It has failed, and the event that says so has yet to be delivered.
+    pub owes_last_wqe: bool,
+    pub capsules: VecDeque<Vec<u8>>,
+    pub responses: VecDeque<Completion>,
+    /// The host's buffers, by key.
+    pub buffers: BTreeMap<u32, Vec<u8>>,
+    own: VecDeque<Receive>,
+    /// The receive that a capsule has begun to fill.
+    filling: Option<Receive>,
+    work: VecDeque<Work>,
+    /// Work that has run but keeps its slot, since no completion has followed it.
+    unsignalled: usize,
+}
+
+fn release(node: &mut Node, work: &Work) {
+    if let Kind::Write(span, _) | Kind::Read(span, _) = work.kind {
+        node.release(span);
+    }
+}
+
+impl Pair {
+    fn fail(&mut self, node: &mut Node, number: u32) {
+        if std::mem::replace(&mut self.failed, true) {
+            return;
+        }
+        let lost = self.filling.take_if(|_| self.shared_receives && self.loses_receives);
+        lost.into_iter().flat_map(|(_, spans)| spans).for_each(|span| node.release(span));
+        for (id, spans) in self.filling.take().into_iter().chain(self.own.drain(..)) {
+            spans.into_iter().for_each(|span| node.release(span));
+            node.cq.push_back(WorkCompletion::new(id, WorkCompletion::FLUSHED, number, 0xdead));
+        }
+        self.owes_last_wqe = true;
+    }
+}
+
+impl World {
+    /// Moves a capsule towards the target. Returns whether anything happened.
+    pub fn deliver(&mut self, queue: QueueId) -> bool {
+        let Some(pair) = self
+            .pairs
+            .get_mut(&queue)
+            .filter(|p| p.accepted && !p.failed && !p.capsules.is_empty())
+        else {
+            return false;
+        };
+        let node = &mut self.nodes[pair.node];
+        let Some((id, spans)) = pair.filling.take() else {
+            pair.filling =
+                if pair.shared_receives { node.srq.pop_front() } else { pair.own.pop_front() };
+            return pair.filling.is_some();
+        };
+        let capsule = pair.capsules.pop_front().unwrap();
+        let (command, data) = capsule.split_at(capsule.len().min(64));
+        let fits = data.len() <= spans[1].length as usize;
+        spans.into_iter().for_each(|span| node.release(span));
+        node.cq.push_back(WorkCompletion::new(
+            id,
+            if fits { 0 } else { LENGTH_ERROR },
+            queue.0 as u32,
+            capsule.len() as u32,
+        ));
+        if fits {
+            node.memory.write(spans[0].offset, command);
+            node.memory.write(spans[1].offset, data);
+        } else {
+            pair.fail(node, queue.0 as u32);
+        }
+        true
+    }
+
+    /// Runs the oldest work of a pair. Returns whether there was any.
+    pub fn work(&mut self, queue: QueueId) -> bool {
+        let broken = self.fault(1500);
+        let Some(pair) = self.pairs.get_mut(&queue) else { return false };
+        let (node, Some(work)) = (&mut self.nodes[pair.node], pair.work.pop_front()) else {
+            return false;
+        };
+        release(node, &work);
+        let mut buffer = |remote: Remote, span: Span| {
+            pair.buffers.remove(&remote.key).filter(|own| own.len() == span.length as usize)
+        };
+        let status = match work.kind {
+            _ if pair.failed => WorkCompletion::FLUSHED,
+            _ if pair.host_gone || broken => RETRIES_EXCEEDED,
+            Kind::Write(span, to) => buffer(to, span).map_or(ACCESS_ERROR, |_| {
+                pair.buffers.insert(to.key, node.bytes(span));
+                0
+            }),
+            Kind::Read(span, from) => buffer(from, span).map_or(ACCESS_ERROR, |bytes| {
+                node.memory.write(span.offset, &bytes);
+                0
+            }),
+            Kind::Send(message, invalidate) => {
+                let response: Completion = transmute!(message);
+                // Hosts key a buffer by its command's ID, and ask for invalidation with odd ones.
+                let own = u32::from(response.cid.get());
+                assert!(
+                    invalidate.is_none_or(|key| key == own && key % 2 == 1) || !self.faults,
+                    "the wrong key was invalidated"
+                );
+                pair.responses.push_back(response);
+                0
+            }
+        };
+        pair.unsignalled += 1;
+        if work.signalled || status != 0 {
+            pair.unsignalled = 0;
+            node.cq.push_back(WorkCompletion::new(work.id, status, queue.0 as u32, 0));
+        }
+        if status != 0 {
+            pair.fail(node, queue.0 as u32);
+        }
+        true
+    }
+}
+
+/// The target's end of a [`Pair`]. Dropping it destroys the pair.
+pub struct Qp(pub Shared, pub QueueId);
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        let Ok(mut world) = self.0.try_borrow_mut() else { return };
+        let Some(pair) = world.pairs.remove(&self.1) else { return };
+        let node = &mut world.nodes[pair.node];
+        pair.work.iter().for_each(|work| release(node, work));
+        // As mlx5 does, it takes the pair's completions out of the queue.
+        node.cq.retain(|completion| completion.qp_number() != self.1.0 as u32);
+    }
+}
+
+pub struct Nic {
+    pub world: Shared,
+    pub node: usize,
+    pub traits: FabricTraits,
+    pub chain: Vec<Work>,
+}
+
+impl Nic {
+    fn gather(&mut self, id: u64, kind: Kind) {
+        self.chain.push(Work { id, kind, signalled: false });
+    }
+}
+
+impl Fabric for Nic {
+    type Qp = Qp;
+
+    fn traits(&self) -> FabricTraits {
+        self.traits
+    }
+
+    fn qp_number(qp: &Qp) -> u32 {
+        qp.1.0 as u32
+    }
+
+    fn poll(&mut self, into: &mut Vec<WorkCompletion>) {
+        let cq = &mut self.world.borrow_mut().nodes[self.node].cq;
+        assert!(cq.len() <= self.traits.cq_entries as usize, "the completion queue overflowed");
+        into.clear();
+        into.extend(cq.drain(..cq.len().min(into.capacity())));
+    }
+
+    fn post_receives(
+        &mut self,
+        qp: Option<&Qp>,
+        receives: impl Iterator<Item = Receive>,
+    ) -> io::Result<()> {
+        let world = &mut *self.world.borrow_mut();
+        let node = &mut world.nodes[self.node];
+        for (id, spans) in receives {
+            match qp.map(|qp| (world.pairs.get_mut(&qp.1).unwrap(), qp.1.0 as u32)) {
+                Some((pair, number)) if pair.failed => {
+                    node.cq.push_back(WorkCompletion::new(id, WorkCompletion::FLUSHED, number, 0));
+                    continue;
+                }
+                Some((pair, _)) => pair.own.push_back((id, spans)),
+                None => node.srq.push_back((id, spans)),
+            }
+            spans.into_iter().for_each(|span| node.hold(span, true));
+        }
+        assert!(
+            node.srq.len() <= self.traits.shared_receives as usize,
+            "the receive queue overflowed"
+        );
+        Ok(())
+    }
+
+    fn write(&mut self, id: u64, from: Span, to: Remote) {
+        self.gather(id, Kind::Write(from, to));
+    }
+
+    fn read(&mut self, id: u64, to: Span, from: Remote) {
+        self.gather(id, Kind::Read(to, from));
+    }
+
+    fn send(&mut self, id: u64, message: [u8; 16], invalidate: Option<u32>) {
+        self.gather(id, Kind::Send(message, invalidate));
+    }
+
+    fn signal(&mut self) {
+        self.chain.last_mut().unwrap().signalled = true;
+    }
+
+    fn post(&mut self, qp: &mut Qp) -> io::Result<()> {
+        let world = &mut *self.world.borrow_mut();
+        let pair = world.pairs.get_mut(&qp.1).unwrap();
+        for work in self.chain.drain(..) {
+            if let Kind::Write(span, _) | Kind::Read(span, _) = work.kind {
+                world.nodes[self.node].hold(span, matches!(work.kind, Kind::Read(..)));
+            }
+            pair.work.push_back(work);
+        }
+        assert!(
+            pair.work.len() + pair.unsignalled <= pair.send_entries,
+            "the send queue overflowed"
+        );
+        let reads = pair.work.iter().filter(|work| matches!(work.kind, Kind::Read(..))).count();
+        assert!(reads <= pair.max_reads, "more RDMA READs are outstanding than the host allows");
+        Ok(())
+    }
+
+    fn fail(&mut self, qp: &Qp) {
+        let world = &mut *self.world.borrow_mut();
+        world.pairs.get_mut(&qp.1).unwrap().fail(&mut world.nodes[self.node], qp.1.0 as u32);
+    }
+
+    fn arm(&mut self) {}
+
+    fn acknowledge(&mut self) {}
+
+    fn descriptor(&self) -> i32 {
+        -1
+    }
+}

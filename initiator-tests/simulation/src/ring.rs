@@ -1,0 +1,207 @@
+//! A ring whose operations end in any order, short or failed, on a simulated disk and sockets.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use controller::QueueId;
+use controller::io::Extent;
+use engine::{Backing, Done, Memory, Op, Place, Ring, Source, Span};
+use wire::tcp::Protocol;
+
+use crate::disk::BLOCK;
+use crate::world::{DiskOp, Node, Shared, World};
+
+#[derive(Default)]
+pub struct Socket {
+    pub host: Protocol,
+    pub host_gone: bool,
+    pub shut: bool,
+    pub to_target: VecDeque<u8>,
+    /// The reactor, its index for the queue, and its staging memory.
+    open: Option<(usize, u32, Memory)>,
+    receive: Option<Place>,
+    send: Vec<Place>,
+}
+
+pub struct SimRing {
+    pub world: Shared,
+    pub node: usize,
+    pub sockets: BTreeMap<u32, QueueId>,
+}
+
+fn pooled(places: &[Place]) -> impl Iterator<Item = Span> {
+    places.iter().filter_map(|place| if let Place::Pool(span) = place { Some(*span) } else { None })
+}
+
+fn resolve<'a>(node: &'a Node, staging: &'a Memory, place: Place) -> (&'a Memory, Span) {
+    match place {
+        Place::Pool(span) => (&node.memory, span),
+        Place::Staging(span) => (staging, span),
+    }
+}
+
+impl World {
+    /// Ends one of a reactor's disk operations, or the oldest. Returns whether there was any.
+    pub fn serve_disk(&mut self, n: usize, in_order: bool) -> bool {
+        if self.disk.stalled || self.nodes[n].at_disk.is_empty() {
+            return false;
+        }
+        let index = if in_order { 0 } else { self.rng.usize(..self.nodes[n].at_disk.len()) };
+        let DiskOp { request, op, covers } = self.nodes[n].at_disk.remove(index);
+        let errno =
+            self.fault(40).then(|| [libc::EIO, libc::ENOSPC, libc::EAGAIN][self.rng.usize(..3)]);
+        let (short, unsupported, lose) = (self.fault(6), self.fault(3), self.fault(150));
+        let mut part = |span: Span| {
+            span.part(
+                0,
+                if short {
+                    self.rng.u32(1..=span.length / BLOCK as u32) * BLOCK as u32
+                } else {
+                    span.length
+                },
+            )
+        };
+        let node = &mut self.nodes[n];
+        let result = match op {
+            Op::Read { to, offset } => {
+                let done = part(to);
+                node.release(to);
+                if errno.is_none() {
+                    node.memory.write(
+                        to.offset,
+                        &self.disk.read(Extent { offset, bytes: done.length.into() }),
+                    );
+                }
+                errno.map_or(done.length as i32, |errno| -errno)
+            }
+            Op::Write { from, offset, durable } => {
+                let done = part(from);
+                node.release(from);
+                if errno.is_none() {
+                    // Copies write from scratch space, a page into their buffer.
+                    self.disk.write(offset, &node.bytes(done), durable, from.offset % 8192 != 0);
+                }
+                errno.map_or(done.length as i32, |errno| -errno)
+            }
+            Op::Sync if self.disk.sync(n, covers, lose) => 0,
+            Op::Sync => -libc::EIO,
+            Op::Clear(..) if unsupported => -libc::EOPNOTSUPP,
+            Op::Clear(_, extent) => {
+                self.disk.write(extent.offset, &vec![0; extent.bytes as usize], false, false);
+                0
+            }
+            Op::Nvme(..) => unreachable!("the simulated disk is a file or a block device"),
+        };
+        node.done.push_back(Done { source: Source::Disk(request), result, extra: 0 });
+        true
+    }
+
+    /// Moves some bytes each way. Returns whether anything happened.
+    pub fn serve_socket(&mut self, queue: QueueId) -> bool {
+        let most = if self.fault(2) { 1 << self.rng.u32(..14) } else { u32::MAX };
+        let Some(socket) = self.sockets.get_mut(&queue) else { return false };
+        let Some((n, q, staging)) = &socket.open else { return false };
+        let (node, ended, mut any) = (&mut self.nodes[*n], socket.shut || socket.host_gone, false);
+        socket.to_target.extend(socket.host.outgoing.drain(..));
+        if let Some(place) = socket.receive.take_if(|_| ended || !socket.to_target.is_empty()) {
+            let (memory, span) = resolve(node, staging, place);
+            let count = span.length.min(most).min(socket.to_target.len() as u32);
+            memory
+                .write(span.offset, &socket.to_target.drain(..count as usize).collect::<Vec<_>>());
+            pooled(&[place]).for_each(|span| node.release(span));
+            node.done.push_back(Done {
+                source: Source::Receive(*q),
+                result: count as i32,
+                extra: 0,
+            });
+            any = true;
+        }
+        if !socket.send.is_empty() {
+            let (incoming, mut count) = (&mut socket.host.incoming, 0);
+            for &place in socket.send.iter().filter(|_| !ended) {
+                let (memory, span) = resolve(node, staging, place);
+                let (start, length) = (incoming.len(), span.length.min(most - count));
+                incoming.resize(start + length as usize, 0);
+                memory.read(span.offset, &mut incoming[start..]);
+                count += length;
+            }
+            pooled(&std::mem::take(&mut socket.send)).for_each(|span| node.release(span));
+            node.done.push_back(Done {
+                source: Source::Send(*q),
+                result: if ended { -libc::EPIPE } else { count as i32 },
+                extra: 0,
+            });
+            any = true;
+        }
+        any
+    }
+}
+
+impl SimRing {
+    fn with<T>(&self, q: u32, act: impl FnOnce(&mut Socket, &mut Node) -> T) -> T {
+        let world = &mut *self.world.borrow_mut();
+        act(world.sockets.get_mut(&self.sockets[&q]).unwrap(), &mut world.nodes[self.node])
+    }
+}
+
+impl Ring for SimRing {
+    type Socket = QueueId;
+
+    fn now_ns(&mut self) -> u64 {
+        self.world.borrow().now_ns
+    }
+
+    fn attach(&mut self, _: u32, _: &Backing) {}
+
+    fn detach(&mut self, _: u32) {}
+
+    fn push(&mut self, request: u32, _: u32, op: Op) {
+        let world = &mut *self.world.borrow_mut();
+        let node = &mut world.nodes[self.node];
+        if let Op::Read { to: span, .. } | Op::Write { from: span, .. } = op {
+            node.hold(span, matches!(op, Op::Read { .. }));
+        }
+        node.at_disk.push(DiskOp { request, op, covers: world.disk.version });
+    }
+
+    fn watch(&mut self, _: u32, _: i32) {}
+
+    fn unwatch(&mut self, _: u32) {}
+
+    fn open_socket(&mut self, q: u32, queue: QueueId, staging: &Memory) {
+        self.sockets.insert(q, queue);
+        self.with(q, |socket, _| socket.open = Some((self.node, q, staging.clone())));
+    }
+
+    fn receive(&mut self, q: u32, to: Place, _: bool) {
+        self.with(q, |socket, node| {
+            pooled(&[to]).for_each(|span| node.hold(span, true));
+            assert!(socket.receive.replace(to).is_none());
+        });
+    }
+
+    fn send(&mut self, q: u32, parts: &[Place]) {
+        self.with(q, |socket, node| {
+            pooled(parts).for_each(|span| node.hold(span, false));
+            assert!(std::mem::replace(&mut socket.send, parts.into()).is_empty());
+        });
+    }
+
+    fn shut_down(&mut self, q: u32, _: &[u8]) {
+        self.with(q, |socket, _| socket.shut = true);
+        self.world.borrow_mut().known_dead.push(self.sockets[&q]);
+    }
+
+    fn close_socket(&mut self, q: u32) {
+        self.with(q, |socket, _| {
+            assert!(socket.receive.is_none() && socket.send.is_empty(), "a busy socket was closed")
+        });
+        self.world.borrow_mut().sockets.remove(&self.sockets.remove(&q).unwrap());
+    }
+
+    fn enter(&mut self, _: Option<u64>) {}
+
+    fn reap(&mut self, into: &mut Vec<Done>) {
+        let done = &mut self.world.borrow_mut().nodes[self.node].done;
+        into.extend(done.drain(..done.len().min(into.capacity() - into.len())));
+    }
+}

@@ -1,0 +1,86 @@
+//! Everything around the target: its devices, and the far ends of its connections.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use controller::QueueId;
+use engine::{Done, Memory, Op, Span, WorkCompletion};
+
+use crate::disk::Disk;
+use crate::nic::{Pair, Receive};
+use crate::ring::Socket;
+
+pub type Shared = Rc<RefCell<World>>;
+
+pub struct World {
+    pub rng: fastrand::Rng,
+    pub now_ns: u64,
+    /// Whether devices misbehave.
+    pub faults: bool,
+    pub nodes: Vec<Node>,
+    pub pairs: BTreeMap<QueueId, Pair>,
+    pub sockets: BTreeMap<QueueId, Socket>,
+    pub disk: Disk,
+    /// Connections that the target has been seen to give up.
+    pub known_dead: Vec<QueueId>,
+}
+
+/// The devices of one reactor.
+pub struct Node {
+    pub memory: Memory,
+    pub cq: VecDeque<WorkCompletion>,
+    pub srq: VecDeque<Receive>,
+    pub at_disk: Vec<DiskOp>,
+    pub done: VecDeque<Done>,
+    holds: Vec<Hold>,
+}
+
+pub struct DiskOp {
+    pub request: u32,
+    pub op: Op,
+    /// For a sync, the newest write that it covers.
+    pub covers: u64,
+}
+
+/// A part of the pool that a device has.
+struct Hold {
+    span: Span,
+    fills: bool,
+}
+
+impl World {
+    /// True one time in `n`, while there are faults.
+    pub fn fault(&mut self, n: u32) -> bool {
+        self.faults && self.rng.u32(..n) == 0
+    }
+}
+
+impl Node {
+    pub fn new(memory: Memory) -> Self {
+        let (cq, srq, done) = Default::default();
+        Self { memory, cq, srq, at_disk: Vec::new(), done, holds: Vec::new() }
+    }
+
+    /// A device gets a span, to fill or to read. Only the shared zeroes may be lent twice, and
+    /// those are checked when they are read.
+    pub fn hold(&mut self, span: Span, fills: bool) {
+        let meets = |other: Span| {
+            span.offset < other.offset + other.length && other.offset < span.offset + span.length
+        };
+        let clash = self.holds.iter().any(|hold| meets(hold.span) && (fills || hold.fills));
+        assert!(!clash, "a buffer was reused while a device held it");
+        self.holds.push(Hold { span, fills });
+    }
+
+    pub fn release(&mut self, span: Span) {
+        let index = self.holds.iter().position(|hold| hold.span == span).expect("it is held");
+        self.holds.swap_remove(index);
+    }
+
+    pub fn bytes(&self, span: Span) -> Vec<u8> {
+        let mut bytes = vec![0; span.length as usize];
+        self.memory.read(span.offset, &mut bytes);
+        bytes
+    }
+}

@@ -1,0 +1,143 @@
+use std::path::Path;
+
+use config::*;
+use engine::storage::Spec;
+
+const HEAD: &str =
+    "listen: [{address: 192.0.2.1, name: a}]\nsubsystems:\n- nqn: nqn.2026-12.org.example:test\n";
+
+fn parsed(text: &str) -> Result<Config, Diagnostic> {
+    parse(text, Path::new("/etc/nvmeofd/store.yaml"))
+}
+
+fn spec(config: &Config, index: usize) -> &Spec {
+    match &config.subsystems[0].namespaces[index].store {
+        Store::Path(spec) => spec,
+        Store::Null { .. } => panic!("it has no path"),
+    }
+}
+
+#[test]
+fn sizes_mean_what_they_do_to_truncate() {
+    let ten = 10 << 30;
+    let good = [
+        ("10G", ten),
+        ("10GiB", ten),
+        ("10 GiB", ten),
+        ("10g", ten),
+        ("10GB", 10_000_000_000),
+        ("1.5k", 1536),
+        ("4_096", 4096),
+        ("512B", 512),
+    ];
+    good.into_iter().for_each(|(text, bytes)| assert_eq!(parse_size(text), Ok(bytes), "{text}"));
+    for text in ["", "G", "-1", "1x", "1 G B", "8E", "99999999999999999999", "1.2.3", "1bb"] {
+        assert!(parse_size(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn files_load_as_people_save_them() {
+    let text = "x-disk: &disk {size: 10 GiB, block_size: \"512\"}\nlisten:\n  - {address: '[2001:db8::1]', transport: RDMA, port: '4421'}\n\
+        subsystems:\n  - nqn: n\n    hosts: Any\n    serial: 007\n    namespaces:\n      - {<<: *disk, id: '1', path: a.img}\n      \
+        - {size: 1G, <<: [*disk], id: 0x2, path: ../b.img, read_only: no}\n";
+    let wide: Vec<u8> =
+        [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let folder = tempfile::tempdir().unwrap();
+    for bytes in [
+        text.into(),
+        format!("\u{feff}---\r\n{}...\r\n", text.replace('\n', " \r\n")).into_bytes(),
+        wide,
+    ] {
+        std::fs::write(folder.path().join("store.yaml"), bytes).unwrap();
+        let config = load(&folder.path().join("store.yaml")).unwrap();
+        assert_eq!(
+            (config.listeners[0].address.to_string(), config.subsystems[0].serial.as_str()),
+            ("[2001:db8::1]:4421".into(), "007")
+        );
+        let (a, b) = (spec(&config, 0), spec(&config, 1));
+        assert_eq!(
+            (a.size, a.block_size, b.size, b.block_size),
+            (Some(10 << 30), Some(512), Some(1 << 30), Some(512))
+        );
+        assert_eq!(
+            (&a.path, &b.path),
+            (&folder.path().join("a.img"), &folder.path().join("../b.img"))
+        );
+    }
+}
+
+#[test]
+fn a_mistake_gets_its_line_its_cause_and_its_cure() {
+    let uuid = "uuid: 7b4f0c1e-52a3-4d6b-9c18-0e2f3a4b5c6d";
+    let twins = format!(
+        "  hosts: any\n  namespaces:\n  - {{id: 1, path: a, {uuid}}}\n  - {{id: 2, path: b, {uuid}}}"
+    );
+    let cases = [
+        (
+            "  hosts: any\n  namespace: []",
+            5,
+            "unknown key `namespace`\n  help: did you mean `namespaces`?",
+        ),
+        ("  serial: x", 3, "`hosts: any`"),
+        ("  hosts:", 3, "`hosts` is missing"),
+        ("  hosts: any\n  hosts: any", 5, "`hosts` stands twice"),
+        ("  hosts: any\n  listeners: [b]", 5, "did you mean `a`?"),
+        ("  hosts: any\n\tserial: x", 5, "not tabs"),
+        ("  hosts: [{nqn: h, namespaces: }]", 4, "`namespaces` has no value"),
+        ("  hosts: [{nqn: h, dhchap_key_file: 'DHHC-1:00:c2VjcmV0:'}]", 4, "cannot be `<a key>`"),
+        ("  hosts: [{nqn: \"h\\e[2J\"}]", 4, "h\\u{1b}[2J"),
+        (
+            "  hosts: any\n  namespaces:\n  - {id: 1, path: a}\n  - {id: 1, path: b}",
+            7,
+            "namespace ID 1 stands twice, also at /etc/nvmeofd/store.yaml:6",
+        ),
+        (&twins, 7, "the UUID 7b4f0c1e"),
+        ("  hosts: any\n  namespaces: [{id: 0, path: a}]", 5, "from 1 to 8192"),
+        ("  hosts: any\n  namespaces: [{id: 1, path: a, block_size: 1k}]", 5, "512 or 4096"),
+        (
+            "  hosts: any\n  namespaces: [{id: 1, path: a, shared: true, cache: buffered}]",
+            5,
+            "must be direct",
+        ),
+        (
+            "  hosts: any\n- {nqn: 'nqn.2026-12.org.example:test', hosts: any}",
+            5,
+            "the subsystem nqn.2026-12.org.example:test stands twice",
+        ),
+    ];
+    for (text, line, words) in cases {
+        let error = parsed(&format!("{HEAD}{text}\n")).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("error: /etc/nvmeofd/store.yaml:{line}: "))
+                && error.contains(words),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn endless_files_are_refused() {
+    let laughs: String =
+        (1..40).map(|n| format!("x-{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    assert!(parsed(&format!("x-0: &a0 [lol]\n{laughs}")).unwrap_err().cause.contains("too large"));
+    assert!(parsed(&"- ".repeat(1_000_000)).unwrap_err().cause.contains("nested too deeply"));
+    assert!(parsed(&"[".repeat(1_000_000)).is_err());
+    assert!(parsed("listen: &a [*a]").is_err());
+    assert!(load(Path::new("/dev/zero")).unwrap_err().cause.contains("larger than 8 MiB"));
+}
+
+/// Hosts drop a disk whose identity changes. The values come from Python's `uuid.uuid5`.
+#[test]
+fn derived_identities_never_change() {
+    let config =
+        parsed(&format!("{HEAD}  hosts: any\n  namespaces: [{{id: 1, path: a}}]")).unwrap();
+    let (subsystem, namespace) = config.namespaces().next().unwrap();
+    assert_eq!(namespace.uuid.to_string(), "58c1aef8-d178-5665-90af-df866d656537");
+    assert_eq!(u128::from_be_bytes(namespace.nguid), 0x707443eb7c0e5053b4ba14c329e492b6);
+    assert_eq!(subsystem.serial, "59F319998CD3599C8D0C");
+    assert_eq!(
+        nqn_for_path("m", Path::new("/srv/a.img")).as_str(),
+        "nqn.2014-08.org.nvmexpress:uuid:ef23a823-ff3e-5ddc-9b3c-8f15e8ae11c2"
+    );
+}
