@@ -28,8 +28,8 @@ pub enum Purpose {
     Write(usize, bool),
     Flush(Moment),
     FusedWrite,
-    /// If it succeeds, this host holds the reservation.
-    Reserve(bool),
+    /// Whether this host holds the reservation if it succeeds, and who held it before.
+    Reserve(bool, Option<u8>),
     Other,
 }
 
@@ -66,7 +66,7 @@ pub struct Stage {
 
 impl Link {
     pub fn send(&mut self, stage: &Stage, mut command: Command, data: Data, purpose: Purpose) {
-        self.next_cid += 1;
+        self.next_cid = self.next_cid.wrapping_add(1);
         self.pending.insert(self.next_cid, purpose);
         command.cid = self.next_cid.into();
         let (world, key) = (&mut *stage.system.world.borrow_mut(), u32::from(self.next_cid));
@@ -228,8 +228,11 @@ impl Host {
             (Purpose::Write(write, _), _) => stage.model.end(write),
             (Purpose::Flush(issued), 0) => stage.model.flushed(issued),
             (Purpose::FusedWrite, 0) => stage.tally.fused += 1,
-            (Purpose::Reserve(holds), code) => {
+            (Purpose::Reserve(holds, before), code) => {
                 stage.reserving = false;
+                if code != 0 {
+                    stage.system.world.borrow_mut().disk.exclusive = before;
+                }
                 if holds && code == 0 {
                     stage.system.world.borrow_mut().disk.exclusive = Some(self.number);
                     stage.tally.reservations += 1;
@@ -284,7 +287,7 @@ impl Host {
                 purpose,
             );
         };
-        match rng.u32(..100) {
+        match rng.u32(..104) {
             0..30 => link.send(
                 stage,
                 plain(READ),
@@ -354,13 +357,15 @@ impl Host {
                 );
             }
             _ if !std::mem::replace(&mut stage.reserving, true) => {
-                let (key, holder) =
-                    (number.into(), stage.system.world.borrow_mut().disk.exclusive.take());
-                let ((command, keys), holds) = match (rng.u32(..5), holder) {
-                    (0 | 1, _) => (reservation(REGISTER, rng.u32(2..4) << 30, &[0, key]), false),
+                let (key, holder) = (number.into(), stage.system.world.borrow().disk.exclusive);
+                let ((command, keys), holds) = match (rng.u32(1..5), holder) {
+                    (1, _) => (reservation(REGISTER, rng.u32(2..4) << 30, &[0, key]), false),
                     (_, None) => (reservation(ACQUIRE, WRITE_EXCLUSIVE, &[key, 0]), true),
-                    (_, Some(own)) if own == number => {
+                    (2, Some(own)) if own == number => {
                         (reservation(RELEASE, WRITE_EXCLUSIVE, &[key]), false)
+                    }
+                    (_, Some(own)) if own == number => {
+                        (reservation(ACQUIRE, WRITE_EXCLUSIVE, &[key, 0]), true)
                     }
                     (action, Some(other)) => (
                         reservation(
@@ -371,7 +376,11 @@ impl Host {
                         true,
                     ),
                 };
-                send(link, stage, command, &keys, Purpose::Reserve(holds));
+                // A registration cannot end a reservation; after the others it is in doubt.
+                if command.opcode != REGISTER {
+                    stage.system.world.borrow_mut().disk.exclusive = None;
+                }
+                send(link, stage, command, &keys, Purpose::Reserve(holds, holder));
             }
             _ => {}
         }

@@ -111,7 +111,7 @@ impl Scenario {
             (Some(6), _) => host.listen(stage),
             _ => {
                 host.connect(stage);
-                host.act(stage, rng);
+                (0..rng.u32(1..4)).for_each(|_| host.act(stage, rng));
                 true
             }
         };
@@ -259,7 +259,7 @@ pub fn run(seed: u64) -> Tally {
     let mut scenario = Scenario::new(seed, hardware, hosts.collect());
     scenario.connect();
     scenario.stage.system.world.borrow_mut().faults = true;
-    let (mut pace, calm) = ([1; 8], [60, 200, 600][rng.usize(..3)]);
+    let (mut pace, calm) = ([1; 8], [100, 300, 1000][rng.usize(..3)]);
     for step in 0..STEPS {
         if step % 500 == 0 {
             pace = [8, 3, 5, 6, 6, 1, 2, 3].map(|weight| weight * [1, 4, 4, 8][rng.usize(..4)]);
@@ -267,6 +267,15 @@ pub fn run(seed: u64) -> Tally {
         scenario.step(&pace);
         if rng.u32(..calm) == 0 {
             scenario.mishap();
+        }
+        // Connecting takes many steps, which would leave few for commands.
+        if rng.u32(..150) == 0
+            && scenario
+                .hosts
+                .iter_mut()
+                .any(|host| !host.live().any(|link| link.ready && link.hello.qid > 0))
+        {
+            scenario.connect();
         }
     }
     scenario.wind_down();

@@ -180,7 +180,7 @@ impl System {
 
     pub fn reload(&mut self, settings: &Settings) {
         self.reloads += 1;
-        self.world.borrow_mut().disk.frozen = false;
+        self.world.borrow_mut().disk.frozen &= settings.read_only;
         let geometry = Geometry {
             blocks: BLOCKS,
             block_shift: BLOCK.ilog2() as u8,
@@ -206,7 +206,7 @@ impl System {
             settings.host_rate,
         )];
         let change = self.control.apply(topology, rates.into(), self.now());
-        self.freezing = settings.read_only.then_some(change);
+        self.freezing = settings.read_only.then(|| self.freezing.unwrap_or(change));
     }
 
     pub fn open(&mut self, transport: Transport, hello: &Hello, digests: u8) -> QueueId {

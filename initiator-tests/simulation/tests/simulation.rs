@@ -70,7 +70,7 @@ fn every_parser_survives_mutated_input() {
                 let mut input = seed.clone();
                 for _ in 0..round % 5 {
                     let reach = if rng.bool() { 160 } else { usize::MAX };
-let at = rng.usize(..input.len().min(reach));
+                    let at = rng.usize(..input.len().min(reach));
                     input[at] = [rng.u8(..), 0, 0xff, input[at] ^ 1][rng.usize(..4)];
                 }
                 let outcome = std::panic::catch_unwind(|| (parser.run)(&input));

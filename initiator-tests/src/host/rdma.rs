@@ -34,6 +34,16 @@ pub fn request(qid: u16, entries: u16) -> Vec<u8> {
     [[0, qid, entries, entries - 1].map(u16::to_le).as_bytes(), &[0; 24]].concat()
 }
 
+/// Removes the guest's RDMA device. That waits for every process to close it, this one too.
+pub fn remove_device() {
+    let mut removal = crate::shell::Background::start("rdma link delete rxe0");
+    crate::shell::until("the device has gone", || {
+        forget_removed_devices();
+        !removal.is_running()
+    });
+    removal.wait();
+}
+
 fn next_event(channel: &Rc<Channel>) -> CmEventKind {
     let mut event = None;
     crate::shell::until("the connection manager answers", || {

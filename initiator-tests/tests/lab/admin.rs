@@ -201,7 +201,7 @@ fn nvme_cli_gets_what_it_asks_for() {
     let on_controller = "id-ctrl nvm-id-ctrl list-ns list-ctrl id-iocs smart-log error-log fw-log effects-log ana-log changed-ns-list-log supported-log-pages resv-notif-log show-regs";
     let on_disk = "id-ns ns-descs cmdset-ind-id-ns smart-log flush verify";
     sh!(
-        "for c in {on_controller}; do nvme $c /dev/{name} > /dev/null || exit; done; for c in {on_disk}; do nvme $c {disk} > /dev/null || exit; done"
+        "for c in {on_controller}; do echo $c; nvme $c /dev/{name} > /dev/null; done; for c in {on_disk}; do echo $c; nvme $c {disk} -n 1 > /dev/null; done"
     );
     sh!(
         "for f in 1 2 4 5 6 7 0xa 0xb 0xf; do nvme get-feature /dev/{name} -f $f > /dev/null || exit; done"

@@ -141,7 +141,7 @@ fn serve_fails_in_the_doctors_words() {
     sh!("ip link add d1 up type dummy; ip address add 203.0.113.1/24 dev d1");
     target.configure("listen: [{address: 203.0.113.1}]\n");
     same_words("203.0.113.1 is on d1, which has no RDMA device");
-    sh!("rdma link delete rxe0");
+    initiator_tests::host::rdma::remove_device();
     same_words("this machine has no RDMA device");
     assert_has(
         &target.attempt("nvmeofd serve a.img --size 1M --listen 192.0.2.1").1,

@@ -98,7 +98,8 @@ fn the_rdma_device_can_be_removed_and_added_again() {
             host.disk(1)
         ));
         until("commands are in flight", || target.total("commands") > 4);
-        sh!("timeout 60 rdma link delete rxe0; rdma link add rxe0 type rxe netdev d0");
+        initiator_tests::host::rdma::remove_device();
+        sh!("rdma link add rxe0 type rxe netdev d0");
         until("the other fio has ended", || !busy.is_running());
         drop(host);
         until("it listens again", || target.status()["listeners"][0]["state"] == "listening");

@@ -80,16 +80,17 @@ impl<'a> Builder<'a> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, at(span.start.line()))),
             Some(Err(error)) => {
+                // The parser may name the line before the one with the tab.
                 let line = error.marker().line();
-                let near = self.text.lines().skip(line.saturating_sub(2)).take(2);
-                let cure = match near
-                    .into_iter()
-                    .any(|line| line.trim_start_matches(' ').starts_with('\t'))
+                let mut near = (1..).zip(self.text.lines()).skip(line.saturating_sub(2)).take(3);
+                let (line, cure) = match near
+                    .find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'))
                 {
-                    true => "indent with spaces, not tabs",
-                    false => {
-                        "check the indentation, and quote text that holds `: `, `#` or brackets"
-                    }
+                    Some((line, _)) => (line, "indent with spaces, not tabs"),
+                    None => (
+                        line,
+                        "check the indentation, and quote text that holds `: `, `#` or brackets",
+                    ),
                 };
                 Err(Diagnostic::new(format!("this is not YAML: {}", error.info()), cure)
                     .at(at(line)))

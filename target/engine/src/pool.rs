@@ -60,11 +60,15 @@ impl Pool {
         let large = (bytes / 5 * 2 / SIZES[2]).max(4);
         let medium = bytes / 5 / SIZES[1];
         let rest = bytes - MAX_TRANSFER_BYTES - large * SIZES[2] - medium * SIZES[1];
-        Self::with_counts([rest / (SIZES[0] + COMMAND_BYTES), medium, large])
+        Self::lay_out([rest / (SIZES[0] + COMMAND_BYTES), medium, large], Memory::with_huge_pages)
     }
 
-    /// With this many buffers of each size, smallest first.
+    /// With this many buffers of each size, smallest first, on ordinary pages.
     pub fn with_counts(counts: [u32; CLASSES]) -> io::Result<Self> {
+        Self::lay_out(counts, Memory::new)
+    }
+
+    fn lay_out(counts: [u32; CLASSES], map: fn(usize) -> io::Result<Memory>) -> io::Result<Self> {
         let mut end = 0;
         let free = std::array::from_fn(|class| {
             let start = end;
@@ -72,7 +76,7 @@ impl Pool {
             (0..counts[class]).rev().map(|index| start + index * SIZES[class]).collect()
         });
         let commands = end + MAX_TRANSFER_BYTES;
-        let memory = Memory::with_huge_pages((commands + counts[0] * COMMAND_BYTES) as usize)?;
+        let memory = map((commands + counts[0] * COMMAND_BYTES) as usize)?;
         Ok(Self { memory, free, counts, zeroes: end, commands })
     }
 

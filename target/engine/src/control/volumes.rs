@@ -7,19 +7,23 @@ pub struct Volume {
     backing: Arc<Backing>,
     geometry: Geometry,
     limiter: Option<Arc<Limiter>>,
+    /// To writes, in the last topology.
+    closed: bool,
 }
 
 impl<P: Platform> Control<P> {
     /// Adds a volume, or changes its size or limit. It must come before a topology that names it.
     pub fn set_volume(&mut self, backing: &Arc<Backing>, geometry: Geometry, rate: Rate) {
         let old = self.volumes.get(&backing.id);
+        let closed = old.is_none_or(|old| old.closed);
         let kept = old.and_then(|old| old.limiter.clone()).filter(|limiter| limiter.rate == rate);
         let same_rate = kept.is_some()
             || rate == Rate::default() && old.is_some_and(|old| old.limiter.is_none());
         if !same_rate || old.is_some_and(|old| old.geometry != geometry) {
             let limiter = kept.or_else(|| Limiter::new(rate).map(Arc::new));
             self.broadcast(Order::SetVolume(backing.clone(), geometry, limiter.clone()));
-            self.volumes.insert(backing.id, Volume { backing: backing.clone(), geometry, limiter });
+            self.volumes
+                .insert(backing.id, Volume { backing: backing.clone(), geometry, limiter, closed });
         }
     }
 
@@ -35,14 +39,21 @@ impl<P: Platform> Control<P> {
         self.carry_out();
         self.touched.clear();
         let namespaces = topology.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
-        let named: BTreeSet<_> =
-            namespaces.filter_map(|ns| ns.volume.map(|volume| volume.id)).collect();
+        let named: BTreeMap<_, _> =
+            namespaces.filter_map(|ns| Some((ns.volume?.id, ns.read_only))).collect();
+        // Even with no host attached, one that has gone may have writes at the disk.
+        for (id, volume) in &mut self.volumes {
+            let closed = named.get(id).copied().unwrap_or(true);
+            self.touched.extend((closed && !volume.closed).then_some(*id));
+            volume.closed = closed;
+        }
         self.target.apply(topology, now);
         self.carry_out();
         self.set_rates(rates);
         let touched = std::mem::take(&mut self.touched);
         let number = self.settle(touched);
-        for id in self.volumes.keys().copied().filter(|id| !named.contains(id)).collect::<Vec<_>>()
+        for id in
+            self.volumes.keys().copied().filter(|id| !named.contains_key(id)).collect::<Vec<_>>()
         {
             self.broadcast(Order::RemoveVolume(id));
             self.outputs

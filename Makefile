@@ -1,0 +1,65 @@
+# Each target installs what it needs.
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+export PYTHONDONTWRITEBYTECODE := 1
+
+SEEDS ?= 100000
+FUZZ_SECONDS ?= 60
+SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
+
+.PHONY: all demo test lint soak planted fuzz bench bench-core footprint package test-package schema
+
+all:
+	@scripts/setup build
+	cargo build --locked --release -p nvmeofd
+
+demo: all
+	@scripts/setup lab
+	initiator-tests/lab/vm initiator-tests/lab/demo
+
+test:
+	@scripts/setup build lab
+	cargo test --locked --workspace --no-fail-fast
+
+lint:
+	@scripts/setup build lint
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck $(SCRIPTS)
+
+soak:
+	@scripts/setup build
+	cargo run --locked -p simulation --example soak -- $(SEEDS)
+
+planted:
+	@scripts/setup build bench
+	python3 initiator-tests/simulation/planted.py
+
+fuzz:
+	@scripts/setup build
+	scripts/fuzz $(FUZZ_SECONDS)
+
+# With TARGET=user@machine, between this machine and that one; see docs/performance.md.
+bench: all
+	@scripts/setup lab bench
+	@mkdir -p build/bench
+	$(if $(TARGET),python3,initiator-tests/bench/in-guest) initiator-tests/bench/fabric.py
+
+bench-core:
+	@scripts/setup build bench
+	cargo build --locked --release -p simulation --example core
+	python3 initiator-tests/bench/core.py
+
+footprint: all
+	@scripts/setup lab bench
+	initiator-tests/bench/in-guest initiator-tests/bench/footprint.py
+
+package: all
+	@scripts/setup package
+	packaging/build-deb
+
+test-package: package
+	@scripts/setup lab
+	packaging/test
+
+schema: all
+	build/release/nvmeofd schema > config/nvmeofd.schema.json

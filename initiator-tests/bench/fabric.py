@@ -1,0 +1,103 @@
+"""Runs fio against nvmeofd and the kernel's nvmet, interleaved, and prints ratios.
+
+docs/performance.md describes the method and the variables that steer it.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import peers
+import plot
+
+ROUNDS = int(os.environ.get("ROUNDS") or 5)
+JOBS = sorted(Path(__file__).with_name("jobs").glob(f"*{os.environ.get('WORKLOADS', '')}*.fio"))
+TOO_WIDE = 0.10
+
+
+@dataclass
+class Run:
+    iops: float
+    p99_us: float
+
+
+def fio(job: Path, disk: str) -> Run:
+    environment = {**os.environ, "DISK": disk}
+    environment.update(RUNTIME=os.environ.get("RUNTIME") or "1", JOBS=os.environ.get("JOBS") or "1")
+    output = subprocess.check_output(["fio", "--output-format=json", job.name], cwd=job.parent, env=environment)
+    result = json.loads(output)["jobs"][0]["mixed"]
+    return Run(result["iops"], result["clat_ns"]["percentile"]["99.000000"] / 1000)
+
+
+def spread(runs: list[Run]) -> str:
+    """The range of the rounds, as a share of their median."""
+    rates = [run.iops for run in runs]
+    share = (max(rates) - min(rates)) / median(rates)
+    return f"{share:.0%}{'!' if share > TOO_WIDE else ''}"
+
+
+def compare(title: str, disks: dict[str, str]) -> dict[str, float]:
+    print(f"\n{title}\n\n| workload | nvmeofd IOPS | spread | nvmet IOPS | spread | IOPS ratio | p99 ratio |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    ratios: dict[str, float] = {}
+    for job in JOBS:
+        runs: dict[str, list[Run]] = {peer: [] for peer in disks}
+        for round_ in range(ROUNDS):
+            for peer in sorted(disks, reverse=round_ % 2 == 1):
+                runs[peer].append(fio(job, disks[peer]))
+        ours, theirs = (Run(median(r.iops for r in own), median(r.p99_us for r in own)) for own in runs.values())
+        ratios[job.stem] = ours.iops / theirs.iops
+        figures = f"{ours.iops:.0f} | {spread(runs['nvmeofd'])} | {theirs.iops:.0f} | {spread(runs['nvmet'])}"
+        print(f"| {job.stem} | {figures} | {ratios[job.stem]:.2f} | {ours.p99_us / theirs.p99_us:.2f} |", flush=True)
+    print(f"| geometric mean | | | | | {geometric_mean(ratios.values()):.2f} | |")
+    return ratios
+
+
+def wire_limit() -> str:
+    flags = "-R -s 1048576 -D 3 -t 4 -p 18520"
+    peers.on_target(f"timeout 60 ib_write_bw {flags} > /dev/null 2>&1 < /dev/null &")
+    time.sleep(3)
+    output = subprocess.check_output(["ib_write_bw", *flags.split(), peers.ADDRESS], text=True, stderr=subprocess.DEVNULL)
+    return next(line for line in output.splitlines() if line.split()[:1] == ["1048576"]).split()[3]
+
+
+def main() -> None:
+    transports = (os.environ.get("TRANSPORTS") or "rdma tcp").split()
+    stores = {"file": f"{peers.FOLDER}/disk.img"}
+    if os.environ.get("DEVICE"):
+        stores["block device"] = os.environ["DEVICE"]
+    results: dict[str, dict[str, float]] = {}
+    with contextlib.ExitStack() as whole:
+        peers.install()
+        whole.callback(peers.on_target, f"rm -r {peers.FOLDER}")
+        for path in stores.values():
+            # nvmeofd has not checked the device yet, so refuse one that is in use.
+            peers.on_target(f"""[ ! -b {path} ] || python3 -c 'import os; os.open("{path}", os.O_EXCL)'
+                dd if=/dev/zero of={path} bs=1M count=256 oflag=direct conv=fsync status=none""")
+        for transport in transports:
+            with contextlib.ExitStack() as stack:
+                subprocess.run(["modprobe", f"nvme-{transport}"], check=True)
+                pid = peers.start_nvmeofd(transport, [f"path: {path}, cache: direct" for path in stores.values()])
+                stack.callback(peers.stop_nvmeofd, pid)
+                peers.start_nvmet(transport, list(stores.values()))
+                stack.callback(peers.stop_nvmet, transport)
+                controllers = {peer: peers.connect(peer, transport) for peer in ("nvmeofd", "nvmet")}
+                for controller in controllers.values():
+                    stack.callback(peers.disconnect, controller)
+                for nsid, store in enumerate(stores, 1):
+                    disks = {peer: peers.disk(controller, nsid) for peer, controller in controllers.items()}
+                    title = f"{transport.upper()}, {store}"
+                    results[title] = compare(title, disks)
+        if "rdma" in transports:
+            print(f"\nThe wire's limit, from ib_write_bw with 1 MiB messages: {wire_limit()} MiB/s.")
+    print(f"Medians of {ROUNDS} rounds. `!` marks a spread over {TOO_WIDE:.0%}. Below 1, a p99 ratio favours nvmeofd.")
+    Path(os.environ.get("PLOT") or "build/bench/ratios.svg").write_text(plot.ratios(results))
+
+
+if __name__ == "__main__":
+    main()
