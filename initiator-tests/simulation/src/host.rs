@@ -60,8 +60,12 @@ pub struct Stage {
     pub system: System,
     pub model: Model,
     pub tally: Tally,
-    /// A reservation command is in flight, or was lost and may yet run.
+    /// A reservation command is in flight.
     pub reserving: bool,
+    /// One was lost, and may run at any time.
+    pub doubtful: bool,
+    /// Who took the reservation last.
+    pub holder: Option<u8>,
 }
 
 impl Link {
@@ -166,8 +170,10 @@ impl Host {
         let Some(index) = self.links.iter().position(|link| link.queue == queue) else { return };
         let link = self.links.remove(index);
         for purpose in link.pending.into_values() {
-            if let Purpose::Write(write, _) = purpose {
-                stage.model.end(write);
+            match purpose {
+                Purpose::Write(write, _) => stage.model.end(write),
+                Purpose::Reserve(..) => (stage.reserving, stage.doubtful) = (false, true),
+                _ => {}
             }
         }
         stage.tally.disconnects += 1;
@@ -230,11 +236,13 @@ impl Host {
             (Purpose::FusedWrite, 0) => stage.tally.fused += 1,
             (Purpose::Reserve(holds, before), code) => {
                 stage.reserving = false;
-                if code != 0 {
+                if code != 0 && !stage.doubtful {
                     stage.system.world.borrow_mut().disk.exclusive = before;
                 }
                 if holds && code == 0 {
-                    stage.system.world.borrow_mut().disk.exclusive = Some(self.number);
+                    stage.holder = Some(self.number);
+                    stage.system.world.borrow_mut().disk.exclusive =
+                        stage.holder.filter(|_| !stage.doubtful);
                     stage.tally.reservations += 1;
                 }
             }
@@ -358,22 +366,24 @@ impl Host {
             }
             _ if !std::mem::replace(&mut stage.reserving, true) => {
                 let (key, holder) = (number.into(), stage.system.world.borrow().disk.exclusive);
-                let ((command, keys), holds) = match (rng.u32(1..5), holder) {
-                    (1, _) => (reservation(REGISTER, rng.u32(2..4) << 30, &[0, key]), false),
+                let ((command, keys), holds) = match (rng.u32(..5), stage.holder) {
+                    (0 | 1, _) => (reservation(REGISTER, rng.u32(2..4) << 30, &[0, key]), false),
                     (_, None) => (reservation(ACQUIRE, WRITE_EXCLUSIVE, &[key, 0]), true),
                     (2, Some(own)) if own == number => {
+                        stage.holder = None;
                         (reservation(RELEASE, WRITE_EXCLUSIVE, &[key]), false)
                     }
                     (_, Some(own)) if own == number => {
                         (reservation(ACQUIRE, WRITE_EXCLUSIVE, &[key, 0]), true)
                     }
+                    // Preempting a host that only seemed to hold it takes nothing over.
                     (action, Some(other)) => (
                         reservation(
                             ACQUIRE,
-                            WRITE_EXCLUSIVE | (1 + action % 2),
+                            WRITE_EXCLUSIVE | (2 - action % 2),
                             &[key, other.into()],
                         ),
-                        true,
+                        holder == Some(other) || stage.doubtful,
                     ),
                 };
                 // A registration cannot end a reservation; after the others it is in doubt.

@@ -50,7 +50,14 @@ impl Scenario {
         let model = Model::new(&world.disk);
         let system = System::start(&Rc::new(RefCell::new(world)), hardware);
         Self {
-            stage: Stage { system, model, tally: Tally::default(), reserving: false },
+            stage: Stage {
+                system,
+                model,
+                tally: Tally::default(),
+                reserving: false,
+                doubtful: false,
+                holder: None,
+            },
             hosts,
             rng: Rng::with_seed(seed),
         }
@@ -73,6 +80,15 @@ impl Scenario {
     /// Runs until nothing more happens without time passing.
     pub fn settle(&mut self) {
         while self.round(true) || self.round(true) || self.round(true) {}
+    }
+
+    /// Settles, with time for queue pairs whose last event went missing.
+    fn drain(&mut self) {
+        for _ in 0..3 {
+            self.stage.system.world.borrow_mut().now_ns +=
+                engine::limits::LAST_WQE_DEADLINE.as_nanos() as u64;
+            self.settle();
+        }
     }
 
     pub fn connect(&mut self) {
@@ -186,7 +202,8 @@ impl Scenario {
         if power_cut {
             stage.model = Model::new(&shared.borrow().disk);
         }
-        (stage.system, stage.reserving) = (System::start(&shared, stage.system.hardware), false);
+        stage.system = System::start(&shared, stage.system.hardware);
+        (stage.doubtful, stage.holder) = (false, None);
     }
 
     /// With the faults over, every command must complete, and then nothing may be left.
@@ -195,18 +212,27 @@ impl Scenario {
         let calm = |world: &mut World| (world.faults, world.disk.stalled) = (false, false);
         calm(&mut world.borrow_mut());
         self.stage.system.reload(&Settings::default());
-        self.settle();
+        // Dead connections hold buffers until the target hears of them, and their pairs have drained.
+        self.hosts
+            .iter_mut()
+            .flat_map(|host| &mut host.links)
+            .filter(|link| link.dead)
+            .for_each(|link| link.hang_up(&mut self.stage, true));
+        self.drain();
+
         for link in self.hosts.iter_mut().flat_map(Host::live) {
-            assert!(link.pending.is_empty(), "commands never completed: {:?}", link.pending);
+            assert!(
+                link.pending.is_empty(),
+                "commands never completed on {:?}: {:?}",
+                self.stage.system.hardware,
+                link.pending
+            );
         }
         self.hosts
             .iter_mut()
             .flat_map(|host| &mut host.links)
             .for_each(|link| link.hang_up(&mut self.stage, true));
-        for _ in 0..2 {
-            self.settle();
-            world.borrow_mut().now_ns += 1 << 30;
-        }
+        self.drain();
         self.stage.system.control.count();
         self.settle();
         let system = &mut self.stage.system;

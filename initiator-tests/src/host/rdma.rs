@@ -36,11 +36,13 @@ pub fn request(qid: u16, entries: u16) -> Vec<u8> {
 
 /// Removes the guest's RDMA device. That waits for every process to close it, this one too.
 pub fn remove_device() {
+    let channel = Channel::new().unwrap();
+    let id = channel.create_id().unwrap();
+    id.bind(([192, 0, 2, 1], 0).into()).unwrap();
     let mut removal = crate::shell::Background::start("rdma link delete rxe0");
-    crate::shell::until("the device has gone", || {
-        forget_removed_devices();
-        !removal.is_running()
-    });
+    assert!(matches!(next_event(&channel), CmEventKind::DeviceRemoved));
+    id.let_go_of_device().unwrap();
+    crate::shell::until("the device has gone", || !removal.is_running());
     removal.wait();
 }
 

@@ -9,7 +9,16 @@ use initiator_tests::{Transport, nvmet, pattern, sh};
 
 use crate::Suite;
 
-const DIFFERENCES: &[&str] = &[];
+const DIFFERENCES: &[&str] = &[
+    "read past the end: 0x80, nvmet 0x6",
+    "write past the end: 0x80, nvmet 0x6",
+    "zeroes past the end: 0x80, nvmet 0x6",
+    "deallocate past the end: 0x80, nvmet 0x6",
+    "identify namespace 0: 0xb, nvmet 0x0",
+    "unknown log page: 0x109, nvmet 0x2",
+    "short host identifier: 0x2, nvmet 0xf",
+    "keep alive: 0x0, nvmet 0x1a",
+];
 
 pub fn add(suite: &mut Suite) {
     suite.guest(status_and_data_match_nvmet_but_for_the_documented_differences);

@@ -120,16 +120,6 @@ fn peer(event: &rdma_cm_event) -> Peer {
     }
 }
 
-/// Makes librdmacm close the devices that have gone. A removal waits for that.
-pub fn forget_removed_devices() {
-    // SAFETY: the list is freed unread.
-    unsafe {
-        if let Some(list) = NonNull::new(rdma_get_devices(null_mut())) {
-            rdma_free_devices(list.as_ptr());
-        }
-    }
-}
-
 impl AsRawFd for Channel {
     fn as_raw_fd(&self) -> RawFd {
         // SAFETY: the channel is valid.
@@ -153,12 +143,28 @@ impl Id {
     pub fn listen(&self, address: SocketAddr, tos: Option<u8>, backlog: i32) -> io::Result<()> {
         self.set_option(OPTION_AFONLY, 1i32)?;
         tos.map_or(Ok(()), |tos| self.set_option(OPTION_TOS, tos))?;
+        self.bind(address)?;
+        // SAFETY: the ID is valid.
+        check(unsafe { rdma_listen(self.id.as_ptr(), backlog) })
+    }
+
+    pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
         let address = SockAddr::from(address);
         // SAFETY: the ID is valid, and the address is only read.
-        unsafe {
-            check(rdma_bind_addr(self.id.as_ptr(), address.as_ptr().cast_mut().cast()))?;
-            check(rdma_listen(self.id.as_ptr(), backlog))
+        check(unsafe { rdma_bind_addr(self.id.as_ptr(), address.as_ptr().cast_mut().cast()) })
+    }
+
+    /// After `DeviceRemoved`: drops librdmacm's own hold on the device, which it would keep for as
+    /// long as no other device exists. The removal of a Soft-RoCE device waits for that.
+    pub fn let_go_of_device(self) -> io::Result<()> {
+        let nothing = std::fs::File::open("/dev/null")?;
+        // SAFETY: an ID keeps its device's context open.
+        let Some(context) = (unsafe { self.id.as_ref().verbs.as_ref() }) else { return Ok(()) };
+        for fd in [context.cmd_fd, context.async_fd] {
+            // SAFETY: the descriptor stays open and librdmacm's; its calls on it fail from now on.
+            check(unsafe { libc::dup3(nothing.as_raw_fd(), fd, libc::O_CLOEXEC) }.min(0))?;
         }
+        Ok(())
     }
 
     fn set_option<T>(&self, name: i32, mut value: T) -> io::Result<()> {

@@ -17,7 +17,7 @@ use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
 pub use chain::{Chain, Remote};
-pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer, forget_removed_devices};
+pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer};
 pub use device::{Device, DeviceEvent, DeviceLimits, Region};
 pub use memory::{Memory, Span};
 pub use queue_pair::{QueuePair, Receives};

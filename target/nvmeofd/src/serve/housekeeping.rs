@@ -1,4 +1,4 @@
-//! Once a second: notices stores and devices that have gone, and retries what has failed.
+//! Once a second: notices stores that have gone, and retries what has failed.
 
 use std::time::Instant;
 
@@ -19,7 +19,7 @@ pub async fn run(handle: Handle) {
     loop {
         handle.with(|daemon| {
             daemon.journal.each_second();
-            daemon.check_devices();
+
             daemon.retry_listeners(&handle);
         });
         if measuring.as_ref().is_none_or(|task| task.is_finished()) {

@@ -63,8 +63,13 @@ impl Daemon {
                     let ours = self.listeners.keys().any(|(transport, own)| {
                         (*transport, own.port()) == (wanted.transport, wanted.address.port())
                     });
+                    let ip = wanted.address.ip();
+                    let absent = !ip.is_unspecified()
+                        && !ip.is_loopback()
+                        && Machine::this().interfaces.iter().all(|(_, own)| *own != ip);
                     if strict
-                        || kind != io::ErrorKind::AddrNotAvailable
+                        || !absent
+                            && kind != io::ErrorKind::AddrNotAvailable
                             && !(ours && kind == io::ErrorKind::AddrInUse)
                     {
                         return Err(Refused(

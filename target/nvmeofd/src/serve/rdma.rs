@@ -1,6 +1,5 @@
 //! The RDMA connection manager, and the devices that connections arrive on.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,9 +17,6 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::listeners::{BACKLOG, Bound};
 use super::*;
 
-/// Seconds for which librdmacm is told to let go of a removed device; it can once our IDs are gone.
-const FORGET_SECONDS: u32 = 5;
-
 #[derive(Default)]
 pub struct Rdma {
     channel: Option<(Rc<Channel>, Running)>,
@@ -28,8 +24,6 @@ pub struct Rdma {
     connections: HashMap<QueueId, Connection>,
     queues: HashMap<IdKey, QueueId>,
     last_device: u64,
-    present: BTreeSet<String>,
-    forget_for: u32,
 }
 
 struct Device {
@@ -38,6 +32,8 @@ struct Device {
     /// By reactor.
     ports: Vec<VerbsPort>,
     numa_node: Option<u32>,
+    /// Bound to the device, to hear of its removal even with no listener or connection on it.
+    anchor: Id,
     _events: Running,
 }
 
@@ -72,14 +68,23 @@ impl Daemon {
         };
         let id = channel.create_id()?;
         id.listen(address, tos, BACKLOG)?;
-        id.device_name().map_or(Ok(()), |name| self.open_device(handle, &name))?;
+        id.device_name().map_or(Ok(()), |name| self.open_device(handle, &name, address))?;
         Ok(id)
     }
 
-    fn open_device(&mut self, handle: &Handle, name: &str) -> io::Result<()> {
+    fn open_device(
+        &mut self,
+        handle: &Handle,
+        name: &str,
+        mut address: SocketAddr,
+    ) -> io::Result<()> {
         if self.rdma.devices.contains_key(name) {
             return Ok(());
         }
+        let anchor =
+            self.rdma.channel.as_ref().ok_or(io::ErrorKind::NotConnected)?.0.create_id()?;
+        address.set_port(0);
+        anchor.bind(address)?;
         let device = verbs::Device::open(name)?;
         let limits = device.limits();
         if limits.iwarp {
@@ -112,7 +117,7 @@ impl Daemon {
         info!(self.log, "using RDMA device"; "device" => name, "shared_receive_queues" => ports[0].shared_receives() > 0);
         self.rdma
             .devices
-            .insert(name.into(), Device { id, device, ports, numa_node, _events: events });
+            .insert(name.into(), Device { id, device, ports, numa_node, anchor, _events: events });
         Ok(())
     }
 
@@ -125,35 +130,20 @@ impl Daemon {
         let expected: usize = listeners
             .map(|own| if own.address.ip().is_unspecified() { u16::MAX.into() } else { 1 })
             .sum();
-        let expected = expected.min(present_devices().len()).max(1) as u32;
+        let expected = expected
+            .min(std::fs::read_dir("/sys/class/infiniband").map_or(1, Iterator::count))
+            .max(1) as u32;
         let small = self.pools[reactor].small_buffers;
         let taken: u32 =
             self.rdma.devices.values().map(|own| own.ports[reactor].shared_receives()).sum();
         (small * 3 / 4 / expected).min((small * 7 / 8).saturating_sub(taken) * 7 / 8).max(1)
     }
 
-    fn close_device(&mut self, name: &str, reason: &str) {
-        self.rdma.forget_for = FORGET_SECONDS;
-        if let Some(device) = self.rdma.devices.remove(name) {
-            warn!(self.log, "lost RDMA device"; "device" => name, "reason" => reason);
-            self.control.remove_device(device.id, reason, monotonic());
-        }
-    }
-
-    /// A device that only a wildcard listener uses sends no event when it is removed.
-    pub fn check_devices(&mut self) {
-        if self.rdma.channel.is_none() {
-            return;
-        }
-
-        let before = std::mem::replace(&mut self.rdma.present, present_devices());
-        for name in &before - &self.rdma.present {
-            self.close_device(&name, "the RDMA device was removed");
-        }
-        if self.rdma.forget_for > 0 {
-            self.rdma.forget_for -= 1;
-            verbs::forget_removed_devices();
-        }
+    fn close_device(&mut self, name: &str, reason: &str) -> Option<Id> {
+        let device = self.rdma.devices.remove(name)?;
+        warn!(self.log, "lost RDMA device"; "device" => name, "reason" => reason);
+        self.control.remove_device(device.id, reason, monotonic());
+        Some(device.anchor)
     }
 
     fn device_event(&mut self, name: &str, event: DeviceEvent) {
@@ -166,7 +156,7 @@ impl Daemon {
                     monotonic(),
                 );
             }
-            DeviceEvent::Fatal => self.close_device(name, "the RDMA device failed"),
+            DeviceEvent::Fatal => drop(self.close_device(name, "the RDMA device failed")),
             DeviceEvent::PortUp => info!(self.log, "RDMA port is up"; "device" => name),
             DeviceEvent::PortDown => warn!(self.log, "RDMA port is down"; "device" => name),
             DeviceEvent::Other => {}
@@ -191,14 +181,13 @@ impl Daemon {
             }
             CmEventKind::AddressChanged => "the address moved to another device",
             CmEventKind::DeviceRemoved => {
-                let bound = listener.and_then(|(key, _)| match &self.listeners[&key].bound {
-                    Bound::Rdma(id) => Some(id),
-                    _ => None,
-                });
-                let name = bound
-                    .or(queue.map(|queue| &self.rdma.connections[&queue].id))
-                    .and_then(Id::device_name);
-                self.close_device(&name.unwrap_or_default(), "the RDMA device was removed");
+                let anchored =
+                    self.rdma.devices.iter().find(|(_, device)| device.anchor.key() == key);
+                if let Some(name) = anchored.map(|(name, _)| name.clone()) {
+                    let _ = self
+                        .close_device(&name, "the RDMA device was removed")
+                        .map(Id::let_go_of_device);
+                }
                 "the RDMA device was removed"
             }
             _ => return,
@@ -242,7 +231,7 @@ impl Daemon {
         };
         let (qid, entries) = check_request(peer)?;
         let name = id.device_name().unwrap_or_default();
-        self.open_device(handle, &name).map_err(no_resources)?;
+        self.open_device(handle, &name, origin.local).map_err(no_resources)?;
         let device = &self.rdma.devices[&name];
         let limits = device.device.limits();
         let send_entries = if qid == Qid::ADMIN { ADMIN_SEND_ENTRIES } else { IO_SEND_ENTRIES }
@@ -320,15 +309,6 @@ impl Daemon {
             self.rdma.queues.remove(&connection.id.key());
         }
     }
-}
-
-fn present_devices() -> BTreeSet<String> {
-    let nodes = std::fs::read_dir("/sys/class/infiniband_verbs").into_iter().flatten().flatten();
-    nodes
-        .filter_map(|node| {
-            Some(std::fs::read_to_string(node.path().join("ibdev")).ok()?.trim().into())
-        })
-        .collect()
 }
 
 /// The queue's ID and entries.
