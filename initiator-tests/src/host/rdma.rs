@@ -75,7 +75,7 @@ impl Rdma {
             }
             _ => panic!("neither accepted nor rejected"),
         }
-        id.prepare(&qp, 0, true).unwrap();
+        id.prepare(&qp, 0, true, None).unwrap();
         let region = device.expose(&Memory::new(AREA_BYTES as usize).unwrap()).unwrap();
         let rdma = Self {
             id,

@@ -12,10 +12,10 @@ use initiator_tests::{Transport, sh};
 use crate::{Suite, vm};
 
 pub fn add(suite: &mut Suite) {
-    suite.here(two_guests_survive_loss_a_dead_link_and_a_vanished_host);
+    suite.here(two_guests_survive_loss_a_dead_link_a_removed_device_and_a_vanished_host);
 }
 
-fn two_guests_survive_loss_a_dead_link_and_a_vanished_host() {
+fn two_guests_survive_loss_a_dead_link_a_removed_device_and_a_vanished_host() {
     let (job, own) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
     assert!(vm("--prepare").status().unwrap().success());
     let wire = job.path().join("wire");
@@ -80,11 +80,21 @@ fn dropped() -> u32 {
 fn target(endpoint: Endpoint) {
     let target = Target::serving(
         Transport::Rdma,
-        &format!("listen: [{{{}}}]\n{}", endpoint.keys(), subsystem(&["path: a.img, size: 32M"])),
+        &format!(
+            "listen: [{{{}, tos: 104}}]\n{}",
+            endpoint.keys(),
+            subsystem(&["path: a.img, size: 32M"])
+        ),
     );
     let receives = target.total("receives_posted");
     say("serving");
     hear("loaded");
+    sh!(
+        "nft 'table ip lab {{ chain out {{ type filter hook output priority 0; ip dscp 26 counter; }}; }}'"
+    );
+    until("packets carry the type of service", || {
+        !sh!("nft list table ip lab").contains("packets 0 ")
+    });
     lose_packets();
     until("packets are dropped on the way out", || dropped() >= 10);
     sh!("tc qdisc del dev eth0 root");
@@ -94,6 +104,11 @@ fn target(endpoint: Endpoint) {
     sh!("ip link set eth0 down");
     hear("noticed");
     sh!("ip link set eth0 up");
+
+    hear("remove the device");
+    sh!("rdma link delete rxe1; rdma link add rxe1 type rxe netdev br0");
+    target.await_log("the RDMA device was removed");
+    say("added");
 
     hear("vanished");
     until("the host is freed", || target.total("queues") == 0);
@@ -121,6 +136,10 @@ fn host(endpoint: Endpoint) {
     until("the host notices", || read(format!("/sys/class/nvme/{}/state", host.name)) != "live");
     say("noticed");
     host.await_state("live");
+    load.await_progress();
+
+    say("remove the device");
+    hear("added");
     load.finish();
 
     sh!("tc qdisc add dev eth0 root netem loss 100%");

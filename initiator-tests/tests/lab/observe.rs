@@ -14,7 +14,7 @@ pub fn add(suite: &mut Suite) {
     suite.wires(status_metrics_and_top_count_what_hosts_do);
     suite.here(refusals_are_logged_at_a_bounded_rate);
     suite.wires(limits_are_applied_and_lifted_live);
-    suite.both(packets_carry_the_listeners_type_of_service);
+    suite.guest(tcp_packets_carry_the_listeners_type_of_service);
 }
 
 fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
@@ -109,7 +109,9 @@ fn limits_are_applied_and_lifted_live(transport: Transport) {
     host.io.wait(held).ok();
 }
 
-fn packets_carry_the_listeners_type_of_service(transport: Transport) {
+/// For RDMA, see the test with two guests.
+fn tcp_packets_carry_the_listeners_type_of_service() {
+    let transport = Transport::Tcp;
     let endpoint = Endpoint::new(transport);
     let _target = Target::serving(
         transport,

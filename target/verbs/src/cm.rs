@@ -13,7 +13,7 @@ use crate::device::name_of;
 use crate::{QueuePair, check, made, set_nonblocking, zeroed};
 
 const OPTION_LEVEL_ID: i32 = 0;
-const OPTION_TOS: i32 = 0;
+
 const OPTION_AFONLY: i32 = 2;
 /// 0.12 ms before a sender tries an empty receive queue again. Code 0 would be 655 ms.
 const MIN_RNR_TIMER: u8 = 7;
@@ -139,10 +139,10 @@ impl Id {
         IdKey(self.id.as_ptr() as usize)
     }
 
-    /// An IPv6 listener takes only IPv6. Its connections inherit `tos`.
-    pub fn listen(&self, address: SocketAddr, tos: Option<u8>, backlog: i32) -> io::Result<()> {
+    /// An IPv6 listener takes only IPv6.
+    pub fn listen(&self, address: SocketAddr, backlog: i32) -> io::Result<()> {
         self.set_option(OPTION_AFONLY, 1i32)?;
-        tos.map_or(Ok(()), |tos| self.set_option(OPTION_TOS, tos))?;
+
         self.bind(address)?;
         // SAFETY: the ID is valid.
         check(unsafe { rdma_listen(self.id.as_ptr(), backlog) })
@@ -200,8 +200,14 @@ impl Id {
     }
 
     /// Makes a pair ready to receive and send on this connection. Without `remote_access` the
-    /// peer can neither read nor write through it.
-    pub fn prepare(&self, qp: &QueuePair, max_reads: u8, remote_access: bool) -> io::Result<()> {
+    /// peer can neither read nor write through it. Without `tos`, packets take the peer's.
+    pub fn prepare(
+        &self,
+        qp: &QueuePair,
+        max_reads: u8,
+        remote_access: bool,
+        tos: Option<u8>,
+    ) -> io::Result<()> {
         use ibv_qp_state::*;
         for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
             // SAFETY: the structure holds only numbers.
@@ -210,6 +216,7 @@ impl Id {
             // SAFETY: the ID is valid.
             check(unsafe { rdma_init_qp_attr(self.id.as_ptr(), &mut attr, &mut mask) })?;
             (attr.min_rnr_timer, attr.max_rd_atomic) = (MIN_RNR_TIMER, max_reads);
+            attr.ah_attr.grh.traffic_class = tos.unwrap_or(attr.ah_attr.grh.traffic_class);
             if !remote_access {
                 (attr.qp_access_flags, attr.max_dest_rd_atomic) = (0, 0);
                 attr.rnr_retry = attr.rnr_retry.min(OWN_RNR_RETRIES);

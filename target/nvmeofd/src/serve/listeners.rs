@@ -92,13 +92,10 @@ impl Daemon {
         all.extend(new);
         for wanted in &self.config.listeners {
             let Some(mut listener) = all.remove(&wanted.key()) else { continue };
-            if std::mem::replace(&mut listener.tos, wanted.tos) != wanted.tos {
-                match &listener.bound {
-                    Bound::Tcp(socket, _) => {
-                        drop(set_tos(&SockRef::from(&**socket), wanted.address, wanted.tos))
-                    }
-                    _ => listener.bound = Bound::Waiting("its type of service has changed".into()),
-                }
+            if std::mem::replace(&mut listener.tos, wanted.tos) != wanted.tos
+                && let Bound::Tcp(socket, _) = &listener.bound
+            {
+                let _ = set_tos(&SockRef::from(&**socket), wanted.address, wanted.tos);
             }
             self.listeners.insert(wanted.key(), listener);
         }
@@ -141,7 +138,7 @@ impl Daemon {
         port: PortId,
     ) -> io::Result<Bound> {
         if transport == Transport::Rdma {
-            return self.listen_rdma(handle, address, tos).map(Bound::Rdma);
+            return self.listen_rdma(handle, address).map(Bound::Rdma);
         }
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;

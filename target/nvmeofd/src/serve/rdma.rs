@@ -47,12 +47,7 @@ struct Connection {
 type Rejection = (RejectStatus, String);
 
 impl Daemon {
-    pub fn listen_rdma(
-        &mut self,
-        handle: &Handle,
-        address: SocketAddr,
-        tos: Option<u8>,
-    ) -> io::Result<Id> {
+    pub fn listen_rdma(&mut self, handle: &Handle, address: SocketAddr) -> io::Result<Id> {
         let channel = match &self.rdma.channel {
             Some((channel, _)) => channel.clone(),
             None => {
@@ -67,7 +62,7 @@ impl Daemon {
             }
         };
         let id = channel.create_id()?;
-        id.listen(address, tos, BACKLOG)?;
+        id.listen(address, BACKLOG)?;
         id.device_name().map_or(Ok(()), |name| self.open_device(handle, &name, address))?;
         Ok(id)
     }
@@ -260,9 +255,11 @@ impl Daemon {
                 (status, refusal.to_string())
             })?;
         let (port, max_reads) = (&device.ports[reactor], peer.max_reads.min(limits.max_reads));
+        let tos =
+            self.listeners.values().find(|own| own.port == origin.port).and_then(|own| own.tos);
         let qp = port
             .create_qp(queue, send_entries, receives)
-            .and_then(|qp| id.prepare(&qp, max_reads, false).map(|()| qp));
+            .and_then(|qp| id.prepare(&qp, max_reads, false, tos).map(|()| qp));
         // The refusal is logged with its real cause.
         let qp = qp
             .inspect_err(|_| self.control.target.queue_closed(queue, HOST_CLOSED, monotonic()))
