@@ -7,8 +7,8 @@ import tempfile
 from statistics import median
 
 CORE = "build/release/examples/core"
-ROUNDS = 7
-NULL_COMMANDS = 10_000_000
+ROUNDS = 21
+NULL_COMMANDS = 2_000_000
 COUNTED_COMMANDS = 320_000
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 

@@ -16,7 +16,7 @@ import peers
 import plot
 
 ROUNDS = int(os.environ.get("ROUNDS") or 5)
-JOBS = sorted(Path(__file__).with_name("jobs").glob(f"*{os.environ.get('WORKLOADS', '')}*.fio"))
+JOBS = sorted(Path(__file__).with_name("jobs").glob(f"{os.environ.get('WORKLOADS') or '*'}.fio"))
 TOO_WIDE = 0.10
 
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use controller::VolumeId;
 use engine::storage::{self, Cache, Spec};
-use engine::{Backing, Medium, Ring, Uring};
+use engine::{Backing, Medium, Uring};
 use nvme::{Sgl, SglKind};
 use simulation::rig::{Rig, geometry, keyed};
 use wire::commands::{READ, WRITE};
@@ -24,8 +24,7 @@ fn main() {
 /// All that the target does, in one function for callgrind to count.
 #[inline(never)]
 fn target_turn<const COUNTING: bool>(rig: &mut Rig<Uring, COUNTING>) {
-    let worked = rig.reactor.turn();
-    rig.reactor.ring().enter((!worked).then_some(u64::MAX));
+    rig.reactor.step();
 }
 
 fn measure<const COUNTING: bool>() {
@@ -44,7 +43,15 @@ fn measure<const COUNTING: bool>() {
                 shared: false,
             };
             let opened = storage::survey(&spec)
-                .and_then(|survey| storage::open(&spec, &survey, VolumeId(1), 2, Instant::now()))
+                .and_then(|survey| {
+                    storage::open(
+                        &spec,
+                        &survey,
+                        VolumeId(1),
+                        2,
+                        Instant::now() + Duration::from_secs(5),
+                    )
+                })
                 .unwrap();
             (opened.backing, opened.geometry)
         }

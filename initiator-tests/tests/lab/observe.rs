@@ -24,13 +24,13 @@ fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
         &format!("metrics: {{listen: '{address}'}}\n{}", subsystem(&["path: a.img, size: 1M"])),
     );
     let mut host = Host::new(target.endpoint, 1);
-    (0..39).for_each(|_| assert_eq!(host.write(1, 0, &[1; 8192]), 0));
+    (0..93).for_each(|_| assert_eq!(host.write(1, 0, &[1; 8192]), 0));
     let status = target.status();
     let controller = &status["subsystems"][0]["controllers"][0];
     let counters = &controller["namespaces"][0]["counters"];
     assert_eq!(
         (&status["version"], &controller["host"], &counters["written_bytes"]),
-        (&1.into(), &host_nqn(1).into(), &(39 * 8192).into())
+        (&1.into(), &host_nqn(1).into(), &(93 * 8192).into())
     );
     assert!(counters["disk_ns"].as_u64() > Some(0) && counters["fabric_ns"].as_u64() > Some(0));
 
@@ -38,7 +38,7 @@ fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
     scrape.write_all(b"GET /metrics HTTP/1.1\r\nHost: target\r\n\r\n").unwrap();
     scrape.read_to_string(&mut page).unwrap();
     let labels = format!("subsystem=\"{NQN}\",nsid=\"1\"");
-    assert_has(&page, &format!("nvmeofd_namespace_commands_total{{{labels},kind=\"write\"}} 39\n"));
+    assert_has(&page, &format!("nvmeofd_namespace_commands_total{{{labels},kind=\"write\"}} 93\n"));
     assert_has(
         &page,
         &format!(
@@ -71,7 +71,7 @@ fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
     );
     drop(host);
     target.await_log("the host closed the connection");
-    assert_eq!(target.namespace(1)["counters"]["writes"], 39);
+    assert_eq!(target.namespace(1)["counters"]["writes"], 93);
 }
 
 fn refusals_are_logged_at_a_bounded_rate() {

@@ -92,11 +92,11 @@ impl<P: Platform> Core<P> {
             }
         }
         if P::COUNTING {
+            self.until_sample -= 1;
             if self.until_sample == 0 {
                 (self.until_sample, request.sampled) = (SAMPLE_PERIOD, true);
                 *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
             }
-            self.until_sample -= 1;
         }
         Ok(())
     }

@@ -33,6 +33,16 @@ pub struct Reactor<P: Platform> {
     inbox: ReactorHandle<P>,
     done: Vec<Done>,
     stopped: bool,
+    pace: Pace,
+}
+
+#[derive(Default)]
+struct Pace {
+    spin_ns: u64,
+    worked_at_ns: u64,
+    slept: bool,
+    /// The last step left its submissions to this one.
+    deferred: bool,
 }
 
 impl<P: Platform> Reactor<P> {
@@ -51,26 +61,39 @@ impl<P: Platform> Reactor<P> {
             inbox,
             done: Vec::with_capacity(BATCH),
             stopped: false,
+            pace: Pace::default(),
         }
     }
 
-    /// Serves until told to stop. It spins only while work keeps coming sooner than a wake-up
-    /// would, and otherwise sleeps in the ring.
+    /// Serves until told to stop.
     pub fn run(&mut self) {
-        let (mut spin_ns, mut worked_at_ns, mut slept) = (0, 0, false);
         while !self.stopped {
-            let worked = self.turn();
-            let idle_ns = self.core.now_ns - worked_at_ns;
-            if worked {
-                if std::mem::take(&mut slept) {
-                    spin_ns = if idle_ns < MAX_SPIN_NS { MAX_SPIN_NS } else { spin_ns / 2 };
-                }
-                worked_at_ns = self.core.now_ns;
-            }
-            let sleep = !worked && idle_ns >= spin_ns && self.rdma.arm();
-            slept |= sleep;
-            self.core.ring.enter(sleep.then(|| self.next_deadline_ns()));
+            self.step();
         }
+    }
+
+    /// A turn, and then the ring. It spins only while work keeps coming sooner than a wake-up
+    /// would, and otherwise sleeps.
+    #[inline]
+    pub fn step(&mut self) {
+        let (worked, pace) = (self.turn(), &mut self.pace);
+        let idle_ns = self.core.now_ns - pace.worked_at_ns;
+        if worked {
+            if std::mem::take(&mut pace.slept) {
+                pace.spin_ns = if idle_ns < MAX_SPIN_NS { MAX_SPIN_NS } else { 0 };
+            }
+            pace.worked_at_ns = self.core.now_ns;
+        }
+        // If sleep is likely to follow, one more look lets a single call submit and sleep.
+        pace.deferred =
+            worked && pace.spin_ns == 0 && !pace.deferred && self.core.ring.has_unsubmitted();
+        if pace.deferred {
+            self.rdma.arm();
+            return;
+        }
+        let sleep = !worked && !self.stopped && idle_ns >= pace.spin_ns && self.rdma.arm();
+        pace.slept |= sleep;
+        self.core.ring.enter(sleep.then(|| self.next_deadline_ns()));
     }
 
     /// Advances everything that can be, and returns whether anything was. The caller then enters

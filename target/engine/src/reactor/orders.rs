@@ -130,7 +130,7 @@ impl<P: Platform> Core<P> {
     pub(super) fn collect_nexus(&mut self, n: u32) {
         if self.nexuses[n].detached && self.nexuses[n].requests == 0 {
             let nexus = self.nexuses.remove(n);
-            self.disks[nexus.disk].past.add(&nexus.counters);
+            self.disks[nexus.disk].past.add(&nexus.totals());
             self.drop_host(nexus.host);
             self.drop_disk(nexus.disk);
         }
@@ -189,8 +189,8 @@ impl<P: Platform> Core<P> {
     pub(super) fn count(&mut self, ticket: u64, receives_posted: u64) {
         let past = self.disk_ids.iter().map(|(&id, &d)| (None, id, self.disks[d].past.clone()));
         let nexuses = self.nexuses.indexes().map(|n| &self.nexuses[n]).filter(|n| n.disk != NOBODY);
-        let live = nexuses
-            .map(|n| (self.hosts[n.host].id, self.disks[n.disk].backing.id, n.counters.clone()));
+        let live =
+            nexuses.map(|n| (self.hosts[n.host].id, self.disks[n.disk].backing.id, n.totals()));
         let usage = PoolUsage {
             pool_bytes: self.pool.memory().bytes() as u64,
             buffers_in_use: self.pool.taken() - receives_posted,

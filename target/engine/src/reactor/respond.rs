@@ -1,7 +1,7 @@
 //! A command is answered, and its slot is freed.
 
 use controller::QueueId;
-use controller::io::Kind;
+
 use nvme::{Completion, Status};
 
 use super::request::{NONE, Role, State};
@@ -20,16 +20,7 @@ impl<P: Platform> Core<P> {
         if status != Status::SUCCESS || request.owns_barrier {
             partner = self.wind_up(r, status);
         } else if P::COUNTING {
-            let counters = &mut self.nexuses[request.nexus].counters;
-            let (count, bytes) = match request.io.kind {
-                Kind::Read => (&mut counters.reads, &mut counters.read_bytes),
-                Kind::Write | Kind::ZoneAppend => {
-                    (&mut counters.writes, &mut counters.written_bytes)
-                }
-                _ => (&mut counters.others, &mut 0),
-            };
-            *count += 1;
-            *bytes += u64::from(request.data.length);
+            self.nexuses[request.nexus].succeeded(request.io.kind, request.data.length);
         }
         if !self.requests[r].sends_data {
             self.take_back(r);
@@ -58,14 +49,13 @@ impl<P: Platform> Core<P> {
             self.report(Report::DoneWithBarrier(self.disks[self.disk_of(r)].backing.id));
         }
         let request = &mut self.requests[r];
-        let counters = &mut self.nexuses[request.nexus].counters;
+        let nexus = &mut self.nexuses[request.nexus];
         if status.is_success() {
-            counters.writes += 1;
-            counters.written_bytes += u64::from(request.data.length);
+            nexus.succeeded(request.io.kind, request.data.length);
             return NONE;
         }
         let queue = &mut self.queues[request.queue];
-        counters.errors += u64::from(!queue.closed);
+        nexus.counters.errors += u64::from(!queue.closed);
         request.sends_data = false;
         queue.spill_free.extend(request.spilled.take());
         let (partner, id, command) = (request.partner, QueueId(queue.id), request.command);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use controller::io::{Access, Extent};
+use controller::io::{Access, Extent, Kind};
 use controller::{ControllerId, Geometry, QueueId, VolumeId};
 use nvme::Status;
 use rustc_hash::FxHashMap;
@@ -97,7 +97,27 @@ pub struct Nexus {
     pub start_at_ns: Option<u64>,
     /// It goes with its last request.
     pub detached: bool,
+    /// Commands and their bytes, by kind, which is quicker than sorting them into `counters`.
+    pub successes: [[u64; 2]; KINDS],
     pub counters: Counters,
+}
+
+const KINDS: usize = Kind::ZoneAppend as usize + 1;
+
+impl Nexus {
+    #[inline]
+    pub fn succeeded(&mut self, kind: Kind, bytes: u32) {
+        let [count, total] = &mut self.successes[kind as usize];
+        (*count, *total) = (*count + 1, *total + u64::from(bytes));
+    }
+
+    pub fn totals(&self) -> Counters {
+        let [[reads, read_bytes], write, append] =
+            [Kind::Read, Kind::Write, Kind::ZoneAppend].map(|kind| self.successes[kind as usize]);
+        let (writes, written_bytes) = (write[0] + append[0], write[1] + append[1]);
+        let others = self.successes.iter().map(|[count, _]| count).sum::<u64>() - reads - writes;
+        Counters { reads, read_bytes, writes, written_bytes, others, ..self.counters.clone() }
+    }
 }
 
 impl Default for Nexus {
@@ -112,6 +132,7 @@ impl Default for Nexus {
             listed: false,
             start_at_ns: None,
             detached: false,
+            successes: Default::default(),
             counters: Counters::default(),
         }
     }
@@ -199,7 +220,7 @@ impl<P: Platform> Core<P> {
             waiting: VecDeque::new(),
             starved: [false; CLASSES],
             retry_at_ns: u64::MAX,
-            until_sample: 0,
+            until_sample: 1,
             replies: FxHashMap::default(),
             events,
             reported: false,

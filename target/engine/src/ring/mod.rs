@@ -78,6 +78,9 @@ pub trait Ring: 'static {
     /// Its operations must have ended.
     fn close_socket(&mut self, queue: u32);
 
+    fn has_unsubmitted(&mut self) -> bool {
+        false
+    }
     /// Starts what was pushed. With a time, sleeps until then, a completion or a message.
     fn enter(&mut self, sleep_until_ns: Option<u64>);
     /// Adds as many completions as the capacity of `into` holds.

@@ -3,7 +3,8 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use io_uring::squeue::{Entry128, Flags};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
@@ -35,8 +36,9 @@ const IGNORED: u64 = 5 << 32;
 
 /// The clock of every reactor and of the control plane.
 pub fn monotonic() -> Duration {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    // From a day before, so that no deadline or allowance is cut short at zero.
+    START.elapsed() + Duration::from_secs(86_400)
 }
 
 struct Socket {
@@ -310,6 +312,11 @@ impl Ring for Uring {
         let socket = self.socket(queue);
         assert!(!socket.receiving && !socket.sending);
         self.sockets[queue as usize] = None;
+    }
+
+    #[inline]
+    fn has_unsubmitted(&mut self) -> bool {
+        !self.ring.submission().is_empty()
     }
 
     #[inline]
