@@ -26,12 +26,18 @@ class Run:
     p99_us: float
 
 
-def fio(job: Path, disk: str) -> Run:
-    environment = {**os.environ, "DISK": disk}
-    environment.update(RUNTIME=os.environ.get("RUNTIME") or "1", JOBS=os.environ.get("JOBS") or "1")
-    output = subprocess.check_output(["fio", "--output-format=json", job.name], cwd=job.parent, env=environment)
-    result = json.loads(output)["jobs"][0]["mixed"]
-    return Run(result["iops"], result["clat_ns"]["percentile"]["99.000000"] / 1000)
+def fio(job: Path, disks: dict[str, str]) -> dict[str, list[Run]]:
+    """All rounds in one run of fio, so that the peers' turns lie close together."""
+    turns = [peer for round_ in range(ROUNDS) for peer in sorted(disks, reverse=round_ % 2 == 1)]
+    options = job.read_text().split("]", 1)[1].replace("include common.inc", job.with_name("common.inc").read_text())
+    sections = "".join(f"[{peer}]{options.replace('${DISK}', disks[peer])}stonewall\n" for peer in turns)
+    environment = {**os.environ, "RUNTIME": os.environ.get("RUNTIME") or "1", "JOBS": os.environ.get("JOBS") or "1"}
+    output = subprocess.check_output(["fio", "--output-format=json", "-"], input=sections, env=environment, text=True)
+    runs: dict[str, list[Run]] = {peer: [] for peer in disks}
+    for result in json.loads(output)["jobs"]:
+        figures = result["mixed"]
+        runs[result["jobname"]].append(Run(figures["iops"], figures["clat_ns"]["percentile"]["99.000000"] / 1000))
+    return runs
 
 
 def spread(runs: list[Run]) -> str:
@@ -46,10 +52,7 @@ def compare(title: str, disks: dict[str, str]) -> dict[str, float]:
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios: dict[str, float] = {}
     for job in JOBS:
-        runs: dict[str, list[Run]] = {peer: [] for peer in disks}
-        for round_ in range(ROUNDS):
-            for peer in sorted(disks, reverse=round_ % 2 == 1):
-                runs[peer].append(fio(job, disks[peer]))
+        runs = fio(job, disks)
         ours, theirs = (Run(median(r.iops for r in own), median(r.p99_us for r in own)) for own in runs.values())
         ratios[job.stem] = ours.iops / theirs.iops
         figures = f"{ours.iops:.0f} | {spread(runs['nvmeofd'])} | {theirs.iops:.0f} | {spread(runs['nvmet'])}"

@@ -106,7 +106,7 @@ pub fn is_block_command(command: &Command) -> bool {
 }
 
 /// Checks a command whose SGL describes `length` bytes.
-#[inline]
+#[inline(always)]
 pub fn decode(command: &Command, length: u32, geometry: &Geometry) -> Result<Io, Status> {
     match Opcode(command.opcode) {
         Opcode::READ => transfer(Kind::Read, command, length, geometry),
@@ -160,7 +160,7 @@ fn decode_rare(command: &Command, length: u32, geometry: &Geometry) -> Result<Io
 }
 
 /// Read, Write, Compare and Zone Append.
-#[inline]
+#[inline(always)]
 fn transfer(kind: Kind, command: &Command, length: u32, geometry: &Geometry) -> Result<Io, Status> {
     let bytes = u64::from(command.blocks()) << geometry.block_shift;
     if bytes > u64::from(MAX_TRANSFER_BYTES) {
@@ -172,7 +172,7 @@ fn transfer(kind: Kind, command: &Command, length: u32, geometry: &Geometry) -> 
     on_blocks(kind, command, geometry)
 }
 
-#[inline]
+#[inline(always)]
 fn on_blocks(kind: Kind, command: &Command, geometry: &Geometry) -> Result<Io, Status> {
     let extent = geometry.extent(command.slba(), command.blocks())?;
     Ok(Io { kind, extent, fua: command.block_dword12().fua() })

@@ -13,8 +13,13 @@ use crate::pool::Class;
 use crate::{Platform, Stage};
 
 impl<P: Platform> Core<P> {
-    #[inline]
+    #[inline(never)]
     pub(super) fn admit_or_wait(&mut self, r: u32, data: Data) {
+        self.admit_or_wait_inline(r, data);
+    }
+
+    #[inline(always)]
+    pub(super) fn admit_or_wait_inline(&mut self, r: u32, data: Data) {
         let request = &self.requests[r];
         let (class, n) = (request.class, request.nexus);
         let nexus = &self.nexuses[n];
@@ -35,11 +40,11 @@ impl<P: Platform> Core<P> {
             self.lend(r, class);
             self.place(r, class, data);
         }
-        self.admitted(r);
+        self.admitted_inline(r);
     }
 
     /// Gives a request that has a buffer the data that came in its capsule.
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, r: u32, class: Class, data: Data) {
         let request = &mut self.requests[r];
         match data {
@@ -71,8 +76,8 @@ impl<P: Platform> Core<P> {
         (request.spilled, request.needs_data) = (Some(place), false);
     }
 
-    #[inline]
-    fn within_share(&self, n: u32, class: Class, count: u32) -> bool {
+    #[inline(always)]
+    pub(super) fn within_share(&self, n: u32, class: Class, count: u32) -> bool {
         let (nexus, c) = (&self.nexuses[n], class as usize);
         let free = (self.pool.free(class) + 1).saturating_sub(count);
         let disk = &self.disks[nexus.disk];
@@ -83,8 +88,8 @@ impl<P: Platform> Core<P> {
             && (disk.held[c] < 3 * free || newcomer())
     }
 
-    #[inline]
-    fn lend(&mut self, r: u32, class: Class) {
+    #[inline(always)]
+    pub(super) fn lend(&mut self, r: u32, class: Class) {
         let request = &mut self.requests[r];
         request.data.offset = self.pool.take(class).expect("within the share");
         request.has_buffer = true;
@@ -94,7 +99,7 @@ impl<P: Platform> Core<P> {
         self.disks[nexus.disk].held[class as usize] += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_back(&mut self, r: u32) {
         let request = &mut self.requests[r];
         let (true, Some(class)) = (request.has_buffer, request.class) else { return };
@@ -178,8 +183,13 @@ impl<P: Platform> Core<P> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn admitted(&mut self, r: u32) {
+        self.admitted_inline(r);
+    }
+
+    #[inline(always)]
+    fn admitted_inline(&mut self, r: u32) {
         let request = &mut self.requests[r];
         if !request.needs_data {
             return self.start(r);

@@ -20,8 +20,13 @@ pub enum Outcome {
 
 impl<P: Platform> Core<P> {
     /// Starts a request's next operation, or finishes it.
-    #[inline]
+    #[inline(never)]
     pub(super) fn step(&mut self, r: u32, d: u32) {
+        self.step_inline(r, d);
+    }
+
+    #[inline(always)]
+    pub(super) fn step_inline(&mut self, r: u32, d: u32) {
         let request = &mut self.requests[r];
         let (done, offset) = (request.progress as u32, request.io.extent.offset + request.progress);
         let rest = || request.data.part(done, request.data.length - done);
@@ -123,13 +128,13 @@ impl<P: Platform> Core<P> {
     }
 
     /// The request's work is done; it may have yet to become durable.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, r: u32, d: u32) {
         let io = self.requests[r].io;
         if io.fua && (io.kind != Kind::Write || self.disks[d].medium.is_buffered()) {
             return self.flush(r, d);
         }
-        self.leave_disk(r, d, Status::SUCCESS);
+        self.leave_disk_inline(r, d, Status::SUCCESS);
     }
 
     #[cold]

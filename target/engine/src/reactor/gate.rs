@@ -13,10 +13,10 @@ use crate::{Platform, Stage};
 
 impl<P: Platform> Core<P> {
     /// The request has its buffer and its data.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, r: u32) {
         match self.requests[r].role {
-            Role::Block => self.gate(r),
+            Role::Block => self.gate_inline(r),
             _ => self.start_rare(r),
         }
     }
@@ -68,8 +68,13 @@ impl<P: Platform> Core<P> {
         if in_time { self.gate(r) } else { self.respond(r, Status::NAMESPACE_NOT_READY) }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn gate(&mut self, r: u32) {
+        self.gate_inline(r);
+    }
+
+    #[inline(always)]
+    pub(super) fn gate_inline(&mut self, r: u32) {
         let request = &mut self.requests[r];
         let nexus = &self.nexuses[request.nexus];
         let (d, kind) = (nexus.disk, request.io.kind);
@@ -103,19 +108,24 @@ impl<P: Platform> Core<P> {
         request.state = State::AtDisk;
         request.class.inspect(|&class| disk.inside[class as usize] += 1);
         self.requests.lap(r, Stage::Waiting, self.now_ns);
-        self.step(r, d);
+        self.step_inline(r, d);
     }
 
     /// The disk is done with a request, for good.
-    #[inline]
+    #[inline(never)]
     pub(super) fn leave_disk(&mut self, r: u32, d: u32, status: Status) {
+        self.leave_disk_inline(r, d, status);
+    }
+
+    #[inline(always)]
+    pub(super) fn leave_disk_inline(&mut self, r: u32, d: u32, status: Status) {
         self.requests.lap(r, Stage::Disk, self.now_ns);
         let request = &self.requests[r];
         request.class.inspect(|&class| self.disks[d].inside[class as usize] -= 1);
         if request.awaited | request.orphan | (request.partner != NONE) {
             return self.leave_disk_rare(r, d, status);
         }
-        self.respond(r, status);
+        self.respond_inline(r, status);
     }
 
     #[cold]

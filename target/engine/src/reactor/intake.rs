@@ -28,15 +28,20 @@ pub fn scratch_offset(length: u32) -> u32 {
 
 impl<P: Platform> Core<P> {
     /// `length` is that of the transfer, or what the transport found wrong with the SGL.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, q: u32, command: &Command, length: Result<u32, Status>, data: Data) {
+        if length.ok().and_then(|length| self.shortcut(q, command, length)).is_none() {
+            self.take_in(q, command, length, data);
+        }
+    }
+
+    #[inline(never)]
+    fn take_in(&mut self, q: u32, command: &Command, length: Result<u32, Status>, data: Data) {
         let queue = &mut self.queues[q];
-        if queue.closed || queue.outstanding >= queue.entries {
+        if !queue.has_room() {
             return self.lose(q, "the host sent more commands than the queue holds");
         }
-        queue.outstanding += 1;
-        queue.requests += 1;
-        queue.head = if queue.head + 1 == queue.entries { 0 } else { queue.head + 1 };
+        queue.arrive();
         let (host, own, first_half) = (queue.host, queue.nexus, queue.first_half.take());
         let is_block = host != NOBODY && io::is_block_command(command);
         let found = self.hosts[host].nexuses.get(command.nsid.get() as usize);
@@ -62,12 +67,12 @@ impl<P: Platform> Core<P> {
             return self.submit_fused(r, first_half, checked, data);
         }
         match checked {
-            Ok(()) => self.admit_or_wait(r, data),
+            Ok(()) => self.admit_or_wait_inline(r, data),
             Err(status) => self.respond(r, status),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_block(&mut self, r: u32, length: u32) -> Result<(), Status> {
         let request = &mut self.requests[r];
         let nexus = &self.nexuses[request.nexus];
@@ -91,14 +96,23 @@ impl<P: Platform> Core<P> {
                 request.needs_data = length > 0 && !request.sends_data;
             }
         }
-        if P::COUNTING {
-            self.until_sample -= 1;
-            if self.until_sample == 0 {
-                (self.until_sample, request.sampled) = (SAMPLE_PERIOD, true);
-                *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
-            }
-        }
+        self.requests[r].sampled = self.sample(r);
         Ok(())
+    }
+
+    /// Whether to time this request; if so, its clock starts.
+    #[inline(always)]
+    pub(super) fn sample(&mut self, r: u32) -> bool {
+        if !P::COUNTING {
+            return false;
+        }
+        self.until_sample -= 1;
+        let due = self.until_sample == 0;
+        if due {
+            self.until_sample = SAMPLE_PERIOD;
+            *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
+        }
+        due
     }
 
     #[cold]

@@ -1,4 +1,7 @@
 //! One thread's share of the data plane.
+//!
+//! A Write, or a disk's answer, goes through the functions named `_inline`, which become one stretch of code.
+//! Every other caller shares one copy, under the plain name.
 
 mod admission;
 mod commands;
@@ -10,6 +13,7 @@ mod orders;
 mod queues;
 mod request;
 mod respond;
+mod shortcut;
 mod state;
 mod table;
 mod zoned;

@@ -204,7 +204,7 @@ impl List {
         (self.head != NONE).then_some(self.head)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, requests: &mut Requests, index: u32) {
         requests[index].next = NONE;
         match self.head {

@@ -12,8 +12,13 @@ use crate::{Platform, Stage};
 
 impl<P: Platform> Core<P> {
     /// Hands a request that no list, disk or transport has to its queue's transport.
-    #[inline]
+    #[inline(never)]
     pub(super) fn respond(&mut self, r: u32, status: Status) {
+        self.respond_inline(r, status);
+    }
+
+    #[inline(always)]
+    pub(super) fn respond_inline(&mut self, r: u32, status: Status) {
         let request = &mut self.requests[r];
         (request.state, request.status) = (State::Responding, status);
         let (q, mut partner) = (request.queue, NONE);
@@ -68,7 +73,7 @@ impl<P: Platform> Core<P> {
     }
 
     /// The answer to a request, which the transport must now send.
-    #[inline]
+    #[inline(always)]
     pub fn completion(&mut self, r: u32) -> Completion {
         let request = &self.requests[r];
         let queue = &mut self.queues[request.queue];
@@ -78,8 +83,13 @@ impl<P: Platform> Core<P> {
     }
 
     /// The transport no longer needs a request or its buffer.
-    #[inline]
+    #[inline(never)]
     pub fn retire(&mut self, r: u32) {
+        self.retire_inline(r);
+    }
+
+    #[inline(always)]
+    pub fn retire_inline(&mut self, r: u32) {
         self.take_back(r);
         let request = &self.requests[r];
         let (q, n) = (request.queue, request.nexus);

@@ -83,6 +83,20 @@ pub struct Queue {
     pub spill_free: Vec<u16>,
 }
 
+impl Queue {
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        !self.closed && self.outstanding < self.entries
+    }
+
+    #[inline]
+    pub fn arrive(&mut self) {
+        self.outstanding += 1;
+        self.requests += 1;
+        self.head = if self.head + 1 == self.entries { 0 } else { self.head + 1 };
+    }
+}
+
 /// One controller's use of one namespace: the unit of rights, order, fairness and counting.
 pub struct Nexus {
     pub access: Access,
@@ -232,7 +246,7 @@ impl<P: Platform> Core<P> {
         self.reported = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn mark_dirty(&mut self, q: u32) {
         if !std::mem::replace(&mut self.queues[q].dirty, true) {
             self.dirty.push(q);

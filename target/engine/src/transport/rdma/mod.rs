@@ -179,7 +179,7 @@ impl<P: Platform> Rdma<P> {
                 link.sent.push_back((r, link.posted));
                 holds_buffer = true;
             } else {
-                core.retire(r);
+                core.retire_inline(r);
             }
         }
         // Unsignalled work keeps its slots until later work completes.
@@ -217,7 +217,7 @@ fn remote(command: &Command) -> Remote {
     Remote { address: command.sgl.address.get(), key: command.sgl.key() }
 }
 
-#[inline]
+#[inline(always)]
 fn receive<P: Platform>(
     core: &mut Core<P>,
     device: &mut Device<P::Fabric>,
@@ -230,7 +230,9 @@ fn receive<P: Platform>(
     device.highest_completed = device.highest_completed.max(before.stamp);
     let q = device.queues.get(&completion.qp_number()).copied();
     if let Some(q) = q {
-        if let Some(link) = links.get(q) {
+        if device.traits.loses_receives
+            && let Some(link) = links.get(q)
+        {
             link.stamp_floor = before.stamp;
         }
         match (completion.status(), completion.length().checked_sub(COMMAND_BYTES)) {
@@ -246,7 +248,7 @@ fn receive<P: Platform>(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn capsule<P: Platform>(core: &mut Core<P>, q: u32, buffer: &mut u32, in_capsule: u32) {
     let command = core.pool.command(*buffer);
     let (length, data) = match command.sgl.kind {
@@ -306,7 +308,7 @@ fn work_done<P: Platform>(
             link.reads_allowed += 1;
             core.fetched(r);
         } else {
-            core.retire(r);
+            core.retire_inline(r);
         }
     }
     if !core.queues[q].fetches.is_empty() || !core.queues[q].responses.is_empty() {
