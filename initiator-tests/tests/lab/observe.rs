@@ -42,7 +42,7 @@ fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
     assert_has(
         &page,
         &format!(
-            "nvmeofd_host_latency_seconds_count{{{labels},host=\"{}\",cntlid=\"1\"}} 3\n",
+            "nvmeofd_host_latency_seconds_count{{{labels},host=\"{}\",cntlid=\"1\"}} 14\n",
             host_nqn(1)
         ),
     );

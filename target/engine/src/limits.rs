@@ -27,4 +27,7 @@ pub const TCP_STALL_NS: u64 = 30_000_000_000;
 /// Events that may await the control plane before failed commands stop being reported to it.
 pub const MAX_FAILURE_BACKLOG: usize = 1024;
 /// One command in this many is timed. A prime, so that it does not fall in step with a workload.
-pub const SAMPLE_PERIOD: u32 = 31;
+pub const SAMPLE_PERIOD: u32 = 7;
+/// The same, while commands come less than `BUSY_GAP_NS` apart and each instruction counts.
+pub const BUSY_SAMPLE_PERIOD: u32 = 509;
+pub const BUSY_GAP_NS: u64 = 20_000;

@@ -7,7 +7,7 @@ use verbs::Span;
 
 use super::request::{NONE, Request, Role, State, Timing};
 use super::state::{Core, NOBODY};
-use crate::limits::SAMPLE_PERIOD;
+use crate::limits::{BUSY_GAP_NS, BUSY_SAMPLE_PERIOD, SAMPLE_PERIOD};
 use crate::pool::{Class, SCRATCH_BYTES};
 use crate::{Medium, Platform};
 
@@ -102,16 +102,19 @@ impl<P: Platform> Core<P> {
 
     /// Whether to time this request; if so, its clock starts.
     #[inline(always)]
-    pub(super) fn sample(&mut self, r: u32) -> bool {
+    fn sample(&mut self, r: u32) -> bool {
         if !P::COUNTING {
             return false;
         }
-        self.until_sample -= 1;
         let due = self.until_sample == 0;
         if due {
-            self.until_sample = SAMPLE_PERIOD;
+            let busy =
+                self.now_ns - self.sampled_at_ns < u64::from(self.sample_period) * BUSY_GAP_NS;
+            self.sample_period = if busy { BUSY_SAMPLE_PERIOD } else { SAMPLE_PERIOD };
+            (self.until_sample, self.sampled_at_ns) = (self.sample_period, self.now_ns);
             *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
         }
+        self.until_sample -= 1;
         due
     }
 

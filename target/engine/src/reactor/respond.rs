@@ -82,6 +82,12 @@ impl<P: Platform> Core<P> {
         Completion::new(request.result, head, queue.qid, request.command.cid, request.status)
     }
 
+    #[cold]
+    fn record_time(&mut self, r: u32, n: u32) {
+        self.requests.lap(r, Stage::Fabric, self.now_ns);
+        self.nexuses[n].counters.sample(self.requests.timing(r).stage_ns);
+    }
+
     /// The transport no longer needs a request or its buffer.
     #[inline(never)]
     pub fn retire(&mut self, r: u32) {
@@ -94,8 +100,7 @@ impl<P: Platform> Core<P> {
         let request = &self.requests[r];
         let (q, n) = (request.queue, request.nexus);
         if P::COUNTING && request.sampled {
-            self.requests.lap(r, Stage::Fabric, self.now_ns);
-            self.nexuses[n].counters.sample(self.requests.timing(r).stage_ns);
+            self.record_time(r, n);
         }
         self.requests.give(r);
         let (nexus, queue) = (&mut self.nexuses[n], &mut self.queues[q]);

@@ -17,7 +17,8 @@ impl<P: Platform> Core<P> {
     pub(super) fn shortcut(&mut self, q: u32, command: &Command, length: u32) -> Option<()> {
         let queue = &self.queues[q];
         let plain = Opcode(command.opcode) == Opcode::READ && command.flags == Flags::SGL;
-        if !plain || !queue.has_room() || queue.first_half.is_some() {
+        let timed = P::COUNTING && self.until_sample == 0;
+        if !plain || timed || !queue.has_room() || queue.first_half.is_some() {
             return None;
         }
         let host = &self.hosts[queue.host];
@@ -38,9 +39,13 @@ impl<P: Platform> Core<P> {
         }
 
         let r = self.requests.take();
-        let sampled = self.sample(r);
+        self.until_sample -= u32::from(P::COUNTING);
         self.queues[q].arrive();
-        self.nexuses[n].requests += 1;
+        let nexus = &mut self.nexuses[n];
+        nexus.requests += 1;
+        if P::COUNTING && class.is_none() {
+            nexus.succeeded(Kind::Read, length);
+        }
         self.requests[r] = Request {
             command: *command,
             io,
@@ -51,7 +56,6 @@ impl<P: Platform> Core<P> {
             class,
             sends_data: true,
             state: if class.is_some() { State::AtDisk } else { State::Responding },
-            sampled,
             ..Request::default()
         };
         if let Some(class) = class {
@@ -59,9 +63,6 @@ impl<P: Platform> Core<P> {
             self.disks[d].inside[class as usize] += 1;
             self.read(r, d, self.requests[r].data, io.extent.offset);
         } else {
-            if P::COUNTING {
-                self.nexuses[n].succeeded(Kind::Read, length);
-            }
             self.queues[q].responses.push(&mut self.requests, r);
             self.mark_dirty(q);
         }

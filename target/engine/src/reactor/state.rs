@@ -45,7 +45,10 @@ pub struct Core<P: Platform> {
     pub starved: [bool; CLASSES],
     /// When a waiting request may next be able to start.
     pub retry_at_ns: u64,
+    /// Commands to go before one is timed.
     pub until_sample: u32,
+    pub sample_period: u32,
+    pub sampled_at_ns: u64,
     /// The data of requests in the role of reply.
     pub replies: FxHashMap<u32, Vec<u8>>,
     pub events: Arc<Mailbox<Event<P>>>,
@@ -234,7 +237,9 @@ impl<P: Platform> Core<P> {
             waiting: VecDeque::new(),
             starved: [false; CLASSES],
             retry_at_ns: u64::MAX,
-            until_sample: 1,
+            until_sample: 0,
+            sample_period: 0,
+            sampled_at_ns: 0,
             replies: FxHashMap::default(),
             events,
             reported: false,
