@@ -173,7 +173,7 @@ impl Scenario {
                     socket.host.outgoing[at] ^= 1 << rng.u32(..8);
                 }
             }
-            13 => self.restart(self.stage.tally.disconnects % 2 == 0),
+            13 => self.restart(self.stage.tally.disconnects.is_multiple_of(2)),
             _ => self.settle(),
         }
     }

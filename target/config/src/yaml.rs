@@ -80,18 +80,7 @@ impl<'a> Builder<'a> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, at(span.start.line()))),
             Some(Err(error)) => {
-                // The parser may name the line before the one with the tab.
-                let line = error.marker().line();
-                let mut near = (1..).zip(self.text.lines()).skip(line.saturating_sub(2)).take(3);
-                let (line, cure) = match near
-                    .find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'))
-                {
-                    Some((line, _)) => (line, "indent with spaces, not tabs"),
-                    None => (
-                        line,
-                        "check the indentation, and quote text that holds `: `, `#` or brackets",
-                    ),
-                };
+                let (line, cure) = likely_mistake(self.text, error.marker().line());
                 Err(Diagnostic::new(format!("this is not YAML: {}", error.info()), cure)
                     .at(at(line)))
             }
@@ -199,4 +188,19 @@ impl<'a> Builder<'a> {
         }
         Ok(entries)
     }
+}
+
+/// The line and the cure for a syntax error. The parser may name a neighbour of the guilty line.
+fn likely_mistake(text: &str, line: usize) -> (usize, &'static str) {
+    let cure = |text: &str| match text.trim_start_matches(' ') {
+        text if text.starts_with('\t') => Some("indent with spaces, not tabs"),
+        text if text.starts_with("```") => Some("remove the Markdown fence"),
+        text if text.contains('\u{a0}') => Some("replace the no-break space with an ordinary one"),
+        _ => None,
+    };
+    let near = (1..).zip(text.lines()).skip(line.saturating_sub(2)).take(3);
+    let mut found = near.filter_map(|(line, text)| Some((line, cure(text)?)));
+    found
+        .next()
+        .unwrap_or((line, "check the indentation, and quote text that holds `: `, `#` or brackets"))
 }

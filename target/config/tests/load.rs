@@ -84,6 +84,7 @@ fn a_mistake_gets_its_line_its_cause_and_its_cure() {
         ("  hosts: any\n  hosts: any", 5, "`hosts` stands twice"),
         ("  hosts: any\n  listeners: [b]", 5, "did you mean `a`?"),
         ("  hosts: any\n\tserial: x", 5, "not tabs"),
+        ("  hosts: any\n  serial:\u{a0}x\n  model: y", 5, "no-break space"),
         ("  hosts: [{nqn: h, namespaces: }]", 4, "`namespaces` has no value"),
         ("  hosts: [{nqn: h, dhchap_key_file: 'DHHC-1:00:c2VjcmV0:'}]", 4, "cannot be `<a key>`"),
         ("  hosts: [{nqn: \"h\\e[2J\"}]", 4, "h\\u{1b}[2J"),

@@ -40,10 +40,12 @@ struct Device {
 struct Connection {
     id: Id,
     shared_receives: bool,
-    /// The pair's number, its reads and its entries, until it is accepted.
-    offer: Option<(u32, u8, u16)>,
+    /// Until it is accepted.
+    offer: Option<Offer>,
 }
 
+/// A pair's number, its reads and its entries.
+type Offer = (u32, u8, u16);
 type Rejection = (RejectStatus, String);
 
 impl Daemon {
@@ -220,7 +222,7 @@ impl Daemon {
         origin: Origin,
         id: &Id,
         peer: &Peer,
-    ) -> std::result::Result<(QueueId, bool, (u32, u8, u16)), Rejection> {
+    ) -> std::result::Result<(QueueId, bool, Offer), Rejection> {
         let no_resources = |error: io::Error| {
             (RejectStatus::NO_RESOURCES, format!("cannot set up a queue pair: {error}"))
         };

@@ -7,6 +7,9 @@ use super::{Counters, Status};
 /// The histogram's buckets end at these powers of two of nanoseconds: about 8 µs to 17 s.
 const BUCKET_SHIFTS: std::ops::RangeInclusive<u32> = 13..=34;
 
+/// A label's value, and the figure that goes with it.
+type Part = (&'static str, fn(&Counters) -> f64);
+
 #[derive(Default)]
 struct Page(String);
 
@@ -30,7 +33,7 @@ impl Page {
     }
 
     fn counters(&mut self, prefix: &str, all: &[(String, &Counters)]) {
-        let mut by = |name: &str, help, label: &str, parts: &[(&str, fn(&Counters) -> f64)]| {
+        let mut by = |name: &str, help, label: &str, parts: &[Part]| {
             let samples = all.iter().flat_map(|(own, counters)| {
                 parts.iter().map(move |(part, value)| {
                     (format!("{own},{label}=\"{part}\""), value(counters))
@@ -38,7 +41,7 @@ impl Page {
             });
             self.family(&format!("{prefix}_{name}"), help, samples);
         };
-        let commands: [(_, fn(&Counters) -> f64); 4] = [
+        let commands: [Part; 4] = [
             ("read", |c| c.reads as f64),
             ("write", |c| c.writes as f64),
             ("other", |c| c.other_commands as f64),
@@ -51,7 +54,7 @@ impl Page {
             "kind",
             &[("read", |c| c.read_bytes as f64), ("write", |c| c.written_bytes as f64)],
         );
-        let stages: [(_, fn(&Counters) -> f64); 3] = [
+        let stages: [Part; 3] = [
             ("fabric", |c| c.fabric_ns as f64 / 1e9),
             ("waiting", |c| c.waiting_ns as f64 / 1e9),
             ("disk", |c| c.disk_ns as f64 / 1e9),
