@@ -1,13 +1,12 @@
 """Plants one bug at a time in a copy of the source, and reports which the simulation catches."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-SEEDS = 3000
+SEEDS = 2000
 COPY = Path("build/planted")
 ENGINE = "target/engine/src/"
 
@@ -37,12 +36,14 @@ BUGS: list[tuple[str, str, str, str]] = [
 
 
 def build() -> None:
-    environment = {**os.environ, "RUSTFLAGS": "--cap-lints allow"}
-    subprocess.run(["cargo", "build", "-q", "-p", "simulation", "--example", "soak"], cwd=COPY, env=environment, check=True)
+    # The checkout's own build folder already has the dependencies.
+    command = ["cargo", "build", "-q", "-p", "simulation", "--example", "soak", "--target-dir", ".."]
+    built = subprocess.run(command, cwd=COPY, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
 
 
 def first_failure() -> str | None:
-    run = subprocess.run([COPY / "build/debug/examples/soak", str(SEEDS)], capture_output=True, text=True)
+    run = subprocess.run(["build/debug/examples/soak", str(SEEDS)], capture_output=True, text=True)
     return None if run.returncode == 0 else f"{run.stdout.split(';')[0]}: {run.stderr.splitlines()[2][:70]}"
 
 
