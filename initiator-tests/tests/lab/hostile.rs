@@ -240,9 +240,14 @@ fn bad_private_data_and_keys_end_only_that_connection() {
                 &[],
             ));
             assert!(host.io.wire.receive().is_none());
+            // The failed work and the device's event race to give the reason.
+            until("the loss is logged", || {
+                target
+                    .log()
+                    .contains(&format!("\"cntlid\":{},\"reason\":\"I/O queue 1: ", host.cntlid))
+            });
         }
         assert!(target.stored("a.img", 0, 4096) == [0; 4096]);
-        target.await_log("a transfer failed");
     });
 }
 
