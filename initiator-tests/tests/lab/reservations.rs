@@ -26,6 +26,20 @@ fn report(host: &mut Host) -> Vec<u8> {
     host.io.fetch(command(0x0e, 1, &[1023, 1]), 4096)
 }
 
+/// Two hosts with the keys 1 and 2, of which the first holds Write Exclusive.
+fn holder_and_registrant(target: &Target) -> [Host; 2] {
+    let [mut a, mut b] = [1, 2].map(|n| Host::new(target.endpoint, n));
+    assert_eq!(
+        [
+            a.reserve(REGISTER, 0, &[0, 1]),
+            b.reserve(REGISTER, 0, &[0, 2]),
+            a.reserve(ACQUIRE, 1 << 8, &[1, 0])
+        ],
+        [0; 3]
+    );
+    [a, b]
+}
+
 fn each_type_admits_whom_the_specification_says(transport: Transport) {
     let target = Target::serving(transport, &subsystem(FILE));
     let mut hosts = [1, 2, 3].map(|n| Host::new(target.endpoint, n));
@@ -63,15 +77,7 @@ fn each_type_admits_whom_the_specification_says(transport: Transport) {
 
 fn preempting_and_clearing_tell_the_hosts_that_lose() {
     let target = Target::serving(Transport::Tcp, &subsystem(FILE));
-    let [mut a, mut b] = [1, 2].map(|n| Host::new(target.endpoint, n));
-    assert_eq!(
-        [
-            a.reserve(REGISTER, 0, &[0, 1]),
-            b.reserve(REGISTER, 0, &[0, 2]),
-            a.reserve(ACQUIRE, 1 << 8, &[1, 0])
-        ],
-        [0; 3]
-    );
+    let [mut a, mut b] = holder_and_registrant(&target);
     let event = a.admin.submit(command(EVENT_REQUEST, 0, &[]), Data::None);
     assert_eq!(b.reserve(ACQUIRE, 2 | 1 << 8, &[2, 1]), 0);
     assert_eq!(a.admin.wait(event).result(), 0x80_0006);
@@ -122,15 +128,7 @@ fn reservations_outlive_connections_and_if_asked_a_crash() {
 fn a_fenced_write_at_the_disk_holds_the_preempt_back() {
     let disk = Mapped::new();
     let target = Target::serving(Transport::Rdma, &subsystem(&[&disk.keys()]));
-    let [mut a, mut b] = [1, 2].map(|n| Host::new(target.endpoint, n));
-    assert_eq!(
-        [
-            a.reserve(REGISTER, 0, &[0, 1]),
-            b.reserve(REGISTER, 0, &[0, 2]),
-            a.reserve(ACQUIRE, 1 << 8, &[1, 0])
-        ],
-        [0; 3]
-    );
+    let [mut a, mut b] = holder_and_registrant(&target);
     disk.stall();
     let early = a.io.submit(blocks(WRITE, 1, 0, 1), Data::InCapsule(&[1; 4096]));
     until("the write is at the disk", || target.total("buffers_in_use") == 1);

@@ -11,16 +11,22 @@ pub struct Volume {
     closed: bool,
 }
 
+/// An unchanged rate keeps its limiter, and with it the start times already handed out.
+fn limiter_for(rate: Rate, old: Option<&Arc<Limiter>>) -> Option<Arc<Limiter>> {
+    old.filter(|old| old.rate == rate).cloned().or_else(|| Limiter::new(rate).map(Arc::new))
+}
+
+fn rate_of(limiter: Option<&Arc<Limiter>>) -> Rate {
+    limiter.map(|limiter| limiter.rate).unwrap_or_default()
+}
+
 impl<P: Platform> Control<P> {
     /// Adds a volume, or changes its size or limit. It must come before a topology that names it.
     pub fn set_volume(&mut self, backing: &Arc<Backing>, geometry: Geometry, rate: Rate) {
         let old = self.volumes.get(&backing.id);
         let closed = old.is_none_or(|old| old.closed);
-        let kept = old.and_then(|old| old.limiter.clone()).filter(|limiter| limiter.rate == rate);
-        let same_rate = kept.is_some()
-            || rate == Rate::default() && old.is_some_and(|old| old.limiter.is_none());
-        if !same_rate || old.is_some_and(|old| old.geometry != geometry) {
-            let limiter = kept.or_else(|| Limiter::new(rate).map(Arc::new));
+        if old.is_none_or(|old| (old.geometry, rate_of(old.limiter.as_ref())) != (geometry, rate)) {
+            let limiter = limiter_for(rate, old.and_then(|old| old.limiter.as_ref()));
             self.broadcast(Order::SetVolume(backing.clone(), geometry, limiter.clone()));
             self.volumes
                 .insert(backing.id, Volume { backing: backing.clone(), geometry, limiter, closed });
@@ -65,14 +71,13 @@ impl<P: Platform> Control<P> {
     fn set_rates(&mut self, rates: BTreeMap<(Nqn, Nqn), Rate>) {
         let old = std::mem::take(&mut self.limiters);
         for (names, rate) in rates {
-            let kept = old.get(&names).filter(|limiter| limiter.rate == rate).cloned();
             self.limiters
-                .extend(kept.or_else(|| Limiter::new(rate).map(Arc::new)).map(|l| (names, l)));
+                .extend(limiter_for(rate, old.get(&names)).map(|limiter| (names, limiter)));
         }
-        let rate = |limiter: Option<&Arc<Limiter>>| limiter.map(|limiter| limiter.rate);
+
         let changed = self.controllers.iter().filter_map(|(&id, served)| {
             let new = self.limiters.get(&served.names);
-            (rate(new) != rate(old.get(&served.names)))
+            (rate_of(new) != rate_of(old.get(&served.names)))
                 .then(|| Order::LimitController(id, new.cloned()))
         });
         changed.collect::<Vec<_>>().into_iter().for_each(|order| self.broadcast(order));

@@ -112,6 +112,13 @@ impl<P: Platform> Core<P> {
         self.retry_at_ns = 0;
     }
 
+    #[inline(always)]
+    pub(super) fn take_back_unless_sending(&mut self, r: u32) {
+        if !self.requests[r].sends_data {
+            self.take_back(r);
+        }
+    }
+
     pub(super) fn wait(&mut self, r: u32) {
         let n = self.requests[r].nexus;
         let nexus = &mut self.nexuses[n];

@@ -19,12 +19,6 @@ impl<P: Platform> Core<P> {
         }
     }
 
-    fn take_back_unless_sending(&mut self, r: u32) {
-        if !self.requests[r].sends_data {
-            self.take_back(r);
-        }
-    }
-
     fn start_flush(&mut self, d: u32) {
         let disk = &mut self.disks[d];
         disk.flushing = std::mem::take(&mut disk.next_flush);

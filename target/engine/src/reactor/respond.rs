@@ -27,9 +27,7 @@ impl<P: Platform> Core<P> {
         } else if P::COUNTING {
             self.nexuses[request.nexus].succeeded(request.io.kind, request.data.length);
         }
-        if !self.requests[r].sends_data {
-            self.take_back(r);
-        }
+        self.take_back_unless_sending(r);
         if self.queues[q].closed {
             self.retire(r);
         } else {
