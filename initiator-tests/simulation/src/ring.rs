@@ -22,6 +22,14 @@ pub struct Socket {
     send: Vec<Place>,
 }
 
+/// A piece of a payload that a socket has kept, and what it held then.
+pub struct Loan {
+    socket: QueueId,
+    done: Done,
+    span: Span,
+    bytes: Vec<u8>,
+}
+
 pub struct SimRing {
     pub world: Shared,
     pub node: usize,
@@ -29,12 +37,15 @@ pub struct SimRing {
 }
 
 fn pooled(places: &[Place]) -> impl Iterator<Item = Span> {
-    places.iter().filter_map(|place| if let Place::Pool(span) = place { Some(*span) } else { None })
+    places.iter().filter_map(|place| match *place {
+        Place::Pool(span) | Place::Lent(span, _) => Some(span),
+        Place::Staging(_) => None,
+    })
 }
 
 fn resolve<'a>(node: &'a Node, staging: &'a Memory, place: Place) -> (&'a Memory, Span) {
     match place {
-        Place::Pool(span) => (&node.memory, span),
+        Place::Pool(span) | Place::Lent(span, _) => (&node.memory, span),
         Place::Staging(span) => (staging, span),
     }
 }
@@ -95,9 +106,24 @@ impl World {
         true
     }
 
+    /// Gives back one of a reactor's loans. Returns whether there was any that could be.
+    pub fn return_loan(&mut self, n: usize) -> bool {
+        let node = &mut self.nodes[n];
+        // A host that has gone acknowledges nothing, so its socket must be closed first.
+        let stuck = |loan: &Loan| self.sockets.get(&loan.socket).is_some_and(|s| s.host_gone);
+        let free: Vec<_> = (0..node.loans.len()).filter(|&at| !stuck(&node.loans[at])).collect();
+        let Some(at) = self.rng.choice(free) else { return false };
+        let Loan { done, span, bytes, .. } = node.loans.swap_remove(at);
+        assert!(node.bytes(span) == bytes, "a buffer changed while a socket had it");
+        node.release(span);
+        node.done.push_back(done);
+        true
+    }
+
     /// Moves some bytes each way. Returns whether anything happened.
     pub fn serve_socket(&mut self, queue: QueueId) -> bool {
         let most = if self.fault(2) { 1 << self.rng.u32(..14) } else { u32::MAX };
+        let copies = self.fault(4);
         let Some(socket) = self.sockets.get_mut(&queue) else { return false };
         let Some((n, q, staging)) = &socket.open else { return false };
         let (node, ended, mut any) = (&mut self.nodes[*n], socket.shut || socket.host_gone, false);
@@ -124,11 +150,20 @@ impl World {
                 memory.read(span.offset, &mut incoming[start..]);
                 count += length;
             }
-            pooled(&std::mem::take(&mut socket.send)).for_each(|span| node.release(span));
+            let parts = std::mem::take(&mut socket.send);
+            pooled(&parts).for_each(|span| node.release(span));
+            let mut kept = false;
+            if let (Place::Lent(whole, number), false) = (parts[0], copies) {
+                let span = whole.part(0, count);
+                let done = Done { source: Source::Returned(*q), result: 0, extra: number.into() };
+                node.hold(span, false);
+                node.loans.push(Loan { socket: queue, done, span, bytes: node.bytes(span) });
+                kept = true;
+            }
             node.done.push_back(Done {
                 source: Source::Send(*q),
                 result: if ended { -libc::EPIPE } else { count as i32 },
-                extra: 0,
+                extra: kept.into(),
             });
             any = true;
         }
@@ -180,6 +215,8 @@ impl Ring for SimRing {
     }
 
     fn send(&mut self, q: u32, parts: &[Place]) {
+        let before_loan = parts.iter().position(|part| matches!(part, Place::Lent(..)));
+        let parts = &parts[..before_loan.unwrap_or(parts.len()).max(1)];
         self.with(q, |socket, node| {
             pooled(parts).for_each(|span| node.hold(span, false));
             assert!(std::mem::replace(&mut socket.send, parts.into()).is_empty());

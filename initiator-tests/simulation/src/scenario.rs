@@ -123,7 +123,7 @@ impl Scenario {
             (Some(4), Some(queue)) => {
                 (0..3).all(|_| world.borrow_mut().work(queue)) | stage.system.last_wqe(queue)
             }
-            (Some(5), _) => stage.system.run_task(),
+            (Some(5), _) => stage.system.run_task() | world.borrow_mut().return_loan(node),
             (Some(6), _) => host.listen(stage),
             _ => {
                 host.connect(stage);

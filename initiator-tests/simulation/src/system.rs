@@ -329,6 +329,7 @@ impl System {
         }
         for (node, reactor) in self.reactors.iter_mut().enumerate() {
             while disks && self.world.borrow_mut().serve_disk(node, false) {}
+            while self.world.borrow_mut().return_loan(node) {}
             any |= reactor.turn();
         }
         any

@@ -9,7 +9,7 @@ use engine::{Done, Memory, Op, Span, WorkCompletion};
 
 use crate::disk::Disk;
 use crate::nic::{Pair, Receive};
-use crate::ring::Socket;
+use crate::ring::{Loan, Socket};
 
 pub type Shared = Rc<RefCell<World>>;
 
@@ -33,6 +33,7 @@ pub struct Node {
     pub srq: VecDeque<Receive>,
     pub at_disk: Vec<DiskOp>,
     pub done: VecDeque<Done>,
+    pub loans: Vec<Loan>,
     holds: Vec<Hold>,
 }
 
@@ -59,7 +60,7 @@ impl World {
 impl Node {
     pub fn new(memory: Memory) -> Self {
         let (cq, srq, done) = Default::default();
-        Self { memory, cq, srq, at_disk: Vec::new(), done, holds: Vec::new() }
+        Self { memory, cq, srq, at_disk: Vec::new(), done, loans: Vec::new(), holds: Vec::new() }
     }
 
     /// A device gets a span, to fill or to read. Only the shared zeroes may be lent twice, and

@@ -23,6 +23,7 @@ pub fn add(suite: &mut Suite) {
     suite.guest(bad_private_data_and_keys_end_only_that_connection);
     suite.here(bad_pdus_get_a_termination_request);
     suite.here(pdus_may_be_split_at_any_byte);
+    suite.here(a_deaf_peer_keeps_no_buffer_past_its_controller);
     suite.here(peers_that_stop_moving_data_hold_a_share_and_time_out);
 }
 
@@ -296,6 +297,22 @@ fn pdus_may_be_split_at_any_byte() {
         tcp.receive().unwrap().ok();
     }
     assert_eq!(target.stored("a.img", 0, 512), data);
+}
+
+fn a_deaf_peer_keeps_no_buffer_past_its_controller() {
+    let target = Target::serving(Transport::Tcp, &subsystem(&["path: a.img, size: 1M"]));
+    let Host { admin, mut io, .. } = Host::new(target.endpoint, 1);
+    for _ in 0..12 {
+        io.submit(blocks(READ, 1, 0, 256), Data::In(1 << 20));
+    }
+    let port = target.endpoint.address.port();
+    until("the socket has data that it cannot send", || {
+        initiator_tests::sh!("ss -Htni sport = {port}").contains("notsent")
+    });
+    assert_ne!(target.total("buffers_in_use"), 0);
+    drop(admin);
+    until("the buffers are free", || target.total("buffers_in_use") + target.total("queues") == 0);
+    assert!(!target.log().contains("stopped moving data"));
 }
 
 fn peers_that_stop_moving_data_hold_a_share_and_time_out() {

@@ -164,6 +164,7 @@ fn run_in_guest(words: &[String], folder: &Path) -> bool {
         .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
         .collect();
     let mut vm = vm(&quoted.join(" "));
+    vm.env("LAB_CABLE", "1");
     for (serial, controller, namespace) in DRIVES {
         let image = folder.join(serial);
         std::fs::File::create(&image).unwrap().set_len(128 << 20).unwrap();

@@ -20,8 +20,14 @@ pub const MAX_SHARED_RECEIVES: u32 = 1024;
 pub const MAX_CQ_ENTRIES: u32 = 65_535;
 /// How long a failed queue pair may take to report its last receive; the event can be missing.
 pub const LAST_WQE_DEADLINE: Duration = Duration::from_millis(500);
-/// The longest that a reactor spins for more work before it sleeps.
+/// The longest that a reactor with several commands spins for more work before it sleeps.
 pub const MAX_SPIN_NS: u64 = 50_000;
+/// With one command at a time it spins as long as this many calls of `sched_yield` take. That is
+/// about 0.2 ms, which covers a read from flash, and more on a machine that is slower all round.
+pub const PATIENCE_IN_YIELDS: u64 = 1024;
+pub const MAX_PATIENCE_NS: u64 = 5_000_000;
+/// The least payload that a socket sends without a copy. Below it, the copy measures no slower.
+pub const MIN_LENT_BYTES: u32 = 32 << 10;
 /// How long a TCP host may take to send data that we asked for, or to read what we sent.
 pub const TCP_STALL_NS: u64 = 30_000_000_000;
 /// Events that may await the control plane before failed commands stop being reported to it.

@@ -10,6 +10,7 @@ mod flush;
 mod gate;
 mod intake;
 mod orders;
+mod pace;
 mod queues;
 mod request;
 mod respond;
@@ -24,7 +25,8 @@ pub(crate) use intake::Data;
 pub(crate) use request::{List, NONE};
 pub(crate) use state::Core;
 
-use crate::limits::{BATCH, MAX_SPIN_NS};
+use self::pace::Pace;
+use crate::limits::BATCH;
 use crate::message::{Message, Order};
 use crate::transport::{Rdma, Tcp};
 use crate::*;
@@ -38,13 +40,6 @@ pub struct Reactor<P: Platform> {
     done: Vec<Done>,
     stopped: bool,
     pace: Pace,
-}
-
-#[derive(Default)]
-struct Pace {
-    spin_ns: u64,
-    worked_at_ns: u64,
-    slept: bool,
     /// The last step left its submissions to this one.
     deferred: bool,
 }
@@ -53,19 +48,20 @@ impl<P: Platform> Reactor<P> {
     /// `index` is its place among the handles that [`Control`] has.
     pub fn new(
         index: usize,
-        ring: P::Ring,
+        mut ring: P::Ring,
         pool: Pool,
         inbox: ReactorHandle<P>,
         events: Arc<Mailbox<Event<P>>>,
     ) -> Self {
         Self {
+            pace: Pace::new(&mut ring),
             rdma: Rdma::new(&pool),
             core: Core::new(index, ring, pool, events),
             tcp: Tcp::default(),
             inbox,
             done: Vec::with_capacity(BATCH),
             stopped: false,
-            pace: Pace::default(),
+            deferred: false,
         }
     }
 
@@ -76,27 +72,29 @@ impl<P: Platform> Reactor<P> {
         }
     }
 
-    /// A turn, and then the ring. It spins only while work keeps coming sooner than a wake-up
-    /// would, and otherwise sleeps.
+    /// A turn, and then the ring, in which it sleeps unless its [`Pace`] has it spin.
     #[inline]
     pub fn step(&mut self) {
-        let (worked, pace) = (self.turn(), &mut self.pace);
-        let idle_ns = self.core.now_ns - pace.worked_at_ns;
+        let (worked, now_ns) = (self.turn(), self.core.now_ns);
         if worked {
-            if std::mem::take(&mut pace.slept) {
-                pace.spin_ns = if idle_ns < MAX_SPIN_NS { MAX_SPIN_NS } else { 0 };
-            }
-            pace.worked_at_ns = self.core.now_ns;
+            self.pace.worked(now_ns, self.core.requests.in_use());
         }
         // If sleep is likely to follow, one more look lets a single call submit and sleep.
-        pace.deferred =
-            worked && pace.spin_ns == 0 && !pace.deferred && self.core.ring.has_unsubmitted();
-        if pace.deferred {
+        self.deferred = worked
+            && self.pace.spin_ns() == 0
+            && !self.deferred
+            && self.core.ring.has_unsubmitted();
+        if self.deferred {
             self.rdma.arm();
             return;
         }
-        let sleep = !worked && !self.stopped && idle_ns >= pace.spin_ns && self.rdma.arm();
-        pace.slept |= sleep;
+        let sleep =
+            !worked && !self.stopped && self.pace.has_spun_enough(now_ns) && self.rdma.arm();
+        if sleep {
+            self.pace.fall_asleep();
+        } else if !worked && self.pace.is_patient() {
+            self.core.ring.give_way();
+        }
         self.core.ring.enter(sleep.then(|| self.next_deadline_ns()));
     }
 
@@ -118,7 +116,8 @@ impl<P: Platform> Reactor<P> {
             match source {
                 Source::Disk(r) => self.core.disk_done(r, result, extra),
                 Source::Receive(q) => self.tcp.received(&mut self.core, q, result),
-                Source::Send(q) => self.tcp.sent(&mut self.core, q, result),
+                Source::Send(q) => self.tcp.sent(&mut self.core, q, result, extra != 0),
+                Source::Returned(q) => self.tcp.returned(&mut self.core, q, extra as u8),
                 Source::Device(device) => self.rdma.notified(device),
             }
         }

@@ -80,10 +80,14 @@ impl<P: Platform> Core<P> {
         Completion::new(request.result, head, queue.qid, request.command.cid, request.status)
     }
 
+    /// Records the time of a request, if it is being timed.
     #[cold]
-    fn record_time(&mut self, r: u32, n: u32) {
+    pub fn stop_clock(&mut self, r: u32) {
         self.requests.lap(r, Stage::Fabric, self.now_ns);
-        self.nexuses[n].counters.sample(self.requests.timing(r).stage_ns);
+        if std::mem::take(&mut self.requests[r].sampled) {
+            let n = self.requests[r].nexus;
+            self.nexuses[n].counters.sample(self.requests.timing(r).stage_ns);
+        }
     }
 
     /// The transport no longer needs a request or its buffer.
@@ -98,7 +102,7 @@ impl<P: Platform> Core<P> {
         let request = &self.requests[r];
         let (q, n) = (request.queue, request.nexus);
         if P::COUNTING && request.sampled {
-            self.record_time(r, n);
+            self.stop_clock(r);
         }
         self.requests.give(r);
         let (nexus, queue) = (&mut self.nexuses[n], &mut self.queues[q]);

@@ -1,5 +1,6 @@
 //! A reactor's way to disks, sockets, the clock and sleep.
 
+mod socket;
 mod uring;
 
 use std::os::fd::RawFd;
@@ -36,6 +37,8 @@ pub enum Clear {
 pub enum Place {
     Pool(Span),
     Staging(Span),
+    /// Of the pool, to be sent without a copy. The number comes back with [`Source::Returned`].
+    Lent(Span, u8),
 }
 
 /// What an operation was for, with the index of its request, queue or device.
@@ -44,6 +47,8 @@ pub enum Source {
     Disk(u32),
     Receive(u32),
     Send(u32),
+    /// A queue's socket has let go of a [`Place::Lent`]. This can come after the socket is closed.
+    Returned(u32),
     Device(u32),
 }
 
@@ -53,7 +58,8 @@ pub struct Done {
     pub source: Source,
     /// As the kernel gives it: a count, an NVMe status, or a negated error number.
     pub result: i32,
-    /// An NVMe command's result.
+    /// An NVMe command's result, or the number of a returned loan. For a send, nonzero if the
+    /// socket has kept the [`Place::Lent`] that it started with.
     pub extra: u64,
 }
 
@@ -70,14 +76,17 @@ pub trait Ring: 'static {
     fn unwatch(&mut self, device: u32);
 
     fn open_socket(&mut self, queue: u32, socket: Self::Socket, staging: &Memory);
-    /// With `whole`, it ends only when the place is full.
+    /// With `whole`, the caller has no use for less than a full place. It may still get less.
     fn receive(&mut self, queue: u32, to: Place, whole: bool);
+    /// Sends the first bytes of the parts, which do not end with a loan.
     fn send(&mut self, queue: u32, parts: &[Place]);
     /// Sends `farewell` if there is room, and makes the socket's operations end.
     fn shut_down(&mut self, queue: u32, farewell: &[u8]);
-    /// Its operations must have ended.
+    /// Its operations must have ended. What it has on loan is dropped, and returns soon.
     fn close_socket(&mut self, queue: u32);
 
+    /// Lets another thread have the processor, if one wants it.
+    fn give_way(&mut self) {}
     fn has_unsubmitted(&mut self) -> bool {
         false
     }

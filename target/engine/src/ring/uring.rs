@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 use io_uring::squeue::{Entry128, Flags};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode};
-use rustix::net::{SendFlags, Shutdown};
+
 use rustix::process::{Resource, getrlimit};
-use verbs::{Memory, Span};
+
+use verbs::Memory;
 use zerocopy::IntoBytes;
 
+use super::socket::Socket;
 use super::*;
 use crate::{Platform, ReactorHandle};
 
@@ -24,7 +26,6 @@ const MAX_FIXED_FILES: u64 = 16_384;
 /// Kernel threads for operations that block. A stalled disk must not be able to take them all.
 const MAX_WORKERS: u32 = 4096;
 const ENTER_GETEVENTS: u32 = 1;
-const RECEIVE_POLL_FIRST: u16 = 1;
 
 // The high half of an entry's user data; the low half is an index.
 const DISK: u64 = 0;
@@ -33,21 +34,14 @@ const SEND: u64 = 2 << 32;
 const DEVICE: u64 = 3 << 32;
 const MAILBOX: u64 = 4 << 32;
 const IGNORED: u64 = 5 << 32;
+/// A loan's number is the top byte.
+const LOAN_SHIFT: u32 = 56;
 
 /// The clock of every reactor and of the control plane.
 pub fn monotonic() -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     // From a day before, so that no deadline or allowance is cut short at zero.
     START.elapsed() + Duration::from_secs(86_400)
-}
-
-struct Socket {
-    fd: OwnedFd,
-    staging: Memory,
-    header: libc::msghdr,
-    parts: [libc::iovec; MAX_SEND_PARTS],
-    receiving: bool,
-    sending: bool,
 }
 
 /// Must be made on the thread that uses it.
@@ -107,7 +101,7 @@ impl Uring {
         self.fixed
     }
 
-    /// How often the ring has been entered.
+    /// Those that it has made to enter the ring or to give way.
     pub fn system_calls(&self) -> u64 {
         self.system_calls
     }
@@ -140,31 +134,39 @@ impl Uring {
         };
     }
 
-    /// Turns a completion into a [`Source`], and renews a watch that the kernel has ended.
-    fn source(&mut self, entry: &cqueue::Entry32) -> Option<Source> {
-        let (data, index) = (entry.user_data(), entry.user_data() as u32);
-        let ended = !cqueue::more(entry.flags()) && entry.result() >= 0;
-        match data - u64::from(index) {
-            DISK => return Some(Source::Disk(index)),
+    /// Passes a completion on, or renews a watch that the kernel has ended.
+    #[inline]
+    fn done(&mut self, entry: &cqueue::Entry32) -> Option<Done> {
+        let (data, index, result) = (entry.user_data(), entry.user_data() as u32, entry.result());
+        let more = cqueue::more(entry.flags());
+        let (source, extra) = match data & (0xff << 32) {
+            DISK => (Source::Disk(index), entry.big_cqe()[0]),
             RECEIVE => {
-                self.socket(index).receiving = false;
-                return Some(Source::Receive(index));
+                self.socket(index).received();
+                (Source::Receive(index), 0)
+            }
+            SEND if cqueue::notif(entry.flags()) => {
+                self.sockets[index as usize].iter_mut().for_each(|socket| socket.returned(result));
+                (Source::Returned(index), data >> LOAN_SHIFT)
             }
             SEND => {
-                self.socket(index).sending = false;
-                return Some(Source::Send(index));
+                self.socket(index).sent(more);
+                (Source::Send(index), more.into())
             }
             DEVICE => {
                 let fd = self.devices[index as usize]?;
-                if ended {
+                if !more && result >= 0 {
                     self.poll(fd, data);
                 }
-                return Some(Source::Device(index));
+                (Source::Device(index), 0)
             }
-            MAILBOX if ended => self.poll(self.mailbox, data),
-            _ => {}
-        }
-        None
+            MAILBOX if !more && result >= 0 => {
+                self.poll(self.mailbox, data);
+                return None;
+            }
+            _ => return None,
+        };
+        Some(Done { source, result, extra })
     }
 }
 
@@ -173,14 +175,6 @@ fn set<T>(table: &mut Vec<Option<T>>, index: u32, value: T) {
         table.resize_with(index as usize + 1, || None);
     }
     table[index as usize] = Some(value);
-}
-
-fn resolve(pool: &Memory, staging: &Memory, place: Place) -> libc::iovec {
-    let (memory, span) = match place {
-        Place::Pool(span) => (pool, span),
-        Place::Staging(span) => (staging, span),
-    };
-    libc::iovec { iov_base: memory.pointer(span).cast(), iov_len: span.length as usize }
 }
 
 impl Ring for Uring {
@@ -208,33 +202,28 @@ impl Ring for Uring {
     fn push(&mut self, request: u32, disk: u32, op: Op) {
         let (fd, flags) = self.files[disk as usize * 2 + usize::from(matches!(op, Op::Sync))];
         let entry: Entry128 = match op {
-            Op::Read { to, offset } if !self.fixed => {
-                opcode::Read::new(fd, self.pool.pointer(to), to.length)
-                    .offset(offset)
-                    .build()
-                    .into()
-            }
-            Op::Write { from, offset, durable } if !self.fixed => {
-                let write = opcode::Write::new(fd, self.pool.pointer(from), from.length);
-                write
-                    .offset(offset)
-                    .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
-                    .build()
-                    .into()
-            }
             Op::Read { to, offset } => {
-                opcode::ReadFixed::new(fd, self.pool.pointer(to), to.length, 0)
-                    .offset(offset)
-                    .build()
-                    .into()
+                let (to, length) = (self.pool.pointer(to), to.length);
+                match self.fixed {
+                    true => opcode::ReadFixed::new(fd, to, length, 0).offset(offset).build().into(),
+                    false => opcode::Read::new(fd, to, length).offset(offset).build().into(),
+                }
             }
             Op::Write { from, offset, durable } => {
-                let write = opcode::WriteFixed::new(fd, self.pool.pointer(from), from.length, 0);
-                write
-                    .offset(offset)
-                    .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
-                    .build()
-                    .into()
+                let (from, length) = (self.pool.pointer(from), from.length);
+                let flags = if durable { libc::RWF_DSYNC } else { 0 };
+                match self.fixed {
+                    true => opcode::WriteFixed::new(fd, from, length, 0)
+                        .offset(offset)
+                        .rw_flags(flags)
+                        .build()
+                        .into(),
+                    false => opcode::Write::new(fd, from, length)
+                        .offset(offset)
+                        .rw_flags(flags)
+                        .build()
+                        .into(),
+                }
             }
             Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
             Op::Clear(how, extent) => {
@@ -269,49 +258,32 @@ impl Ring for Uring {
     }
 
     fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
-        // SAFETY: both structures hold only numbers and pointers.
-        let (header, parts) = unsafe { std::mem::zeroed() };
-        let staging = staging.clone();
-        let socket = Socket { fd, staging, header, parts, receiving: false, sending: false };
-        set(&mut self.sockets, queue, Box::new(socket));
+        set(&mut self.sockets, queue, Socket::new(fd, staging, &self.pool, self.fixed));
     }
 
     fn receive(&mut self, queue: u32, to: Place, whole: bool) {
-        let socket = self.sockets[queue as usize].as_mut().expect("the socket is open");
-        assert!(!std::mem::replace(&mut socket.receiving, true));
-        let to = resolve(&self.pool, &socket.staging, to);
-        let receive =
-            opcode::Recv::new(Fd(socket.fd.as_raw_fd()), to.iov_base.cast(), to.iov_len as u32);
-        let receive = match whole {
-            true => receive.flags(libc::MSG_WAITALL),
-            false => receive.ioprio(RECEIVE_POLL_FIRST),
-        };
-        self.queue(receive.build(), RECEIVE | u64::from(queue));
+        let entry = self.socket(queue).receive(to, whole);
+        self.queue(entry, RECEIVE | u64::from(queue));
     }
 
     fn send(&mut self, queue: u32, parts: &[Place]) {
-        let socket = self.sockets[queue as usize].as_mut().expect("the socket is open");
-        assert!(!std::mem::replace(&mut socket.sending, true));
-        for (to, &part) in socket.parts[..parts.len()].iter_mut().zip(parts) {
-            *to = resolve(&self.pool, &socket.staging, part);
-        }
-        (socket.header.msg_iov, socket.header.msg_iovlen) =
-            (socket.parts.as_mut_ptr(), parts.len() as _);
-        let send = opcode::SendMsg::new(Fd(socket.fd.as_raw_fd()), &socket.header);
-        self.queue(send.flags(libc::MSG_NOSIGNAL as u32).build(), SEND | u64::from(queue));
+        let loan = if let Place::Lent(_, loan) = parts[0] { loan } else { 0 };
+        let entry = self.socket(queue).send(parts);
+        self.queue(entry, u64::from(loan) << LOAN_SHIFT | SEND | u64::from(queue));
     }
 
     fn shut_down(&mut self, queue: u32, farewell: &[u8]) {
-        // Either fails only if the peer has gone or stopped reading.
-        let fd = &self.socket(queue).fd;
-        let _ = rustix::net::send(fd, farewell, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
-        let _ = rustix::net::shutdown(fd, Shutdown::Both);
+        self.socket(queue).shut_down(farewell);
     }
 
     fn close_socket(&mut self, queue: u32) {
-        let socket = self.socket(queue);
-        assert!(!socket.receiving && !socket.sending);
+        assert!(!self.socket(queue).is_busy());
         self.sockets[queue as usize] = None;
+    }
+
+    fn give_way(&mut self) {
+        std::thread::yield_now();
+        self.system_calls += 1;
     }
 
     #[inline]
@@ -349,8 +321,8 @@ impl Ring for Uring {
     fn reap(&mut self, into: &mut Vec<Done>) {
         while into.len() < into.capacity() {
             let Some(entry) = self.ring.completion().next() else { return };
-            if let Some(source) = self.source(&entry) {
-                into.push(Done { source, result: entry.result(), extra: entry.big_cqe()[0] });
+            if let Some(done) = self.done(&entry) {
+                into.push(done);
             }
         }
     }
@@ -359,7 +331,7 @@ impl Ring for Uring {
 impl Drop for Uring {
     fn drop(&mut self) {
         // The kernel ends a ring's operations after it is closed, so a busy socket's memory stays.
-        let busy = self.sockets.drain(..).flatten().filter(|s| s.receiving || s.sending);
-        busy.for_each(|socket| std::mem::forget((socket, self.pool.clone())));
+        let busy = self.sockets.drain(..).flatten().filter(|socket| socket.is_busy());
+        busy.for_each(std::mem::forget);
     }
 }

@@ -1,5 +1,6 @@
 //! The TCP transport.
 
+mod loans;
 mod pdu;
 mod receive;
 mod send;
@@ -34,6 +35,15 @@ impl Default for Tcp {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Socket {
+    Open,
+    /// Its operations have yet to end.
+    Shut,
+    /// Its loans have yet to return.
+    Closed,
+}
+
 struct Link {
     q: u32,
     staging: Staging,
@@ -52,8 +62,9 @@ struct Link {
     /// What is being sent, and the requests whose buffers that needs.
     parts: Vec<Place>,
     answered: List,
+    loans: loans::Loans,
     fatal: Option<pdu::Fatal>,
-    shut: bool,
+    socket: Socket,
     send_deadline_ns: u64,
     data_deadline_ns: u64,
 }
@@ -66,7 +77,10 @@ impl Tcp {
         socket: <P::Ring as Ring>::Socket,
     ) {
         let opened = Staging::new(RECEIVE_BYTES + SEND_BYTES).and_then(|staging| {
-            Ok((staging, core.open_queue(id, MAX_IO_QUEUE_ENTRIES, MAX_ANSWERS)?))
+            Ok((
+                staging,
+                core.open_queue(id, MAX_IO_QUEUE_ENTRIES, MAX_ANSWERS + loans::MAX_LOANS as u32)?,
+            ))
         });
         let (staging, q) = match opened {
             Ok(opened) => opened,
@@ -90,8 +104,9 @@ impl Tcp {
             solicited_count: 0,
             parts: Vec::with_capacity(MAX_SEND_PARTS),
             answered: List::default(),
+            loans: Default::default(),
             fatal: None,
-            shut: false,
+            socket: Socket::Open,
             send_deadline_ns: u64::MAX,
             data_deadline_ns: u64::MAX,
         };
@@ -109,12 +124,24 @@ impl Tcp {
         }
     }
 
-    pub fn sent<P: Platform>(&mut self, core: &mut Core<P>, q: u32, result: i32) {
+    pub fn sent<P: Platform>(&mut self, core: &mut Core<P>, q: u32, result: i32, kept: bool) {
         let Some(link) = self.links.get(q) else { return };
+        if let (true, Place::Lent(_, loan)) = (kept, link.parts[0]) {
+            link.loans.hold(loan);
+        }
         if result <= 0 {
             core.lose(q, broken(result));
         }
         link.advance(core, result.max(0) as u32);
+    }
+
+    pub fn returned<P: Platform>(&mut self, core: &mut Core<P>, q: u32, loan: u8) {
+        let Some(link) = self.links.get(q) else { return };
+        if let Some(r) = link.loans.release(loan) {
+            core.retire(r);
+            link.restart_send_deadline(core.now_ns);
+            core.mark_dirty(q);
+        }
     }
 
     pub fn transmit<P: Platform>(&mut self, core: &mut Core<P>, q: u32) {
@@ -124,15 +151,19 @@ impl Tcp {
             self.check_at_ns = self.check_at_ns.min(link.deadline_ns());
             return;
         }
-        if !std::mem::replace(&mut link.shut, true) {
+        if link.socket == Socket::Open {
+            link.socket = Socket::Shut;
             // In the middle of another PDU it would be garbage.
             let farewell = link.fatal.filter(|_| link.parts.is_empty()).map(send::termination);
             core.ring.shut_down(q, farewell.as_ref().map_or(&[], |pdu| pdu));
         }
-        if !link.receiving && link.parts.is_empty() {
+        if link.socket == Socket::Shut && !link.receiving && link.parts.is_empty() {
+            link.socket = Socket::Closed;
             link.solicited.into_iter().filter(|&r| r != NONE).for_each(|r| core.abandon(r));
-            self.links.remove(q);
             core.ring.close_socket(q);
+        }
+        if link.socket == Socket::Closed && link.loans.is_empty() {
+            self.links.remove(q);
             core.release_queue(q);
         }
     }
@@ -160,6 +191,11 @@ impl Tcp {
 impl Link {
     fn deadline_ns(&self) -> u64 {
         self.send_deadline_ns.min(self.data_deadline_ns)
+    }
+
+    fn restart_send_deadline(&mut self, now_ns: u64) {
+        let idle = self.parts.is_empty() && self.loans.is_empty();
+        self.send_deadline_ns = if idle { u64::MAX } else { now_ns + TCP_STALL_NS };
     }
 
     fn restart_data_deadline(&mut self, now_ns: u64) {

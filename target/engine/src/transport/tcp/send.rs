@@ -7,6 +7,7 @@ use zerocopy::{IntoBytes, transmute};
 
 use super::pdu::{DIGEST_BYTES, Fatal, SHORT_HLEN, Terms};
 use super::*;
+use crate::limits::MIN_LENT_BYTES;
 
 /// The most staging that one answer takes: a padded data header, a digest and a response.
 const ANSWER_BYTES: u32 = 192;
@@ -98,6 +99,8 @@ impl Writer<'_> {
     fn answer<P: Platform>(&mut self, core: &mut Core<P>, r: u32) {
         let completion = core.completion(r);
         let request = &core.requests[r];
+        let large = request.has_buffer && request.data.length >= MIN_LENT_BYTES;
+        let loan = large.then(|| self.link.loans.open(r)).flatten();
         if request.sends_data {
             let transfer = Transfer {
                 cccid: completion.cid,
@@ -105,16 +108,18 @@ impl Writer<'_> {
                 ..Transfer::default()
             };
             self.head(PduType::C2H_DATA, transmute!(transfer), request.data.length);
-            self.link.parts.push(Place::Pool(request.data));
+            self.link.parts.push(
+                loan.map_or(Place::Pool(request.data), |loan| Place::Lent(request.data, loan)),
+            );
             if self.terms.data_digest {
                 self.bytes(&crc32c::crc32c(core.pool.bytes(request.data)).to_le_bytes());
             }
         }
         self.head(PduType::CAPSULE_RESP, transmute!(completion), 0);
-        if request.has_buffer {
-            self.link.answered.push(&mut core.requests, r)
-        } else {
-            core.retire(r)
+        match (request.has_buffer, loan) {
+            (false, _) => core.retire(r),
+            (true, None) => self.link.answered.push(&mut core.requests, r),
+            (true, Some(_)) => {}
         }
     }
 }
@@ -138,7 +143,8 @@ impl Link {
             writer.answer(core, r);
         }
         if !self.parts.is_empty() {
-            self.send_deadline_ns = core.now_ns + TCP_STALL_NS;
+            // Not a restart: a host must not keep a loan by asking for more.
+            self.send_deadline_ns = self.send_deadline_ns.min(core.now_ns + TCP_STALL_NS);
             core.ring.send(q, &self.parts);
         }
     }
@@ -146,15 +152,24 @@ impl Link {
     /// The socket took `count` bytes.
     pub(super) fn advance<P: Platform>(&mut self, core: &mut Core<P>, mut count: u32) {
         let closed = core.queues[self.q].closed;
-        self.parts.retain_mut(|(Place::Pool(span) | Place::Staging(span))| {
+        self.parts.retain_mut(|part| {
+            let (Place::Pool(span) | Place::Staging(span) | Place::Lent(span, _)) = part;
             let taken = count.min(span.length);
             (*span, count) = (span.part(taken, span.length - taken), count - taken);
-            span.length > 0 && !closed
+            let stays = span.length > 0 && !closed;
+            if let (false, &mut Place::Lent(_, loan)) = (stays, part) {
+                // The host may delay its acknowledgement, which is no part of the command's time.
+                core.stop_clock(self.loans.request(loan));
+                self.loans.release(loan).into_iter().for_each(|r| core.retire(r));
+            }
+            stays
         });
         if !self.parts.is_empty() {
             return core.ring.send(self.q, &self.parts);
         }
-        self.send_deadline_ns = u64::MAX;
+        if self.loans.is_empty() {
+            self.send_deadline_ns = u64::MAX;
+        }
         core.mark_dirty(self.q);
         while let Some(r) = self.answered.pop(&core.requests) {
             core.retire(r);

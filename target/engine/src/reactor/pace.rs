@@ -1,0 +1,151 @@
+//! Whether a reactor that has run out of work spins for more, or sleeps.
+//!
+//! It spins only while work keeps coming within the time that it would spin. It is more patient
+//! while commands come one at a time, since the host then waits out every wake-up.
+
+use crate::Ring;
+use crate::limits::{MAX_PATIENCE_NS, MAX_SPIN_NS, PATIENCE_IN_YIELDS};
+
+/// Short gaps before a reactor becomes patient: more than Keep Alive commands make.
+const STEADY_STREAK: u32 = 16;
+/// An answer may still await its acknowledgement when the next command comes.
+const LONE_COMMANDS: usize = 2;
+/// After spinning has lost it the processor, a reactor is impatient this many times as long.
+const PENALTY: u64 = 10;
+const MAX_PENALTY_NS: u64 = 100_000_000;
+
+#[derive(Default)]
+pub struct Pace {
+    patience_ns: u64,
+    worked_at_ns: u64,
+    slept: bool,
+    /// The last sleep ended within `MAX_SPIN_NS`.
+    quick: bool,
+    /// Grows with each gap that patience would cover, and halves with each other one.
+    streak: u32,
+    impatient_until_ns: u64,
+}
+
+impl Pace {
+    /// Suits the patience to the speed of this machine.
+    pub fn new(ring: &mut impl Ring) -> Self {
+        let yields = (0..32).map(|_| {
+            let before_ns = ring.now_ns();
+            ring.give_way();
+            ring.now_ns() - before_ns
+        });
+        let patience_ns = (yields.min().unwrap_or(0) * PATIENCE_IN_YIELDS).min(MAX_PATIENCE_NS);
+        Self { patience_ns, ..Self::default() }
+    }
+
+    /// A turn did work, and left this many commands in flight.
+    #[inline]
+    pub fn worked(&mut self, now_ns: u64, in_flight: usize) {
+        let gap_ns = now_ns - std::mem::replace(&mut self.worked_at_ns, now_ns);
+        let slept = std::mem::take(&mut self.slept);
+        if slept {
+            self.quick = gap_ns < MAX_SPIN_NS;
+        }
+        // Sleeping lengthens the gaps, so spinning gets a try at longer ones than it would cover.
+        let limit_ns = self.patience_ns * if self.is_patient() { 1 } else { 4 };
+        if in_flight > LONE_COMMANDS || now_ns < self.impatient_until_ns {
+            self.streak = 0;
+        } else if gap_ns < limit_ns {
+            self.streak = (self.streak + 1).min(4 * STEADY_STREAK);
+        } else {
+            let was_patient = self.is_patient();
+            self.streak /= 2;
+            // Another thread had the processor, and a sleeper would have got it back sooner.
+            if was_patient && !self.is_patient() && !slept {
+                self.impatient_until_ns = now_ns + (PENALTY * gap_ns).min(MAX_PENALTY_NS);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_patient(&self) -> bool {
+        self.streak >= STEADY_STREAK
+    }
+
+    #[inline]
+    pub fn spin_ns(&self) -> u64 {
+        let brief_ns = if self.quick { MAX_SPIN_NS } else { 0 };
+        if self.is_patient() { self.patience_ns.max(brief_ns) } else { brief_ns }
+    }
+
+    #[inline]
+    pub fn has_spun_enough(&self, now_ns: u64) -> bool {
+        now_ns - self.worked_at_ns >= self.spin_ns()
+    }
+
+    #[inline]
+    pub fn fall_asleep(&mut self) {
+        self.slept = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE_NS: u64 = 200_000;
+
+    fn pace() -> Pace {
+        Pace { patience_ns: PATIENCE_NS, ..Pace::default() }
+    }
+
+    /// Offers work after each gap, and returns the shares of gaps slept in and of time spun.
+    fn offer(pace: &mut Pace, gaps_ns: &[u64], in_flight: usize) -> (f64, f64) {
+        let (start_ns, mut sleeps, mut spun_ns) = (pace.worked_at_ns, 0, 0);
+        for &gap_ns in gaps_ns.iter().cycle().take(10_000) {
+            let now_ns = pace.worked_at_ns + gap_ns;
+            spun_ns += gap_ns.min(pace.spin_ns());
+            if pace.has_spun_enough(now_ns) {
+                pace.fall_asleep();
+                sleeps += 1;
+            }
+            pace.worked(now_ns, in_flight);
+        }
+        (f64::from(sleeps) / 10_000.0, spun_ns as f64 / (pace.worked_at_ns - start_ns) as f64)
+    }
+
+    #[test]
+    fn a_host_at_depth_one_meets_no_wake_ups() {
+        assert!(offer(&mut pace(), &[80_000, 20_000], 1).0 < 0.01);
+    }
+
+    #[test]
+    fn a_deep_queue_is_spun_for_only_briefly() {
+        assert_eq!(offer(&mut pace(), &[80_000], 32), (1.0, 0.0));
+        assert!(offer(&mut pace(), &[20_000], 32).0 < 0.01);
+    }
+
+    #[test]
+    fn keep_alives_never_make_it_patient() {
+        let gaps_ns = [2_500_000_000, 60_000, 60_000, 60_000, 60_000];
+        assert_eq!(offer(&mut pace(), &gaps_ns, 1), (1.0, 0.0));
+    }
+
+    #[test]
+    fn gaps_that_patience_misses_waste_little() {
+        for gap_ns in [PATIENCE_NS, 2 * PATIENCE_NS, 5 * PATIENCE_NS] {
+            assert!(offer(&mut pace(), &[gap_ns], 1).1 < 0.15, "{gap_ns}");
+        }
+    }
+
+    #[test]
+    fn it_stops_spinning_on_a_processor_that_another_thread_keeps() {
+        const SLICE_NS: u64 = 3_000_000;
+        let (mut pace, mut now_ns, mut lost_ns) = (pace(), 0, 0);
+        for _ in 0..10_000 {
+            if pace.is_patient() {
+                (now_ns, lost_ns) = (now_ns + SLICE_NS, lost_ns + SLICE_NS);
+            } else {
+                pace.fall_asleep();
+                now_ns += 80_000;
+            }
+            pace.worked(now_ns, 1);
+        }
+        assert!(lost_ns < now_ns / 10, "{lost_ns} of {now_ns}");
+    }
+}
