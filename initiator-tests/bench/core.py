@@ -7,8 +7,8 @@ import tempfile
 from statistics import median
 
 CORE = "build/release/examples/core"
-ROUNDS = 21
-NULL_COMMANDS = 2_000_000
+ROUNDS = 101
+NULL_COMMANDS = 1_000_000
 COUNTED_COMMANDS = 320_000
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 

@@ -37,3 +37,5 @@ pub const SAMPLE_PERIOD: u32 = 7;
 /// The same, while commands come less than `BUSY_GAP_NS` apart and each instruction counts.
 pub const BUSY_SAMPLE_PERIOD: u32 = 509;
 pub const BUSY_GAP_NS: u64 = 20_000;
+/// Such gaps with their periods, shortest first. Each gives about 100 samples or more a second.
+pub const BUSY_SAMPLE_PERIODS: [(u64, u32); 2] = [(2_000, 4093), (BUSY_GAP_NS, BUSY_SAMPLE_PERIOD)];

@@ -7,7 +7,7 @@ use verbs::Span;
 
 use super::request::{NONE, Request, Role, State, Timing};
 use super::state::{Core, NOBODY};
-use crate::limits::{BUSY_GAP_NS, BUSY_SAMPLE_PERIOD, SAMPLE_PERIOD};
+use crate::limits::{BUSY_SAMPLE_PERIODS, SAMPLE_PERIOD};
 use crate::pool::{Class, SCRATCH_BYTES};
 use crate::{Medium, Platform};
 
@@ -106,12 +106,12 @@ impl<P: Platform> Core<P> {
         if !P::COUNTING {
             return false;
         }
-        let due = self.until_sample == 0;
+        let due = self.until_sample <= 0;
         if due {
-            let busy =
-                self.now_ns - self.sampled_at_ns < u64::from(self.sample_period) * BUSY_GAP_NS;
-            self.sample_period = if busy { BUSY_SAMPLE_PERIOD } else { SAMPLE_PERIOD };
-            (self.until_sample, self.sampled_at_ns) = (self.sample_period, self.now_ns);
+            let gap_ns = (self.now_ns - self.sampled_at_ns) / u64::from(self.sample_period);
+            let busy = BUSY_SAMPLE_PERIODS.into_iter().find(|&(below_ns, _)| gap_ns < below_ns);
+            self.sample_period = busy.map_or(SAMPLE_PERIOD, |(_, period)| period);
+            (self.until_sample, self.sampled_at_ns) = (self.sample_period as i32, self.now_ns);
             *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
         }
         self.until_sample -= 1;

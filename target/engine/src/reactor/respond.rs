@@ -98,12 +98,25 @@ impl<P: Platform> Core<P> {
 
     #[inline(always)]
     pub fn retire_inline(&mut self, r: u32) {
+        if P::COUNTING && self.requests[r].sampled {
+            return self.retire_timed(r);
+        }
+        self.free(r);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn retire_timed(&mut self, r: u32) {
+        self.stop_clock(r);
+        self.free(r);
+    }
+
+    #[inline(always)]
+    fn free(&mut self, r: u32) {
         self.take_back(r);
         let request = &self.requests[r];
         let (q, n) = (request.queue, request.nexus);
-        if P::COUNTING && request.sampled {
-            self.stop_clock(r);
-        }
+
         self.requests.give(r);
         let (nexus, queue) = (&mut self.nexuses[n], &mut self.queues[q]);
         nexus.requests -= 1;

@@ -11,14 +11,13 @@ use crate::pool::Class;
 use crate::{Medium, Platform};
 
 impl<P: Platform> Core<P> {
-    /// Returns `None`, having changed nothing, for any command that needs the whole way: through
-    /// intake, admission and the gate.
+    /// Returns `None` for any command that needs the whole way, through intake, admission and the
+    /// gate, and for one that is to be timed.
     #[inline(always)]
     pub(super) fn shortcut(&mut self, q: u32, command: &Command, length: u32) -> Option<()> {
         let queue = &self.queues[q];
         let plain = Opcode(command.opcode) == Opcode::READ && command.flags == Flags::SGL;
-        let timed = P::COUNTING && self.until_sample == 0;
-        if !plain || timed || !queue.has_room() || queue.first_half.is_some() {
+        if !plain || !queue.has_room() || queue.first_half.is_some() {
             return None;
         }
         let host = &self.hosts[queue.host];
@@ -38,14 +37,15 @@ impl<P: Platform> Core<P> {
             return None;
         }
 
+        self.until_sample -= i32::from(P::COUNTING);
+        if P::COUNTING && self.until_sample < 0 {
+            return None;
+        }
         let r = self.requests.take();
-        self.until_sample -= u32::from(P::COUNTING);
+
         self.queues[q].arrive();
         let nexus = &mut self.nexuses[n];
         nexus.requests += 1;
-        if P::COUNTING && class.is_none() {
-            nexus.succeeded(Kind::Read, length);
-        }
         self.requests[r] = Request {
             command: *command,
             io,
@@ -63,6 +63,9 @@ impl<P: Platform> Core<P> {
             self.disks[d].inside[class as usize] += 1;
             self.read(r, d, self.requests[r].data, io.extent.offset);
         } else {
+            if P::COUNTING {
+                nexus.succeeded(Kind::Read, length);
+            }
             self.queues[q].responses.push(&mut self.requests, r);
             self.mark_dirty(q);
         }

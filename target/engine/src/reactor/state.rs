@@ -46,7 +46,7 @@ pub struct Core<P: Platform> {
     /// When a waiting request may next be able to start.
     pub retry_at_ns: u64,
     /// Commands to go before one is timed.
-    pub until_sample: u32,
+    pub until_sample: i32,
     pub sample_period: u32,
     pub sampled_at_ns: u64,
     /// The data of requests in the role of reply.
@@ -115,7 +115,8 @@ pub struct Nexus {
     /// It goes with its last request.
     pub detached: bool,
     /// Commands and their bytes, by kind, which is quicker than sorting them into `counters`.
-    pub successes: [[u64; 2]; KINDS],
+    pub successes: [u64; KINDS],
+    pub bytes: [u64; KINDS],
     pub counters: Counters,
 }
 
@@ -124,15 +125,16 @@ const KINDS: usize = Kind::ZoneAppend as usize + 1;
 impl Nexus {
     #[inline]
     pub fn succeeded(&mut self, kind: Kind, bytes: u32) {
-        let [count, total] = &mut self.successes[kind as usize];
-        (*count, *total) = (*count + 1, *total + u64::from(bytes));
+        self.successes[kind as usize] += 1;
+        self.bytes[kind as usize] += u64::from(bytes);
     }
 
     pub fn totals(&self) -> Counters {
-        let [[reads, read_bytes], write, append] =
-            [Kind::Read, Kind::Write, Kind::ZoneAppend].map(|kind| self.successes[kind as usize]);
-        let (writes, written_bytes) = (write[0] + append[0], write[1] + append[1]);
-        let others = self.successes.iter().map(|[count, _]| count).sum::<u64>() - reads - writes;
+        let [(reads, writes), (read_bytes, written_bytes)] =
+            [self.successes, self.bytes].map(|of| {
+                (of[Kind::Read as usize], of[Kind::Write as usize] + of[Kind::ZoneAppend as usize])
+            });
+        let others = self.successes.iter().sum::<u64>() - reads - writes;
         Counters { reads, read_bytes, writes, written_bytes, others, ..self.counters.clone() }
     }
 }
@@ -150,6 +152,7 @@ impl Default for Nexus {
             start_at_ns: None,
             detached: false,
             successes: Default::default(),
+            bytes: Default::default(),
             counters: Counters::default(),
         }
     }
@@ -238,7 +241,7 @@ impl<P: Platform> Core<P> {
             starved: [false; CLASSES],
             retry_at_ns: u64::MAX,
             until_sample: 0,
-            sample_period: 0,
+            sample_period: 1,
             sampled_at_ns: 0,
             replies: FxHashMap::default(),
             events,

@@ -107,8 +107,7 @@ impl<P: Platform> Rdma<P> {
             }
             for _ in 0..count {
                 let buffer = core.pool.take(Class::Small).expect("counted above");
-                let own = Posted { stamp: 1, device: index as u32, queue: q };
-                repost_own(core, device, &mut self.links, &mut self.posted, own, buffer);
+                repost_own(core, device, &mut self.links, &mut self.posted, q, buffer);
             }
         }
         core.report(Report::Opened(id));
@@ -198,23 +197,23 @@ fn spare(pool: &Pool) -> u32 {
     pool.free(Class::Small).saturating_sub(pool.small_buffers() / 8)
 }
 
-/// Posts a buffer to the pair that `owner` names, or frees it if that pair is closing.
+/// Posts a buffer to a queue's own pair, or frees it if that pair is closing.
 pub fn repost_own<P: Platform>(
     core: &mut Core<P>,
     device: &mut Device<P::Fabric>,
     links: &mut Links<Link<P::Fabric>>,
     posted: &mut [Posted],
-    owner: Posted,
+    q: u32,
     buffer: u32,
 ) {
-    let qp = links.get(owner.queue).and_then(|link| link.qp.as_ref());
-    let Some(qp) = qp.filter(|_| !core.queues[owner.queue].closed) else {
+    let open = links.get(q).and_then(|link| Some((link.device, link.qp.as_ref()?)));
+    let Some((index, qp)) = open.filter(|_| !core.queues[q].closed) else {
         core.retry_at_ns = 0;
         return core.pool.give(Class::Small, buffer);
     };
-    posted[slot(buffer)] = owner;
+    posted[slot(buffer)] = Posted { stamp: 1, device: index, queue: q };
     let receive = (buffer.into(), core.pool.capsule(buffer));
     if let Err(error) = device.fabric.post_receives(Some(qp), std::iter::once(receive)) {
-        core.lose(owner.queue, format!("cannot post a receive: {error}"));
+        core.lose(q, format!("cannot post a receive: {error}"));
     }
 }

@@ -143,7 +143,7 @@ impl<P: Platform> Rdma<P> {
     }
 
     /// Posts what a queue has waiting, as far as its send slots go.
-    #[inline]
+    #[inline(never)]
     pub fn transmit(&mut self, core: &mut Core<P>, q: u32) {
         let Some(link) = self.links.get(q) else { return };
         let (Some(device), Some(qp)) = (&mut self.devices[link.device as usize], &mut link.qp)
@@ -226,14 +226,14 @@ fn receive<P: Platform>(
     completion: &WorkCompletion,
 ) {
     let mut buffer = completion.id() as u32;
-    let before = std::mem::take(&mut posted[slot(buffer)]);
-    device.highest_completed = device.highest_completed.max(before.stamp);
+    let stamp = std::mem::take(&mut posted[slot(buffer)].stamp);
+    device.highest_completed = device.highest_completed.max(stamp);
     let q = device.queues.get(&completion.qp_number()).copied();
     if let Some(q) = q {
         if device.traits.loses_receives
             && let Some(link) = links.get(q)
         {
-            link.stamp_floor = before.stamp;
+            link.stamp_floor = stamp;
         }
         match (completion.status(), completion.length().checked_sub(COMMAND_BYTES)) {
             (0, Some(in_capsule)) => capsule(core, q, &mut buffer, in_capsule),
@@ -244,7 +244,8 @@ fn receive<P: Platform>(
     if device.traits.shared_receives > 0 {
         device.reposts.push(buffer);
     } else {
-        lifecycle::repost_own(core, device, links, posted, before, buffer);
+        let owner = posted[slot(completion.id() as u32)].queue;
+        lifecycle::repost_own(core, device, links, posted, owner, buffer);
     }
 }
 
