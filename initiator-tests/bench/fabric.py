@@ -48,16 +48,20 @@ def spread(runs: list[Run]) -> str:
 
 
 def compare(title: str, disks: dict[str, str]) -> dict[str, float]:
-    print(f"\n{title}\n\n| workload | nvmeofd IOPS | spread | nvmet IOPS | spread | IOPS ratio | p99 ratio |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print(f"\n{title}\n\n| workload | nvmeofd IOPS | spread | nvmet IOPS | spread | IOPS ratio | rounds won | p99 ratio |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     ratios: dict[str, float] = {}
     for job in JOBS:
         runs = fio(job, disks)
-        ours, theirs = (Run(median(r.iops for r in own), median(r.p99_us for r in own)) for own in runs.values())
-        ratios[job.stem] = ours.iops / theirs.iops
-        figures = f"{ours.iops:.0f} | {spread(runs['nvmeofd'])} | {theirs.iops:.0f} | {spread(runs['nvmet'])}"
-        print(f"| {job.stem} | {figures} | {ratios[job.stem]:.2f} | {ours.p99_us / theirs.p99_us:.2f} |", flush=True)
-    print(f"| geometric mean | | | | | {geometric_mean(ratios.values()):.2f} | |")
+        ours, theirs = (median(run.iops for run in own) for own in runs.values())
+        # Round by round, so that a machine whose speed drifts favours neither.
+        pairs = list(zip(*runs.values()))
+        ratios[job.stem] = median(a.iops / b.iops for a, b in pairs)
+        won = f"{sum(a.iops > b.iops for a, b in pairs)}/{ROUNDS}"
+        p99 = median(a.p99_us / b.p99_us for a, b in pairs)
+        figures = f"{ours:.0f} | {spread(runs['nvmeofd'])} | {theirs:.0f} | {spread(runs['nvmet'])}"
+        print(f"| {job.stem} | {figures} | {ratios[job.stem]:.2f} | {won} | {p99:.2f} |", flush=True)
+    print(f"| geometric mean | | | | | {geometric_mean(ratios.values()):.2f} | | |")
     return ratios
 
 

@@ -56,6 +56,8 @@ def start_nvmet(transport: str, paths: list[str]) -> None:
     for nsid, path in enumerate(paths, 1):
         own = f"subsystems/{name}/namespaces/{nsid}"
         script += f"\nmkdir {own}; echo -n {path} > {own}/device_path; echo 1 > {own}/enable"
+    if os.environ.get("NVMET_INLINE"):
+        script += f"\necho {os.environ['NVMET_INLINE']} > ports/{port}/param_inline_data_size"
     on_target(f"""{script}
         cd ports/{port}; echo {transport} > addr_trtype; echo ipv{6 if ":" in ADDRESS else 4} > addr_adrfam
         echo {ADDRESS} > addr_traddr; echo {port} > addr_trsvcid; ln -s {CONFIGFS}/subsystems/{name} subsystems/""")
