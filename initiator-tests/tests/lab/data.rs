@@ -1,7 +1,7 @@
 //! Data through the kernel's host, over every transport.
 
 use initiator_tests::kernel::{self, Connection, Load, attribute, drive, verify};
-use initiator_tests::shell::{Background, Undo, assert_has, read, until};
+use initiator_tests::shell::{Background, Undo, assert_has, until};
 use initiator_tests::target::{Endpoint, Target, subsystem};
 use initiator_tests::{NQN, Transport, sh};
 
@@ -20,7 +20,6 @@ pub fn add(suite: &mut Suite) {
     suite.cases(WAYS, two_hosts_verify_at_once);
     suite.both(ipv6_and_no_flow_control_work);
     suite.both(a_pool_too_small_for_the_load_completes_everything);
-    suite.guest(reads_that_a_nic_sends_without_a_copy_verify);
     suite.guest(queue_pairs_with_their_own_receives_verify);
     suite.guest(fio_verifies_on_block_devices_and_passthrough);
     suite.guest(fio_verifies_a_zoned_namespace);
@@ -97,24 +96,6 @@ fn ipv6_and_no_flow_control_work(transport: Transport) {
     let host = Connection::with(endpoint, 1, NQN, "--disable-sqflow --queue-size 1024").unwrap();
     verify(&host.disk(1), "--bsrange=512-32k --iodepth=256 --size=4M");
     drop((host, target));
-}
-
-/// The pool is small, so that a buffer given back too soon is overwritten at once.
-fn reads_that_a_nic_sends_without_a_copy_verify() {
-    sh!("{}/lab/cable", env!("CARGO_MANIFEST_DIR"));
-    let endpoint = Endpoint::new(Transport::Tcp).at("198.51.100.1");
-    let (keys, subsystem) = (endpoint.keys(), subsystem(&BOTH_SIZES));
-    let target = Target::serving(
-        Transport::Tcp,
-        &format!("listen: [{{{keys}}}]\nengine: {{memory: 20MiB}}\n{subsystem}"),
-    );
-    let host = Connection::with(endpoint, 1, NQN, "--data-digest").unwrap();
-    verify(&host.disk(2), "--bsrange=16k-1M --iodepth=32 --size=24M");
-    until("every loan has returned", || target.total("buffers_in_use") == 0);
-    let sent: u64 = read("/sys/class/net/eth0/statistics/tx_bytes").parse().unwrap();
-    assert!(sent > 20 << 20, "only {sent} bytes crossed the cable");
-    drop(host);
-    assert!(!target.log().contains("WARN"), "{}", target.log());
 }
 
 fn a_pool_too_small_for_the_load_completes_everything(transport: Transport) {

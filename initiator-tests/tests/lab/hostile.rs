@@ -23,7 +23,8 @@ pub fn add(suite: &mut Suite) {
     suite.guest(bad_private_data_and_keys_end_only_that_connection);
     suite.here(bad_pdus_get_a_termination_request);
     suite.here(pdus_may_be_split_at_any_byte);
-    suite.here(a_deaf_peer_keeps_no_buffer_past_its_controller);
+    // In the guest the pool can always be locked, without which nothing is lent.
+    suite.guest(a_deaf_peer_keeps_no_buffer_past_its_controller);
     suite.here(peers_that_stop_moving_data_hold_a_share_and_time_out);
 }
 

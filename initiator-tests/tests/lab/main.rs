@@ -17,6 +17,7 @@ mod observe;
 mod reload;
 mod reservations;
 mod stores;
+mod zero_copy;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -139,6 +140,7 @@ fn main() -> ExitCode {
         reload::add,
         reservations::add,
         stores::add,
+        zero_copy::add,
     ] {
         add(&mut suite);
     }

@@ -43,6 +43,7 @@ impl<P: Platform> Core<P> {
     fn forward(&mut self, r: u32) {
         let request = &mut self.requests[r];
         request.state = State::Forwarded;
+        self.forwarded += 1;
         let data =
             if request.has_buffer { self.pool.bytes(request.data).into() } else { Vec::new() };
         let tag = Tag { queue: QueueId(self.queues[request.queue].id), slot: r };

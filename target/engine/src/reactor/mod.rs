@@ -77,7 +77,7 @@ impl<P: Platform> Reactor<P> {
     pub fn step(&mut self) {
         let (worked, now_ns) = (self.turn(), self.core.now_ns);
         if worked {
-            self.pace.worked(now_ns, self.core.requests.in_use());
+            self.pace.worked(now_ns, self.core.requests.in_use() - self.core.forwarded);
         }
         // If sleep is likely to follow, one more look lets a single call submit and sleep.
         self.deferred = worked

@@ -73,6 +73,7 @@ impl<P: Platform> Core<P> {
         }
         let (r, request) = (tag.slot, &mut self.requests[tag.slot]);
         assert_eq!(request.state, State::Forwarded);
+        self.forwarded -= 1;
         (request.role, request.state, request.result) = (Role::Reply, State::Waiting, result);
         let length = request.data.length;
         if !status.is_success() || length == 0 || request.command.direction() != Direction::ToHost {

@@ -52,7 +52,10 @@ impl<P: Platform> Core<P> {
             let request = &mut self.requests[r];
             match request.state {
                 _ if request.queue != q => {}
-                State::Forwarded => self.respond(r, gone),
+                State::Forwarded => {
+                    self.forwarded -= 1;
+                    self.respond(r, gone);
+                }
                 State::AtDisk => {
                     request.status = gone;
                     let flushing = matches!(request.phase, Phase::Flush | Phase::RecordFailure);
@@ -93,6 +96,7 @@ impl<P: Platform> Core<P> {
             let queue = self.queues.remove(q);
             self.dirty.retain(|&other| other != q);
             self.requests.unreserve(queue.reserved);
+            debug_assert!(self.forwarded <= self.requests.in_use());
             self.detach(queue.nexus, Status::INVALID_NAMESPACE);
         }
     }

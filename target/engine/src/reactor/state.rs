@@ -49,6 +49,8 @@ pub struct Core<P: Platform> {
     pub until_sample: i32,
     pub sample_period: u32,
     pub sampled_at_ns: u64,
+    /// Requests that the control plane has. Those for events stay there for good.
+    pub forwarded: usize,
     /// The data of requests in the role of reply.
     pub replies: FxHashMap<u32, Vec<u8>>,
     pub events: Arc<Mailbox<Event<P>>>,
@@ -243,6 +245,7 @@ impl<P: Platform> Core<P> {
             until_sample: 0,
             sample_period: 1,
             sampled_at_ns: 0,
+            forwarded: 0,
             replies: FxHashMap::default(),
             events,
             reported: false,

@@ -15,6 +15,10 @@ use super::{MAX_SEND_PARTS, Place};
 const RECEIVE_POLL_FIRST: u16 = 1;
 const SEND_ZC_REPORT_USAGE: u16 = 1 << 3;
 const NOTIF_USAGE_ZC_COPIED: i32 = 1 << 31;
+/// Once the kernel has copied this many loans in a row, as it does on loopback, a loan only adds
+/// work. The socket then copies for itself, and lends again after a while in case that changes.
+const COPIES_TO_GIVE_UP: u32 = 8;
+const COPIES_TO_RETRY: u32 = 1024;
 
 /// Boxed, since the entries that it makes point into it.
 pub struct Socket {
@@ -23,8 +27,8 @@ pub struct Socket {
     pool: Memory,
     /// The pool is the ring's registered buffer.
     fixed: bool,
-    /// The route copies what it is lent, as loopback does, so a loan would only add work.
-    copies: bool,
+    /// The payloads in a row that were copied, though they were lent.
+    copies: u32,
     header: libc::msghdr,
     parts: [libc::iovec; MAX_SEND_PARTS],
     receiving: bool,
@@ -41,7 +45,7 @@ impl Socket {
             staging: staging.clone(),
             pool: pool.clone(),
             fixed,
-            copies: false,
+            copies: 0,
             header,
             parts,
             receiving: false,
@@ -85,11 +89,15 @@ impl Socket {
         let flags = libc::MSG_NOSIGNAL | if count < parts.len() { libc::MSG_MORE } else { 0 };
         if count == 0 {
             let (start, length) = self.resolve(parts[0]);
-            if self.copies {
+            if self.copies >= COPIES_TO_GIVE_UP {
+                let retry = self.copies >= COPIES_TO_RETRY;
+                self.copies = if retry { COPIES_TO_GIVE_UP - 1 } else { self.copies + 1 };
+                // It cannot say MSG_NOSIGNAL, but a Rust program ignores SIGPIPE.
                 return opcode::WriteFixed::new(fd, start, length, 0).build();
             }
-            let send = opcode::SendZc::new(fd, start, length).buf_index(Some(0));
-            return send.flags(flags).zc_flags(SEND_ZC_REPORT_USAGE).build();
+            // Loans that share a packet return together, which on a busy link is never.
+            let send = opcode::SendZc::new(fd, start, length).flags(flags | libc::MSG_EOR);
+            return send.buf_index(Some(0)).zc_flags(SEND_ZC_REPORT_USAGE).build();
         }
         for (index, &part) in parts[..count].iter().enumerate() {
             let (start, length) = self.resolve(part);
@@ -105,7 +113,7 @@ impl Socket {
 
     pub fn returned(&mut self, usage: i32) {
         self.loans -= 1;
-        self.copies |= usage & NOTIF_USAGE_ZC_COPIED != 0;
+        self.copies = if usage & NOTIF_USAGE_ZC_COPIED == 0 { 0 } else { self.copies + 1 };
     }
 
     pub fn shut_down(&self, farewell: &[u8]) {
