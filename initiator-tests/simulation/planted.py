@@ -31,7 +31,12 @@ BUGS: list[tuple[str, str, str, str]] = [
     ("the limit on RDMA READs is ignored", "transport/rdma/lifecycle.rs", "queue.max_reads.into()", "128"),
     ("a dead queue's buffers leak", "transport/rdma/lifecycle.rs", "|(r, _)| core.abandon(r)", "drop"),
     ("in-capsule data is lost in a wait", "reactor/admission.rs", "area.write(u32::from(place) * IN_CAPSULE_BYTES,", "area.write(0,"),
-    ("a lent buffer is freed before it returns", "transport/tcp/send.rs", "(true, Some(_)) => {}", "(true, Some(_)) => core.take_back(r),"),
+    (
+        "a lent buffer is freed before it returns",
+        "transport/tcp/loans.rs",
+        "(loan.holders == 0).then_some(loan.request)",
+        "(loan.request != NONE).then(|| std::mem::replace(&mut loan.request, NONE))",
+    ),
     ("a queue ends before its loans return", "transport/tcp/mod.rs", "Socket::Closed && link.loans.is_empty()", "Socket::Closed"),
     ("a TCP data digest is not checked", "transport/tcp/receive.rs", "_ if pdu.has_digest && digest", "_ if false && digest"),
 ]
