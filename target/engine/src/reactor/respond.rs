@@ -116,7 +116,6 @@ impl<P: Platform> Core<P> {
         self.take_back(r);
         let request = &self.requests[r];
         let (q, n) = (request.queue, request.nexus);
-
         self.requests.give(r);
         let (nexus, queue) = (&mut self.nexuses[n], &mut self.queues[q]);
         nexus.requests -= 1;

@@ -41,8 +41,8 @@ impl<P: Platform> Core<P> {
         if P::COUNTING && self.until_sample < 0 {
             return None;
         }
-        let r = self.requests.take();
 
+        let r = self.requests.take();
         self.queues[q].arrive();
         let nexus = &mut self.nexuses[n];
         nexus.requests += 1;
