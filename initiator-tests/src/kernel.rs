@@ -167,11 +167,10 @@ impl Load {
 /// The block and character devices of the guest's emulated NVMe drive with this serial.
 pub fn drive(serial: &str) -> (String, String) {
     let find = || {
-        let controller = entries("/sys/class/nvme")
-            .into_iter()
-            .find(|own| read(own.join("serial")) == serial)?;
-        let generic =
-            entries(controller).iter().map(|own| name(own)).find(|own| own.starts_with("ng"))?;
+        // From QEMU 10 a drive may have several controllers, so its subsystem owns the devices.
+        let owners = ["/sys/class/nvme", "/sys/class/nvme-subsystem"].into_iter().flat_map(entries);
+        let owned = owners.filter(|own| read(own.join("serial")) == serial).flat_map(entries);
+        let generic = owned.map(|own| name(&own)).find(|own| own.starts_with("ng"))?;
         Some((format!("/dev/nvme{}", &generic[2..]), format!("/dev/{generic}")))
             .filter(|(_, node)| Path::new(node).exists())
     };

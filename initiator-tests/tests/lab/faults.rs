@@ -218,7 +218,7 @@ fn an_unplugged_disk_fails_alone_and_returns() {
     let (load, job) = (Load::start(&host.disk(2)), "--bs=16k --iodepth=8 --size=1M");
     verify(&host.disk(1), job);
     let mut other = Host::new(target.endpoint, 2);
-    sh!("echo 1 > /sys/class/block/$(basename $(readlink /run/drive))/device/device/remove");
+    sh!("echo 1 > $(dirname $(grep -l plain4096 /sys/class/nvme/*/serial))/device/remove");
     assert_ne!(other.try_read(1, 0, 4096).code(), 0);
     until("the namespace has failed", || {
         target.namespace(1)["state"] == "failed" && host.find(1).is_none()

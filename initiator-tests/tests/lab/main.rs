@@ -84,7 +84,7 @@ impl Suite {
 
 pub fn vm(command: &str) -> Command {
     let mut vm = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/vm"));
-    vm.arg(command);
+    vm.arg(command).env("LAB_LEAN", "1");
     vm
 }
 
