@@ -40,7 +40,18 @@ fn two_guests_survive_loss_a_dead_link_a_removed_device_and_a_vanished_host() {
         until("the wire exists", || wire.exists());
         guest
     });
-    assert_eq!(guests.map(|mut guest| guest.wait().unwrap().success()), [true; 2]);
+    // A guest that dies cannot tell the other, which would wait out its time.
+    let failed = &job.path().join("failed");
+    std::thread::scope(|scope| {
+        for mut guest in guests {
+            scope.spawn(move || {
+                if !guest.wait().unwrap().success() {
+                    std::fs::write(failed, "").unwrap();
+                }
+            });
+        }
+    });
+    assert!(!failed.exists(), "a guest failed");
 }
 
 fn say(step: &str) {
