@@ -53,6 +53,7 @@ fn fio_verifies_every_size_and_depth_with_a_quiet_kernel_log((transport, flags):
         jobs.iter().for_each(|job| verify(&disk, job));
     }
     drop(host);
+    until("the target has seen the host leave", || target.total("queues") == 0);
     target.stop();
     let complaints = sh!("dmesg --level=warn,err,crit | grep -i nvme || true");
     assert_eq!(complaints, "");

@@ -77,6 +77,7 @@ fn sigterm_under_load_exits_cleanly_and_loses_nothing(transport: Transport) {
     let mut load = Load::start(&host.disk(1));
     for signal in [Signal::TERM, Signal::INT] {
         assert_eq!(target.end(signal), Some(0));
+        assert_has(&target.log(), r#""reason":"the target is stopping""#);
         target.start();
         load.await_progress();
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use config::printable;
-use controller::Health;
+use controller::{EventKind, Health};
 use engine::{Backing, Job, Output, Task};
 use slog::{error, warn};
 
@@ -18,7 +18,13 @@ impl Daemon {
             Output::Accept(queue) => self.accept(handle, queue),
             Output::HangUp(queue) => self.hang_up(queue),
             Output::Gone(queue) => self.forget_connection(queue),
-            Output::Report(event) => self.journal.write(event),
+            Output::Report(mut event) => {
+                // To the engine, a stop looks like the removal of every subsystem.
+                if self.stopping && event.kind == EventKind::Disconnected {
+                    event.reason = "the target is stopping".into();
+                }
+                self.journal.write(event)
+            }
             Output::Counted(number, snapshot) => {
                 drop(self.counts.remove(&number).map(|tell| tell.send(snapshot)))
             }
