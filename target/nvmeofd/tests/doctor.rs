@@ -1,5 +1,7 @@
 //! The hardware checks, on trees laid out as the kernel's sysfs ABI documents describe them.
 
+use std::path::Path;
+
 use controller::Transport;
 use nvmeofd::doctor::{Finding, Level, Machine};
 
@@ -27,25 +29,26 @@ const HEALTHY: &[(&str, &str, &str)] = &[
     ("devices/system/node", "node1/cpulist", "4-7"),
     ("devices/pci0/nvme0", "numa_node", "0"),
     ("devices/pci0/nvme0", "nvme0n1/dev", "259:0"),
+    ("dev/block", "259:0", "/devices/pci0/nvme0/nvme0n1"),
 ];
+
+/// A text that starts with `/` makes a link to that folder of the tree.
+fn lay_out(root: &Path, files: &[(&str, &str, &str)]) {
+    for (folder, name, text) in files {
+        let path = root.join(folder).join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        match text.strip_prefix('/') {
+            Some(target) => std::os::unix::fs::symlink(root.join(target), path).unwrap(),
+            None => std::fs::write(path, format!("{text}\n")).unwrap(),
+        }
+    }
+}
 
 fn examine(changes: &[(&str, &str, &str)], during_pause: &[(&str, &str, &str)]) -> Vec<Finding> {
     let root = tempfile::tempdir().unwrap();
-    let write = |files: &[(&str, &str, &str)]| {
-        for (folder, name, text) in files {
-            let path = root.path().join(folder).join(name);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, format!("{text}\n")).unwrap();
-        }
-    };
+    let write = |files| lay_out(root.path(), files);
     write(HEALTHY);
     write(changes);
-    std::fs::create_dir_all(root.path().join("dev/block")).unwrap();
-    std::os::unix::fs::symlink(
-        "../../devices/pci0/nvme0/nvme0n1",
-        root.path().join("dev/block/259:0"),
-    )
-    .unwrap();
     let address = [192, 0, 2, 1].into();
     let machine = Machine { sysfs: root.path().into(), interfaces: vec![("ens1".into(), address)] };
     let mut findings = [machine.devices(), machine.counters(|| write(during_pause))].concat();
@@ -109,6 +112,40 @@ fn each_fault_is_found_alone_with_its_cure() {
     }
     let risen = complaints(examine(&[], &[(PORT, "counters/symbol_error", "12")]));
     assert!(matches!(&risen[..], [one] if one.contains("symbol_error rose by 5")), "{risen:?}");
+}
+
+#[test]
+fn a_drive_is_placed_through_multipath_raid_and_partitions() {
+    const SUBSYSTEM: &str = "devices/virtual/nvme-subsystem/nvme-subsys1";
+    const HEAD: &str = "/devices/virtual/nvme-subsystem/nvme-subsys1/nvme1n1";
+    const RAID: &str = "devices/virtual/block/md0";
+    let root = tempfile::tempdir().unwrap();
+    lay_out(root.path(), HEALTHY);
+    let stack = [
+        ("devices/pci1/nvme1", "numa_node", "1"),
+        (SUBSYSTEM, "subsysnqn", "nqn.2026-12.org.example:drive"),
+        (SUBSYSTEM, "nvme1", "/devices/pci1/nvme1"),
+        (SUBSYSTEM, "nvme1n1/dev", "259:1"),
+        (RAID, "slaves/nvme0n1", "/devices/pci0/nvme0/nvme0n1"),
+        (RAID, "slaves/nvme1n1", HEAD),
+        (RAID, "md0p1/dev", "259:2"),
+        ("dev/block", "259:1", HEAD),
+        ("dev/block", "259:2", "/devices/virtual/block/md0/md0p1"),
+    ];
+    lay_out(root.path(), &stack);
+    let machine = Machine { sysfs: root.path().into(), interfaces: Vec::new() };
+    let crossing = |minors: &[u32]| {
+        let disks: Vec<_> = minors.iter().map(|&minor| rustix::fs::makedev(259, minor)).collect();
+        machine.numa(&[], &disks, Some(&[0])).map(|finding| finding.text)
+    };
+    let across = |places| Some(format!("I/O crosses NUMA nodes: {places}"));
+    assert_eq!(crossing(&[1]), across("CPU 0 on node 0; nvme1n1 on node 1"));
+    assert_eq!(crossing(&[0, 2]), across("nvme0n1, CPU 0 on node 0; nvme1n1 on node 1"));
+
+    let second_port =
+        [("devices/pci0/nvme2", "numa_node", "0"), (SUBSYSTEM, "nvme2", "/devices/pci0/nvme2")];
+    lay_out(root.path(), &second_port);
+    assert_eq!(crossing(&[1]), None);
 }
 
 #[test]

@@ -275,24 +275,21 @@ impl Machine {
             .iter()
             .filter_map(|&address| self.owner(address))
             .filter_map(|(name, _)| Some((self.device_node(&name)?, name)));
-        let disks = disks.iter().filter_map(|&disk| {
-            let own = self
-                .sysfs
-                .join(format!("dev/block/{}:{}", rustix::fs::major(disk), rustix::fs::minor(disk)))
-                .canonicalize()
-                .ok()?;
-            let node =
-                own.ancestors().find_map(|above| text(above.join("numa_node")).parse().ok())?;
-            Some((node, own.file_name()?.to_string_lossy().into_owned()))
+        let disks = disks.iter().flat_map(|&disk| {
+            let (major, minor) = (rustix::fs::major(disk), rustix::fs::minor(disk));
+            drive_nodes(&self.sysfs.join(format!("dev/block/{major}:{minor}")))
         });
         let cpus = cpus
             .unwrap_or_default()
             .iter()
             .filter_map(|&cpu| Some((self.cpu_node(cpu)?, format!("CPU {cpu}"))));
         let mut nodes: BTreeMap<u32, Vec<String>> = BTreeMap::new();
-        nics.chain(disks)
-            .chain(cpus)
-            .for_each(|(node, name)| nodes.entry(node).or_default().push(name));
+        for (node, name) in nics.chain(disks).chain(cpus) {
+            let names = nodes.entry(node).or_default();
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
         let places: Vec<_> = nodes
             .iter()
             .map(|(node, names)| format!("{} on node {node}", names.join(", ")))
@@ -303,6 +300,28 @@ impl Machine {
             Finding::warning(format!("I/O crosses NUMA nodes: {}", places.join("; ")), cure)
         })
     }
+}
+
+/// The NUMA node and the name of each drive that holds a block device.
+fn drive_nodes(link: &Path) -> Vec<(u32, String)> {
+    let Ok(own) = link.canonicalize() else { return Vec::new() };
+    // RAID or the device mapper, or a partition of either.
+    let below: Vec<_> =
+        own.ancestors().take(2).flat_map(|disk| children(disk.join("slaves"))).collect();
+    if !below.is_empty() {
+        return below.iter().flat_map(|(_, link)| drive_nodes(link)).collect();
+    }
+    let node = |device: &Path| text(device.join("numa_node")).parse::<u32>().ok();
+    // A multipath namespace hangs from its subsystem. With controllers on several nodes it is
+    // near to each, since the kernel takes the nearest path.
+    let of_controllers = || {
+        let subsystem = own.ancestors().find(|above| above.join("subsysnqn").exists())?;
+        let controllers = children(subsystem.into());
+        let nodes: BTreeSet<_> = controllers.iter().filter_map(|(_, own)| node(own)).collect();
+        nodes.first().copied().filter(|_| nodes.len() == 1)
+    };
+    let name = own.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Vec::from_iter(own.ancestors().find_map(node).or_else(of_controllers).map(|node| (node, name)))
 }
 
 fn pcie(name: &str, device: &Path) -> Option<Finding> {
