@@ -33,10 +33,9 @@ BUGS: list[tuple[str, str, str, str]] = [
     ("in-capsule data is lost in a wait", "reactor/admission.rs", "area.write(u32::from(place) * IN_CAPSULE_BYTES,", "area.write(0,"),
     (
         "a lent buffer is freed before it returns",
-        "transport/tcp/send.rs",
-        "core.stop_clock(self.loans.request(loan));",
-        "let own = &mut core.requests[self.loans.request(loan)]; own.has_buffer = false;"
-        "core.pool.give(own.class.unwrap(), own.data.offset);",
+        "reactor/respond.rs",
+        "fn stop_clock(&mut self, r: u32) {",
+        "fn stop_clock(&mut self, r: u32) { self.take_back(r);",
     ),
     ("a queue ends before its loans return", "transport/tcp/mod.rs", "Socket::Closed && link.loans.is_empty()", "Socket::Closed"),
     ("a TCP data digest is not checked", "transport/tcp/receive.rs", "_ if pdu.has_digest && digest", "_ if false && digest"),

@@ -28,6 +28,8 @@ pub const PATIENCE_IN_YIELDS: u64 = 1024;
 pub const MAX_PATIENCE_NS: u64 = 5_000_000;
 /// The least payload that a socket sends without a copy. Below it, the copy measures no slower.
 pub const MIN_LENT_BYTES: u32 = 32 << 10;
+/// Such payloads that one socket may hold. With all of them out, it copies.
+pub(crate) const MAX_LOANS: usize = 32;
 /// How long a TCP host may take to send data that we asked for, or to read what we sent.
 pub const TCP_STALL_NS: u64 = 30_000_000_000;
 /// Events that may await the control plane before failed commands stop being reported to it.

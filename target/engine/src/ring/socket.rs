@@ -27,8 +27,10 @@ pub struct Socket {
     pool: Memory,
     /// The pool is the ring's registered buffer.
     fixed: bool,
-    /// The payloads in a row that were copied, though they were lent.
-    copies: u32,
+    /// The loans in a row that the kernel has copied.
+    copied_loans: u32,
+    /// The payloads to copy here before the next loan.
+    own_copies: u32,
     header: libc::msghdr,
     parts: [libc::iovec; MAX_SEND_PARTS],
     receiving: bool,
@@ -45,7 +47,8 @@ impl Socket {
             staging: staging.clone(),
             pool: pool.clone(),
             fixed,
-            copies: 0,
+            copied_loans: 0,
+            own_copies: 0,
             header,
             parts,
             receiving: false,
@@ -89,9 +92,8 @@ impl Socket {
         let flags = libc::MSG_NOSIGNAL | if count < parts.len() { libc::MSG_MORE } else { 0 };
         if count == 0 {
             let (start, length) = self.resolve(parts[0]);
-            if self.copies >= COPIES_TO_GIVE_UP {
-                let retry = self.copies >= COPIES_TO_RETRY;
-                self.copies = if retry { COPIES_TO_GIVE_UP - 1 } else { self.copies + 1 };
+            if self.own_copies > 0 {
+                self.own_copies -= 1;
                 // It cannot say MSG_NOSIGNAL, but a Rust program ignores SIGPIPE.
                 return opcode::WriteFixed::new(fd, start, length, 0).build();
             }
@@ -113,7 +115,9 @@ impl Socket {
 
     pub fn returned(&mut self, usage: i32) {
         self.loans -= 1;
-        self.copies = if usage & NOTIF_USAGE_ZC_COPIED == 0 { 0 } else { self.copies + 1 };
+        let copied = usage & NOTIF_USAGE_ZC_COPIED != 0;
+        self.copied_loans = if copied { self.copied_loans.saturating_add(1) } else { 0 };
+        self.own_copies = if self.copied_loans >= COPIES_TO_GIVE_UP { COPIES_TO_RETRY } else { 0 };
     }
 
     pub fn shut_down(&self, farewell: &[u8]) {

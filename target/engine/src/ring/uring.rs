@@ -9,9 +9,7 @@ use std::time::{Duration, Instant};
 use io_uring::squeue::{Entry128, Flags};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode};
-
 use rustix::process::{Resource, getrlimit};
-
 use verbs::Memory;
 use zerocopy::IntoBytes;
 

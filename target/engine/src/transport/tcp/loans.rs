@@ -1,9 +1,7 @@
 //! Payloads that a socket sends from the pool itself, and keeps until the host acknowledges them.
 
+use crate::limits::MAX_LOANS;
 use crate::reactor::NONE;
-
-/// With all of them out, payloads are copied.
-pub const MAX_LOANS: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Loan {

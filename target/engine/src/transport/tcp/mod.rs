@@ -9,7 +9,7 @@ use controller::limits::MAX_IO_QUEUE_ENTRIES;
 use controller::{HOST_CLOSED, QueueId};
 
 use super::Links;
-use crate::limits::TCP_STALL_NS;
+use crate::limits::{MAX_LOANS, TCP_STALL_NS};
 use crate::message::Report;
 use crate::pool::Staging;
 use crate::reactor::{Core, List, NONE};
@@ -79,7 +79,7 @@ impl Tcp {
         let opened = Staging::new(RECEIVE_BYTES + SEND_BYTES).and_then(|staging| {
             Ok((
                 staging,
-                core.open_queue(id, MAX_IO_QUEUE_ENTRIES, MAX_ANSWERS + loans::MAX_LOANS as u32)?,
+                core.open_queue(id, MAX_IO_QUEUE_ENTRIES, MAX_ANSWERS + MAX_LOANS as u32)?,
             ))
         });
         let (staging, q) = match opened {
@@ -193,9 +193,13 @@ impl Link {
         self.send_deadline_ns.min(self.data_deadline_ns)
     }
 
+    /// The socket holds nothing that we sent.
+    fn is_idle(&self) -> bool {
+        self.parts.is_empty() && self.loans.is_empty()
+    }
+
     fn restart_send_deadline(&mut self, now_ns: u64) {
-        let idle = self.parts.is_empty() && self.loans.is_empty();
-        self.send_deadline_ns = if idle { u64::MAX } else { now_ns + TCP_STALL_NS };
+        self.send_deadline_ns = if self.is_idle() { u64::MAX } else { now_ns + TCP_STALL_NS };
     }
 
     fn restart_data_deadline(&mut self, now_ns: u64) {

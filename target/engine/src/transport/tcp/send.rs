@@ -167,7 +167,7 @@ impl Link {
         if !self.parts.is_empty() {
             return core.ring.send(self.q, &self.parts);
         }
-        if self.loans.is_empty() {
+        if self.is_idle() {
             self.send_deadline_ns = u64::MAX;
         }
         core.mark_dirty(self.q);
