@@ -23,7 +23,7 @@ pub const LAST_WQE_DEADLINE: Duration = Duration::from_millis(500);
 /// The longest that a reactor with several commands spins for more work before it sleeps.
 pub const MAX_SPIN_NS: u64 = 50_000;
 /// With one command at a time it spins as long as this many calls of `sched_yield` take. That is
-/// about 0.2 ms, which covers a read from flash, and more on a machine that is slower all round.
+/// about 1 ms, which covers a read from flash, and more on a machine that is slower all round.
 pub const PATIENCE_IN_YIELDS: u64 = 1024;
 pub const MAX_PATIENCE_NS: u64 = 5_000_000;
 /// The least payload that a socket sends without a copy. Below it, the copy measures no slower.
