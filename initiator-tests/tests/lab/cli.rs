@@ -1,9 +1,13 @@
 //! The command line.
 
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::process::Command;
+
 use initiator_tests::host::Host;
 use initiator_tests::host::commands::Hello;
 use initiator_tests::kernel::identity;
-use initiator_tests::shell::{Undo, assert_has, read, until};
+use initiator_tests::shell::{PATIENCE, Undo, assert_has, read, until};
 use initiator_tests::target::{Target, subsystem};
 use initiator_tests::{Transport, host_nqn, sh};
 
@@ -15,6 +19,7 @@ pub fn add(suite: &mut Suite) {
     suite.here(check_and_a_bad_configuration_create_nothing);
     suite.here(the_shipped_example_and_schema_are_current);
     suite.here(systemd_hears_ready_the_watchdog_and_stopping);
+    suite.here(each_log_line_is_one_write);
     suite.guest(serve_fails_in_the_doctors_words);
 }
 
@@ -94,8 +99,8 @@ fn the_shipped_example_and_schema_are_current() {
 
 fn systemd_hears_ready_the_watchdog_and_stopping() {
     let (mut target, folder) = (Target::new(Transport::Tcp), tempfile::tempdir().unwrap());
-    let socket = std::os::unix::net::UnixDatagram::bind(folder.path().join("notify")).unwrap();
-    socket.set_read_timeout(Some(initiator_tests::shell::PATIENCE)).unwrap();
+    let socket = UnixDatagram::bind(folder.path().join("notify")).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let hear = || {
         let mut bytes = [0; 64];
         socket
@@ -112,6 +117,31 @@ fn systemd_hears_ready_the_watchdog_and_stopping() {
     assert_eq!([hear(), hear()], ["READY=1", "WATCHDOG=1"]);
     target.stop();
     while hear() != "STOPPING=1" {}
+}
+
+fn each_log_line_is_one_write() {
+    let target = Target::new(Transport::Tcp);
+    target.configure(&subsystem(&["path: a.img, size: 1M"]));
+    for format in ["terminal", "json"] {
+        // A datagram socket keeps the writes apart.
+        let (ours, theirs) = UnixDatagram::pair().unwrap();
+        ours.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut child = Command::new("nvmeofd")
+            .args(["serve", "--config", &target.path("nvmeofd.yaml"), "--log-format", format])
+            .stderr(OwnedFd::from(theirs))
+            .spawn()
+            .unwrap();
+        let (mut writes, mut bytes) = (Vec::<String>::new(), [0; 4096]);
+        while !writes.concat().contains("reactors")
+            && let Ok(count) = ours.recv(&mut bytes)
+        {
+            writes.push(String::from_utf8_lossy(&bytes[..count]).into());
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_has(&writes.concat(), "ready");
+        assert!(writes.iter().all(|write| write.ends_with('\n')), "{writes:?}");
+    }
 }
 
 fn serve_fails_in_the_doctors_words() {

@@ -7,6 +7,7 @@ use crate::cli::{LogFormat, LogLevel};
 
 /// Lines that may wait to be written; a start with thousands of namespaces logs one for each.
 const BACKLOG: usize = 8192;
+const LONGEST_LINE: usize = 16 << 10;
 
 /// Dropping the guard writes what is waiting.
 pub fn logger(level: LogLevel, format: LogFormat) -> (Logger, AsyncGuard) {
@@ -16,25 +17,22 @@ pub fn logger(level: LogLevel, format: LogFormat) -> (Logger, AsyncGuard) {
         LogLevel::Info => Level::Info,
         LogLevel::Debug => Level::Debug,
     };
+    // Each line is one write, or the `nvme connect` line could land in the middle of it.
+    let out = std::io::BufWriter::with_capacity(LONGEST_LINE, std::io::stderr());
     let (drain, guard) = match format {
-        LogFormat::Terminal => {
-            let decorator = slog_term::TermDecorator::new().stderr().build();
-            apart(
-                slog_term::FullFormat::new(decorator)
-                    .use_original_order()
-                    .use_utc_timestamp()
-                    .build(),
-            )
-        }
-        LogFormat::Json => {
-            let out = std::io::LineWriter::new(std::io::stderr());
-            apart(
-                slog_json::Json::new(out)
-                    .add_default_keys()
-                    .add_key_value(o!("version" => 1))
-                    .build(),
-            )
-        }
+        LogFormat::Terminal => apart(
+            slog_term::FullFormat::new(slog_term::PlainDecorator::new(out))
+                .use_original_order()
+                .use_utc_timestamp()
+                .build(),
+        ),
+        LogFormat::Json => apart(
+            slog_json::Json::new(out)
+                .set_flush(true)
+                .add_default_keys()
+                .add_key_value(o!("version" => 1))
+                .build(),
+        ),
     };
     (Logger::root(drain.filter_level(level).ignore_res(), o!()), guard)
 }
