@@ -252,7 +252,7 @@ impl Machine {
     }
 
     pub fn device_node(&self, name: &str) -> Option<u32> {
-        text(self.sysfs.join("class/infiniband").join(name).join("device/numa_node")).parse().ok()
+        numa_node(&self.sysfs.join("class/infiniband").join(name).join("device"))
     }
 
     pub fn cpu_node(&self, cpu: usize) -> Option<u32> {
@@ -302,6 +302,10 @@ impl Machine {
     }
 }
 
+fn numa_node(device: &Path) -> Option<u32> {
+    text(device.join("numa_node")).parse().ok()
+}
+
 /// The NUMA node and the name of each drive that holds a block device.
 fn drive_nodes(link: &Path) -> Vec<(u32, String)> {
     let Ok(own) = link.canonicalize() else { return Vec::new() };
@@ -311,17 +315,17 @@ fn drive_nodes(link: &Path) -> Vec<(u32, String)> {
     if !below.is_empty() {
         return below.iter().flat_map(|(_, link)| drive_nodes(link)).collect();
     }
-    let node = |device: &Path| text(device.join("numa_node")).parse::<u32>().ok();
     // A multipath namespace hangs from its subsystem. With controllers on several nodes it is
     // near to each, since the kernel takes the nearest path.
     let of_controllers = || {
         let subsystem = own.ancestors().find(|above| above.join("subsysnqn").exists())?;
         let controllers = children(subsystem.into());
-        let nodes: BTreeSet<_> = controllers.iter().filter_map(|(_, own)| node(own)).collect();
+        let nodes: BTreeSet<_> = controllers.iter().filter_map(|(_, own)| numa_node(own)).collect();
         nodes.first().copied().filter(|_| nodes.len() == 1)
     };
     let name = own.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Vec::from_iter(own.ancestors().find_map(node).or_else(of_controllers).map(|node| (node, name)))
+    let node = own.ancestors().find_map(numa_node).or_else(of_controllers);
+    Vec::from_iter(node.map(|node| (node, name)))
 }
 
 fn pcie(name: &str, device: &Path) -> Option<Finding> {
