@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nvme::admin::AsyncEvent;
 use nvme::fabrics::Cc;
-use nvme::{Cntlid, Nqn, Nsid, Qid, Status};
+use nvme::{Cntlid, Nqn, Nsid, Status};
 
 use crate::io::Access;
 use crate::reservation::Arbiter;
@@ -55,13 +55,13 @@ impl Target {
             return Some("its subsystem was removed");
         };
         let port = controller.origin.port;
+        let unproven = |id| self.queues[id].established && !self.queues[id].authenticated;
         if !self.ports.contains_key(&port) || !served.ports.contains(&port) {
             Some("its listener was removed")
         } else if !served.allows(&controller.host) {
             Some("the host was removed from the subsystem")
         } else if served.needs_authentication(&controller.host)
-            && !controller.authenticated
-            && self.is_ready(controller)
+            && controller.queues.values().any(unproven)
         {
             Some("the host must now authenticate")
         } else {
@@ -69,14 +69,11 @@ impl Target {
         }
     }
 
-    fn is_ready(&self, controller: &Controller) -> bool {
-        self.queues[&controller.queues[&Qid::ADMIN]].is_ready()
-    }
-
     /// Brings a controller's view of one namespace, or of all, up to date.
     pub(crate) fn refresh(&mut self, id: ControllerId, only: Option<Nsid>) {
         let controller = &self.controllers[&id];
-        if !self.is_ready(controller) {
+        // Until then it has no view and no I/O queue; from then on its view must never be stale.
+        if !self.queues[&controller.admin_queue()].established {
             return;
         }
         let served = &self.subsystems[&controller.subsystem];

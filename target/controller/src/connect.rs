@@ -83,15 +83,16 @@ impl Target {
         let sq_flow_control = c.cattr & Connect::DISABLE_SQ_FLOW_CONTROL == 0;
         self.actions.push_back(Action::Connected { queue: id, qid, entries, sq_flow_control });
         if !atr {
-            self.make_ready(id);
+            self.establish(id);
         }
         Ok(Connected::new().with_cntlid(cntlid).with_atr(atr))
     }
 
-    /// Opens a connected queue to every command.
-    pub(crate) fn make_ready(&mut self, id: QueueId) {
+    /// Opens a connected queue to every command, once.
+    pub(crate) fn establish(&mut self, id: QueueId) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
-        let (Some((owner, qid)), Some(_)) = (queue.owner, queue.deadline.take()) else { return };
+        let (Some((owner, qid)), false) = (queue.owner, queue.established) else { return };
+        (queue.established, queue.deadline) = (true, None);
         self.pending.remove(&id);
         if qid == Qid::ADMIN {
             self.keep_alive(owner);
@@ -138,7 +139,7 @@ impl Target {
         // Those that have not authenticated count only against their own address.
         let same = |c: &&Controller| {
             c.host == host
-                && (self.queues[&c.queues[&Qid::ADMIN]].is_ready()
+                && (self.queues[&c.admin_queue()].established
                     || c.origin.peer.ip() == origin.peer.ip())
         };
         if peers().filter(same).count() >= self.limits.max_controllers_per_host as usize {

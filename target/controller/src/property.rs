@@ -50,6 +50,8 @@ impl Target {
             self.refresh(id, None);
         } else if old.en() && !cc.en() {
             self.reset(id);
+        } else if cc.css() != old.css() {
+            self.refresh(id, None);
         }
         if cc.shn() != 0 && old.shn() == 0 {
             self.shut_down(id);

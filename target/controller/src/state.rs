@@ -15,13 +15,23 @@ use crate::*;
 
 pub struct Queue {
     pub origin: Origin,
-    /// Set until the queue has connected and authenticated.
+    /// Set until the queue is established, and again once its authentication has failed.
     pub deadline: Option<Time>,
+    /// It connected, and authenticated if it was asked to. A later failure does not undo this:
+    /// reactors serve an I/O queue until it closes.
+    pub established: bool,
+    pub authenticated: bool,
     pub owner: Option<(ControllerId, Qid)>,
     pub exchange: Exchange,
 }
 
 impl Queue {
+    pub fn new(origin: Origin, deadline: Time) -> Self {
+        let (deadline, exchange) = (Some(deadline), Exchange::Idle);
+        Self { origin, deadline, established: false, authenticated: false, owner: None, exchange }
+    }
+
+    /// Whether it takes commands other than Connect and authentication.
     pub fn is_ready(&self) -> bool {
         self.deadline.is_none()
     }
@@ -36,7 +46,6 @@ pub struct Controller {
     pub host_id: HostId,
     pub origin: Origin,
     pub connected_at: Time,
-    pub authenticated: bool,
     pub queues: BTreeMap<Qid, QueueId>,
     pub cc: Cc,
     pub csts: Csts,
@@ -63,7 +72,6 @@ impl Controller {
             host_id,
             origin,
             connected_at: Time::ZERO,
-            authenticated: false,
             queues: BTreeMap::new(),
             cc: Cc::new(),
             csts: Csts::new(),
@@ -84,6 +92,10 @@ impl Controller {
 
     pub fn is_discovery(&self) -> bool {
         self.subsystem.is_discovery()
+    }
+
+    pub fn admin_queue(&self) -> QueueId {
+        self.queues[&Qid::ADMIN]
     }
 
     /// The namespaces that the host can use now.

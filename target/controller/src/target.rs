@@ -8,7 +8,6 @@ use nvme::{Command, Fuse, Nqn, Nsid, Qid, Status};
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::SeedableRng;
 
-use crate::auth::Exchange;
 use crate::limits::{CONNECT_DEADLINE, DISCOVERY_DEADLINE, ERROR_LOG_ENTRIES};
 use crate::state::{Controller, Queue, Served};
 use crate::*;
@@ -104,14 +103,14 @@ impl Target {
             return Err(Refusal::InvalidQid);
         }
         // One address may take only half the places, so it cannot lock the others out.
-        let same = |id: &&QueueId| self.queues[id].origin.peer.ip() == origin.peer.ip();
+        let places = || self.pending.iter().map(|id| &self.queues[id]).filter(|q| !q.established);
+        let own = places().filter(|queue| queue.origin.peer.ip() == origin.peer.ip());
         let limit = self.limits.max_pending_queues as usize;
-        if self.pending.len() >= limit || self.pending.iter().filter(same).count() * 2 >= limit {
+        if places().count() >= limit || own.count() * 2 >= limit {
             return Err(Refusal::TooManyPendingQueues);
         }
         let id = QueueId(self.next_id());
-        let deadline = Some(now + CONNECT_DEADLINE);
-        self.queues.insert(id, Queue { origin, deadline, owner: None, exchange: Exchange::Idle });
+        self.queues.insert(id, Queue::new(origin, now + CONNECT_DEADLINE));
         self.pending.insert(id);
         Ok(id)
     }
@@ -266,7 +265,11 @@ impl Target {
         let late: Vec<_> =
             self.pending.iter().copied().filter(|id| due(self.queues[id].deadline)).collect();
         for id in late {
-            self.close(id, "the host did not finish Connect and authentication in time");
+            let reason = match self.queues.get(&id).is_some_and(|q| q.exchange.has_failed()) {
+                true => "authentication failed",
+                false => "the host did not finish Connect and authentication in time",
+            };
+            self.close(id, reason);
         }
         let silent: Vec<_> =
             self.controllers.iter().filter(|(_, c)| due(c.expires)).map(|(&id, _)| id).collect();

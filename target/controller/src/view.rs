@@ -35,7 +35,7 @@ impl Target {
             port: controller.origin.port,
             peer: controller.origin.peer,
             io_queues: (controller.queues.len() - 1) as u16,
-            authenticated: controller.authenticated,
+            authenticated: self.queues[&controller.admin_queue()].authenticated,
             connected_at: controller.connected_at,
             namespaces: controller.active().map(|(nsid, _)| nsid).collect(),
             knows_ana_state: controller.ana_changes_read == controller.ana_changes,

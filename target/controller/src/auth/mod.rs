@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nvme::auth::{Failure, Header, MessageId, Reason, TYPE_COMMON, TYPE_DHCHAP};
 use nvme::le::U16;
-use nvme::{Command, Qid, Status};
+use nvme::{Command, Status};
 use zerocopy::{FromBytes, IntoBytes};
 
 use exchange::{Failed, MALFORMED, Transaction, header};
@@ -29,6 +29,15 @@ pub enum Exchange {
     Succeeded,
     /// Nothing more is accepted.
     Failed,
+}
+
+impl Exchange {
+    pub fn has_failed(&self) -> bool {
+        match self {
+            Self::Sending(_, next) => next.has_failed(),
+            other => matches!(other, Self::Failed),
+        }
+    }
 }
 
 impl Target {
@@ -54,7 +63,7 @@ impl Target {
         let exchange = self.exchange(r.tag.queue);
         match std::mem::replace(exchange, Exchange::Idle) {
             Exchange::Sending(message, next) if message.len() <= r.length as usize => {
-                self.advance(r.tag.queue, id, *next);
+                self.advance(r.tag.queue, *next);
                 Ok(Reply::Data(window(&message, 0, r.length as usize)))
             }
             other => {
@@ -80,8 +89,7 @@ impl Target {
     pub(crate) fn authentication_message(&mut self, tag: Tag, message: &[u8]) {
         let Some((id, _)) = self.queues.get(&tag.queue).and_then(|q| q.owner) else { return };
         let before = std::mem::replace(self.exchange(tag.queue), Exchange::Failed);
-        let failed = |exchange: &Exchange| matches!(exchange, Exchange::Failed);
-        if failed(&before) || matches!(&before, Exchange::Sending(_, next) if failed(next)) {
+        if before.has_failed() {
             return self.reply(tag, Err(Status::COMMAND_SEQUENCE_ERROR));
         }
         let next = self.step(id, before, message).unwrap_or_else(|Failed(rcodeex, reason)| {
@@ -92,7 +100,7 @@ impl Target {
             self.doom(tag.queue);
             Exchange::Sending(failure.as_bytes().into(), Box::new(Exchange::Failed))
         });
-        self.advance(tag.queue, id, next);
+        self.advance(tag.queue, next);
         self.reply(tag, Ok(Reply::DONE));
     }
 
@@ -133,13 +141,13 @@ impl Target {
         }
     }
 
-    fn advance(&mut self, queue: QueueId, id: ControllerId, next: Exchange) {
-        if matches!(next, Exchange::Succeeded) {
-            let controller = self.controller(id);
-            controller.authenticated |= controller.queues.get(&Qid::ADMIN) == Some(&queue);
-            self.make_ready(queue);
+    fn advance(&mut self, id: QueueId, next: Exchange) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        queue.exchange = next;
+        if matches!(queue.exchange, Exchange::Succeeded) {
+            queue.authenticated = true;
+            self.establish(id);
         }
-        *self.exchange(queue) = next;
     }
 
     /// Closes a queue shortly, even one that had authenticated before.
