@@ -3,11 +3,11 @@
 use std::mem::offset_of;
 
 use nvme::fabrics::{Connect, ConnectData, Connected, InvalidParameter};
-use nvme::{Cntlid, Nqn, Qid, Status};
+use nvme::{Cntlid, InvalidNqn, Nqn, Qid, Status};
 use zerocopy::{FromBytes, transmute};
 
 use crate::limits::*;
-use crate::state::{Controller, Served};
+use crate::state::{Controller, HostId, Served};
 use crate::target::{Reply, Request};
 use crate::*;
 
@@ -107,12 +107,18 @@ impl Target {
         let (subnqn, hostnqn) = (offset_of!(ConnectData, subnqn), offset_of!(ConnectData, hostnqn));
         let subsystem = Nqn::from_field(&data.subnqn)
             .map_err(|_| Denial::data(subnqn, "the subsystem NQN is malformed"))?;
-        let host = Nqn::from_field(&data.hostnqn)
-            .map_err(|_| Denial::data(hostnqn, "the host NQN is malformed"))?;
+        let host = match Nqn::from_field(&data.hostnqn) {
+            Ok(host) => host,
+            Err(InvalidNqn::Empty) => Nqn::unnamed(),
+            Err(_) => return Err(Denial::data(hostnqn, "the host NQN is malformed")),
+        };
         let served = self.subsystems.get(&subsystem).filter(|s| s.ports.contains(&origin.port));
         let unknown = "no such subsystem on this listener; check `nqn` and `listeners`";
         if !served.ok_or(Denial::data(subnqn, unknown).passing())?.allows(&host) {
-            let reason = "the host is not allowed; add its NQN to the subsystem's `hosts`";
+            let reason = match host.is_unnamed() {
+                true => "the host sent no NQN; give it one, and add it to the subsystem's `hosts`",
+                false => "the host is not allowed; add its NQN to the subsystem's `hosts`",
+            };
             return Err(Denial::new(Status::CONNECT_INVALID_HOST, reason));
         }
         Ok((subsystem, host))
@@ -136,10 +142,10 @@ impl Target {
         let id = ControllerId(self.next_id());
         let served = self.subsystems.get_mut(&subsystem).expect("checked by the caller");
         let peers = || served.controllers.values().map(|id| &self.controllers[id]);
-        // Those that have not authenticated count only against their own address.
+        // Those that have no name, or have not authenticated, count only against their own address.
         let same = |c: &&Controller| {
             c.host == host
-                && (self.queues[&c.admin_queue()].established
+                && (self.queues[&c.admin_queue()].established && !host.is_unnamed()
                     || c.origin.peer.ip() == origin.peer.ip())
         };
         if peers().filter(same).count() >= self.limits.max_controllers_per_host as usize {
@@ -166,7 +172,8 @@ impl Target {
     ) -> Result<ControllerId, Denial> {
         let owned = |id: &&ControllerId| {
             let c = &self.controllers[id];
-            c.host == *host && c.host_id == data.hostid && c.origin.port == origin.port
+            let same_id = data.hostid == c.host_id || data.hostid == HostId::default();
+            c.host == *host && same_id && c.origin.port == origin.port
         };
         let unknown = "the host has no controller with that ID on this listener";
         let id = *Cntlid::new(data.cntlid.get())

@@ -9,6 +9,7 @@ mod admin;
 mod apply;
 mod auth;
 mod connect;
+mod disconnect;
 mod discovery;
 mod events;
 pub mod io;
@@ -24,8 +25,9 @@ pub use action::{
     Action, Attachment, ControllerId, Event, EventKind, Health, Origin, QueueId, Refusal, Tag,
     Ticket, Time,
 };
+pub use disconnect::HOST_CLOSED;
 pub use reservation::{InvalidRecord, check_reservation_record};
-pub use target::{HOST_CLOSED, Target};
+pub use target::Target;
 pub use topology::{
     AnaState, Geometry, Host, Limits, Namespace, Port, PortId, Referral, Subsystem, Topology,
     Transport, Volume, VolumeId, Zoned,

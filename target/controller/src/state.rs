@@ -111,7 +111,7 @@ impl Controller {
         Action::Report(Event {
             kind,
             peer: self.origin.peer,
-            host: Some(self.host.clone()),
+            host: Some(self.host.clone()).filter(|host| !host.is_unnamed()),
             subsystem: Some(self.subsystem.clone()),
             cntlid: Some(self.cntlid),
             reason: reason.into(),

@@ -12,9 +12,6 @@ use crate::limits::{CONNECT_DEADLINE, DISCOVERY_DEADLINE, ERROR_LOG_ENTRIES};
 use crate::state::{Controller, Queue, Served};
 use crate::*;
 
-/// The reason for [`Target::queue_closed`] when the host itself ended the connection.
-pub const HOST_CLOSED: &str = "the host closed the connection";
-
 /// Every subsystem and controller of one process.
 pub struct Target {
     pub(crate) ports: BTreeMap<PortId, Port>,
@@ -169,61 +166,6 @@ impl Target {
         if self.queues.contains_key(&tag.queue) {
             self.actions.push_back(Action::Complete { tag, status, result, data });
         }
-    }
-
-    /// The transport lost a connection. A queue that is already forgotten is ignored.
-    pub fn queue_closed(&mut self, id: QueueId, reason: &str, now: Time) {
-        self.now = now;
-        self.close(id, reason);
-    }
-
-    /// Ends a queue, and with an admin queue its controller.
-    pub(crate) fn close(&mut self, id: QueueId, reason: &str) {
-        let Some(queue) = self.queues.get(&id) else { return };
-        let orderly = reason == HOST_CLOSED;
-        match queue.owner {
-            Some((owner, Qid::ADMIN)) => return self.remove_controller(owner, reason),
-            _ if orderly => {}
-            Some((owner, qid)) => {
-                let reason = format!("I/O queue {qid}: {reason}");
-                self.actions
-                    .push_back(self.controllers[&owner].event(EventKind::Disconnected, reason));
-            }
-            None => self.actions.push_back(Action::Report(Event {
-                kind: EventKind::Disconnected,
-                peer: queue.origin.peer,
-                host: None,
-                subsystem: None,
-                cntlid: None,
-                reason: reason.into(),
-            })),
-        }
-        self.disconnect(id);
-    }
-
-    pub(crate) fn disconnect(&mut self, id: QueueId) {
-        let Some(queue) = self.queues.remove(&id) else { return };
-        self.pending.remove(&id);
-        self.messages.retain(|(tag, _)| tag.queue != id);
-        if let Some((owner, qid)) = queue.owner
-            && let Some(controller) = self.controllers.get_mut(&owner)
-        {
-            controller.queues.remove(&qid);
-        }
-        self.actions.push_back(Action::Disconnect { queue: id });
-    }
-
-    pub(crate) fn remove_controller(&mut self, id: ControllerId, reason: &str) {
-        let Some(controller) = self.controllers.remove(&id) else { return };
-        controller.queues.values().for_each(|&queue| self.disconnect(queue));
-        if let Some(served) = self.subsystems.get_mut(&controller.subsystem) {
-            served.controllers.remove(&controller.cntlid);
-        }
-        let finished = controller.is_discovery() || controller.cc.shn() != 0 || !controller.cc.en();
-        let left = finished && reason == HOST_CLOSED;
-        let kind = if left { EventKind::Left } else { EventKind::Disconnected };
-        self.actions.push_back(Action::RemoveController { controller: id });
-        self.actions.push_back(controller.event(kind, reason));
     }
 
     /// Notes a command that a reactor failed, for the error log.

@@ -66,6 +66,11 @@ impl Nqn {
     pub const MAX_BYTES: usize = 223;
     pub const DISCOVERY: &str = "nqn.2014-08.org.nvmexpress.discovery";
 
+    /// Stands for a host that sent no NQN. No text parses to it, so no list of hosts can name it.
+    pub fn unnamed() -> Self {
+        Self("".into())
+    }
+
     /// Reads a NUL-terminated wire field.
     pub fn from_field(field: &[u8]) -> Result<Self, InvalidNqn> {
         let text = field.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -80,6 +85,10 @@ impl Nqn {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn is_discovery(&self) -> bool {

@@ -13,6 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use exchange::{Failed, MALFORMED, Transaction, header};
 
 use crate::admin::window;
+use crate::state::Queue;
 use crate::target::{Reply, Request};
 use crate::*;
 
@@ -37,6 +38,17 @@ impl Exchange {
             Self::Sending(_, next) => next.has_failed(),
             other => matches!(other, Self::Failed),
         }
+    }
+}
+
+/// What to tell the operator if the host closes this queue in place of authenticating.
+pub fn why_given_up(queue: &Queue) -> Option<&'static str> {
+    match &queue.exchange {
+        _ if queue.established || queue.owner.is_none() || queue.exchange.has_failed() => None,
+        Exchange::Idle => Some(
+            "the host left when asked to authenticate; give it its key with `--dhchap-secret`",
+        ),
+        _ => Some("the host left while authenticating; check its key and its log"),
     }
 }
 
