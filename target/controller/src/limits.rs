@@ -22,6 +22,11 @@ pub const MAX_COPY_RANGES: u32 = 128;
 pub const MAX_COPY_RANGE_BLOCKS: u32 = 0xffff;
 /// Blocks in a whole Copy (MCL), so that it ends well within a host's timeout.
 pub const MAX_COPY_BLOCKS: u32 = 1 << 16;
+/// The longest Write Zeroes to ask for (WZSL). With 512-byte blocks a command can say no more, and
+/// Linux does not check that.
+pub(crate) const WRITE_ZEROES_BYTES: u32 = 32 << 20;
+/// The most blocks to deallocate at once (DMRSL and DMSL), so that it ends within a host's timeout.
+pub(crate) const DEALLOCATE_BLOCKS: u32 = 1 << 18;
 /// How long a barrier waits for a disk before the change that needs it fails or goes on without.
 pub const BARRIER_DEADLINE: Duration = Duration::from_secs(5);
 /// How long a new queue may take to send Connect.

@@ -75,6 +75,7 @@ impl Target {
         let flushing = self.awaited.values().any(|a| matches!(a, Awaited::Shutdown(c) if *c == id));
         let controller = self.controller(id);
         controller.csts.set_shst(Csts::SHUTDOWN_OCCURRING);
+        controller.flush_again = flushing;
         let writable = controller.active().filter(|(_, shape)| !shape.read_only);
         let volumes = writable.map(|(_, shape)| shape.volume.id).collect();
         if !flushing {
@@ -88,11 +89,12 @@ impl Target {
             && let Some(controller) = self.controllers.get_mut(&id)
             && controller.csts.shst() == Csts::SHUTDOWN_OCCURRING
         {
-            if success {
-                controller.csts.set_shst(Csts::SHUTDOWN_COMPLETE);
-            } else {
-                controller.csts.set_cfs(true);
+            controller.csts.set_cfs(controller.csts.cfs() || !success);
+            if controller.flush_again {
+                return self.shut_down(id);
             }
+            // A host waits for this even if it sees a fatal error.
+            controller.csts.set_shst(Csts::SHUTDOWN_COMPLETE);
         }
     }
 

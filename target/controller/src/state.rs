@@ -49,6 +49,8 @@ pub struct Controller {
     pub queues: BTreeMap<Qid, QueueId>,
     pub cc: Cc,
     pub csts: Csts,
+    /// The flush under way is an earlier shutdown's, and misses the writes since.
+    pub flush_again: bool,
     pub kato_ms: u32,
     pub expires: Option<Time>,
     pub features: Features,
@@ -75,6 +77,7 @@ impl Controller {
             queues: BTreeMap::new(),
             cc: Cc::new(),
             csts: Csts::new(),
+            flush_again: false,
             kato_ms: 0,
             expires: None,
             features: Features::default(),

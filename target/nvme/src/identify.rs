@@ -138,6 +138,20 @@ impl Controller {
     pub const SGLS_TRANSPORT: u32 = 1 << 21;
 }
 
+wire_struct! {
+    /// What the NVM command set says of a controller. Zero stands for no limit.
+    #[non_exhaustive]
+    NvmController[4096] {
+        pub vsl: u8,
+        pub wzsl: u8,
+        pub wusl: u8,
+        pub dmrl: u8,
+        pub dmrsl: U32,
+        pub dmsl: U64,
+        pub reserved16: [u8; 4080],
+    }
+}
+
 /// Optional NVM Command Support.
 #[bitfield(u16)]
 pub struct Oncs {

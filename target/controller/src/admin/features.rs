@@ -12,6 +12,9 @@ use crate::state::Controller;
 use crate::target::{Reply, Request};
 use crate::*;
 
+/// Vendor specific, and always 0. Asked for every feature, nvme-cli exits with this one's status.
+const LAST: Fid = Fid(0xff);
+
 pub const IO_FEATURES: &[Fid] = &[
     Fid::ARBITRATION,
     Fid::POWER_MANAGEMENT,
@@ -26,8 +29,9 @@ pub const IO_FEATURES: &[Fid] = &[
     Fid::HOST_IDENTIFIER,
     Fid::RESERVATION_NOTIFICATION_MASK,
     Fid::RESERVATION_PERSISTENCE,
+    LAST,
 ];
-const DISCOVERY_FEATURES: &[Fid] = &[Fid::ASYNC_EVENT_CONFIG, Fid::KEEP_ALIVE_TIMER];
+const DISCOVERY_FEATURES: &[Fid] = &[Fid::ASYNC_EVENT_CONFIG, Fid::KEEP_ALIVE_TIMER, LAST];
 /// Features that report how the controller works, and accept only that value.
 const FIXED: &[Fid] = &[
     Fid::ARBITRATION,
@@ -36,6 +40,7 @@ const FIXED: &[Fid] = &[
     Fid::ERROR_RECOVERY,
     Fid::IO_COMMAND_SET_PROFILE,
     Fid::HOST_IDENTIFIER,
+    LAST,
 ];
 const NO_BURST_LIMIT: u32 = 0b111;
 const NOTIFICATION_MASK_BITS: u32 = 0b1110;
@@ -61,7 +66,14 @@ impl Default for Features {
 
 impl Target {
     pub(super) fn get_features(&self, id: ControllerId, r: Request) -> Result<Reply, Status> {
-        let controller = &self.controllers[&id];
+        // `nvme get-feature` probes for features, and gives up at Do Not Retry.
+        self.get_feature(&self.controllers[&id], r).map_err(|status| match status {
+            Status::INVALID_FIELD => status.retryable(),
+            _ => status,
+        })
+    }
+
+    fn get_feature(&self, controller: &Controller, r: Request) -> Result<Reply, Status> {
         let (fid, dword) = supported(controller, &r)?;
         let current = match dword.sel() {
             FeatureDword10::SEL_CURRENT => true,
@@ -186,6 +198,9 @@ fn capabilities(fid: Fid) -> Reply {
 }
 
 fn reservable(controller: &Controller, request: &Request) -> Result<Nsid, Status> {
+    if request.command.nsid.get() == Nsid::BROADCAST {
+        return Err(Status::INVALID_FIELD);
+    }
     let nsid = valid_nsid(request)?;
     let shape = controller.shape(nsid).ok_or(Status::INVALID_NAMESPACE)?;
     if shape.shared { Err(Status::INVALID_FIELD) } else { Ok(nsid) }

@@ -15,7 +15,7 @@ use crate::*;
 
 /// Seconds that a host should allow for a change of ANA state.
 const ANA_TRANSITION_SECONDS: u8 = 10;
-/// MDTS and ZASL count in pages of this size.
+/// MDTS, WZSL and ZASL count in pages of this size.
 const PAGE_BYTES: u32 = 4096;
 
 impl Target {
@@ -45,7 +45,7 @@ impl Target {
                 Some(shape) => page(zoned(shape).ok_or(Status::INVALID_FIELD)?.as_bytes()),
                 None => page(&[]),
             },
-            (Cns::CSI_CONTROLLER, Csi::NVM) => page(&[]),
+            (Cns::CSI_CONTROLLER, Csi::NVM) => page(nvm_controller().as_bytes()),
             (Cns::CSI_CONTROLLER, Csi::ZONED) => page(&[zasl(controller)]),
             (Cns::CONTROLLERS, _) => page(self.controller_list(served, command, None).as_bytes()),
             (Cns::NAMESPACE_CONTROLLERS, _) => {
@@ -134,6 +134,17 @@ fn describe_controller(controller: &Controller, served: &Served) -> identify::Co
         ocfs: Id::OCFS_FORMAT_0.into(),
         ..discovery
     }
+}
+
+/// With their commands in ONCS these limits are advice, so a longer command is served too.
+fn nvm_controller() -> identify::NvmController {
+    let mut id = identify::NvmController::default();
+    id.wzsl = (WRITE_ZEROES_BYTES / PAGE_BYTES).ilog2() as u8;
+    // The three limits of Dataset Management are given together or not at all.
+    id.dmrl = u8::MAX;
+    id.dmrsl = DEALLOCATE_BLOCKS.into();
+    id.dmsl = u64::from(DEALLOCATE_BLOCKS).into();
+    id
 }
 
 fn namespace(shape: &Shape) -> identify::Namespace {
