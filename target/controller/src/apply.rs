@@ -15,14 +15,14 @@ impl Target {
     /// Serves `topology` from now on, and tells or cuts off the hosts that it affects.
     pub fn apply(&mut self, topology: Topology, now: Time) {
         self.now = now;
-        let watchers = self.controllers.iter().filter(|(_, c)| c.is_discovery());
-        let watchers: Vec<_> = watchers.map(|(&id, c)| (id, self.discovery_entries(c))).collect();
+        self.change_discovery(|target| target.replace(topology));
+    }
 
+    fn replace(&mut self, topology: Topology) {
         let discovery = discovery_subsystem(&topology.ports);
         self.ports = topology.ports.into_iter().map(|port| (port.id, port)).collect();
         self.referrals = topology.referrals;
         self.limits = topology.limits;
-        self.generation += 1;
         let mut old = std::mem::take(&mut self.subsystems);
         let mut orphans = Vec::new();
         for subsystem in topology.subsystems.into_iter().chain([discovery]) {
@@ -41,11 +41,6 @@ impl Target {
         for id in self.pending.clone() {
             if self.queues.get(&id).is_some_and(|q| !self.ports.contains_key(&q.origin.port)) {
                 self.close(id, "its listener was removed");
-            }
-        }
-        for (id, before) in watchers {
-            if self.controllers.get(&id).is_some_and(|c| self.discovery_entries(c) != before) {
-                self.notify(id, AsyncEvent::DISCOVERY_CHANGED);
             }
         }
     }

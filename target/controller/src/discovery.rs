@@ -1,8 +1,10 @@
 //! The discovery log page.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use nvme::Nqn;
+use nvme::admin::AsyncEvent;
 use nvme::fabrics::{ConnectData, DiscoveryEntry, DiscoveryHeader};
 use nvme::identify::ascii;
 use zerocopy::IntoBytes;
@@ -14,6 +16,27 @@ use crate::*;
 const ADMIN_ENTRIES: u16 = 32;
 
 impl Target {
+    /// Leaves these ports out of the discovery log, in this topology and later ones, until the
+    /// next call. A host would wait in vain for a listener that does not listen.
+    pub fn set_waiting_ports(&mut self, ports: BTreeSet<PortId>) {
+        if ports != self.waiting_ports {
+            self.change_discovery(|target| target.waiting_ports = ports);
+        }
+    }
+
+    /// Makes a change, and tells the hosts whose entries differ for it.
+    pub(crate) fn change_discovery(&mut self, change: impl FnOnce(&mut Self)) {
+        let watchers = self.controllers.iter().filter(|(_, c)| c.is_discovery());
+        let watchers: Vec<_> = watchers.map(|(&id, c)| (id, self.discovery_entries(c))).collect();
+        change(self);
+        self.generation += 1;
+        for (id, before) in watchers {
+            if self.controllers.get(&id).is_some_and(|c| self.discovery_entries(c) != before) {
+                self.notify(id, AsyncEvent::DISCOVERY_CHANGED);
+            }
+        }
+    }
+
     pub(crate) fn discovery_log(&self, controller: &Controller) -> Vec<u8> {
         let entries = self.discovery_entries(controller);
         let header = DiscoveryHeader {
@@ -24,12 +47,13 @@ impl Target {
         [header.as_bytes(), entries.as_bytes()].concat()
     }
 
-    /// What this host may use, through every listener.
-    pub(crate) fn discovery_entries(&self, controller: &Controller) -> Vec<DiscoveryEntry> {
+    /// What this host may use, through every listener that listens.
+    fn discovery_entries(&self, controller: &Controller) -> Vec<DiscoveryEntry> {
         let mut entries = Vec::new();
         let allowed = self.subsystems.iter().filter(|(_, served)| served.allows(&controller.host));
         for (nqn, served) in allowed {
-            for port in served.ports.iter().filter_map(|id| self.ports.get(id)) {
+            let listening = served.ports.iter().filter(|id| !self.waiting_ports.contains(id));
+            for port in listening.filter_map(|id| self.ports.get(id)) {
                 let Some(address) = reachable(port, &controller.origin) else { continue };
                 let mut entry = entry(nqn, port.transport, address);
                 entry.portid = port.id.0.into();

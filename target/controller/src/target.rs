@@ -15,6 +15,8 @@ use crate::*;
 /// Every subsystem and controller of one process.
 pub struct Target {
     pub(crate) ports: BTreeMap<PortId, Port>,
+    /// The ports that do not listen yet.
+    pub(crate) waiting_ports: BTreeSet<PortId>,
     pub(crate) subsystems: BTreeMap<Nqn, Served>,
     pub(crate) referrals: Vec<Referral>,
     pub(crate) limits: Limits,
@@ -75,6 +77,7 @@ impl Target {
     pub fn new(seed: [u8; 32]) -> Self {
         Self {
             ports: BTreeMap::new(),
+            waiting_ports: BTreeSet::new(),
             subsystems: BTreeMap::new(),
             referrals: Vec::new(),
             limits: Limits::default(),
