@@ -15,6 +15,7 @@ mod events;
 pub mod io;
 pub mod limits;
 mod property;
+mod refresh;
 mod reservation;
 mod state;
 mod target;

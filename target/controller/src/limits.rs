@@ -12,8 +12,11 @@ pub const MAX_IO_QUEUE_ENTRIES: u16 = 256;
 pub const MAX_ADMIN_QUEUE_ENTRIES: u16 = 128;
 /// The highest namespace ID (NN), which bounds each controller's lookup table.
 pub const MAX_NSID: u32 = 8192;
-/// The highest ANA group ID.
+/// The highest ANA group ID that a namespace may be given.
 pub const MAX_ANA_GROUP: u32 = 128;
+/// The last group (ANAGRPMAX), which is always inaccessible. A namespace is in it while its store
+/// is lost, so that the rest of its own group stays accessible.
+pub(crate) const LOST_ANA_GROUP: u32 = MAX_ANA_GROUP + 1;
 /// Blocks in a fused Compare and Write (ACWU). Only one block is atomic across a power cut.
 pub const MAX_FUSED_BLOCKS: u32 = 1;
 /// Source ranges in a Copy (MSRC): one page of descriptors.

@@ -77,7 +77,7 @@ impl Target {
         controller.csts.set_shst(Csts::SHUTDOWN_OCCURRING);
         controller.flush_again = flushing;
         let writable = controller.active().filter(|(_, shape)| !shape.read_only);
-        let volumes = writable.map(|(_, shape)| shape.volume.id).collect();
+        let volumes = writable.filter_map(|(nsid, _)| controller.volume(nsid)).collect();
         if !flushing {
             let ticket = self.ticket(Awaited::Shutdown(id));
             self.actions.push_back(Action::Flush { ticket, volumes });

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use nvme::fabrics::{Cc, Csts};
 use nvme::log::{ErrorEntry, ReservationNotification};
-use nvme::{Cntlid, Nqn, Nsid, Qid};
+use nvme::{Cntlid, Nqn, Nsid, Qid, Status};
 
 use crate::admin::Features;
 use crate::auth::Exchange;
@@ -101,13 +101,25 @@ impl Controller {
         self.queues[&Qid::ADMIN]
     }
 
-    /// The namespaces that the host can use now.
+    /// The namespaces that Identify lists.
     pub fn active(&self) -> impl Iterator<Item = (Nsid, &Shape)> {
         self.namespaces.iter().filter_map(|(&nsid, seen)| Some((nsid, seen.shape.as_ref()?)))
     }
 
     pub fn shape(&self, nsid: Nsid) -> Option<&Shape> {
         self.namespaces.get(&nsid)?.shape.as_ref()
+    }
+
+    /// A namespace that takes commands through this controller now.
+    pub fn accessible(&self, nsid: Nsid) -> Result<&Shape, Status> {
+        let seen = self.namespaces.get(&nsid).ok_or(Status::INVALID_NAMESPACE)?;
+        let shape = seen.shape.as_ref().filter(|_| seen.ana != AnaState::Inaccessible);
+        shape.ok_or(Status::ANA_INACCESSIBLE)
+    }
+
+    /// `None` also while the namespace's store is lost.
+    pub fn volume(&self, nsid: Nsid) -> Option<VolumeId> {
+        self.namespaces.get(&nsid)?.attachment.volume
     }
 
     pub fn event(&self, kind: EventKind, reason: impl Into<String>) -> Action {
@@ -126,19 +138,19 @@ impl Controller {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Seen {
     pub attachment: Attachment,
+    pub ana_group: u32,
     pub ana: AnaState,
-    /// `None` while the backing store has failed.
+    /// `None` while the store is lost, if its geometry was never known.
     pub shape: Option<Shape>,
 }
 
-/// All that Identify tells one host of a namespace.
+/// What Identify tells one host of a namespace, whatever its path and its use.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Shape {
-    pub volume: Volume,
+    pub geometry: Geometry,
     pub uuid: [u8; 16],
     pub nguid: [u8; 16],
     pub eui64: [u8; 8],
-    pub ana_group: u32,
     pub read_only: bool,
     pub shared: bool,
 }
@@ -151,6 +163,8 @@ pub struct Served {
     pub hosts: Option<BTreeMap<Nqn, Host>>,
     pub cntlids: RangeInclusive<u16>,
     pub namespaces: BTreeMap<Nsid, Namespace>,
+    /// The geometry that each namespace has, or had when its store was lost.
+    pub geometries: BTreeMap<Nsid, Geometry>,
     pub arbiters: BTreeMap<Nsid, Arbiter>,
     pub controllers: BTreeMap<Cntlid, ControllerId>,
     pub last_cntlid: u16,
@@ -167,6 +181,12 @@ impl Served {
 
     pub fn needs_authentication(&self, nqn: &Nqn) -> bool {
         self.host(nqn).is_some_and(|host| host.dhchap_key.is_some())
+    }
+
+    /// The geometry of this namespace, unless its ID belonged to another.
+    pub fn geometry_of(&self, namespace: &Namespace) -> Option<Geometry> {
+        self.namespaces.get(&namespace.id).filter(|own| own.uuid == namespace.uuid)?;
+        self.geometries.get(&namespace.id).copied()
     }
 
     /// Takes IDs in turn: a host refuses an ID that one of its stale controllers still has.

@@ -18,6 +18,9 @@ pub struct Target {
     /// The ports that do not listen yet.
     pub(crate) waiting_ports: BTreeSet<PortId>,
     pub(crate) subsystems: BTreeMap<Nqn, Served>,
+    /// By UUID, for namespaces that no topology has named since.
+    pub(crate) last_geometries: BTreeMap<[u8; 16], Geometry>,
+    pub(crate) allocated_bytes: BTreeMap<VolumeId, u64>,
     pub(crate) referrals: Vec<Referral>,
     pub(crate) limits: Limits,
     pub(crate) generation: u64,
@@ -79,6 +82,8 @@ impl Target {
             ports: BTreeMap::new(),
             waiting_ports: BTreeSet::new(),
             subsystems: BTreeMap::new(),
+            last_geometries: BTreeMap::new(),
+            allocated_bytes: BTreeMap::new(),
             referrals: Vec::new(),
             limits: Limits::default(),
             generation: 0,

@@ -134,7 +134,8 @@ pub struct Namespace {
     pub read_only: bool,
     /// Another target serves the same blocks, so reservations and fused commands are off.
     pub shared: bool,
-    /// `None` while the backing store is missing or has failed.
+    /// `None` while the backing store is missing or has failed. The namespace is then inaccessible,
+    /// and stays active if its last geometry is known.
     pub volume: Option<Volume>,
     /// The last [`Action::StoreReservations`](crate::Action::StoreReservations) record. It is read
     /// only when the namespace first appears.

@@ -216,6 +216,7 @@ wire_struct! {
 }
 
 impl Namespace {
+    pub const NSFEAT_THINP: u8 = 1;
     pub const NSFEAT_OPTPERF: u8 = 1 << 4;
     pub const NMIC_SHARED: u8 = 1;
     /// Persistence, the six types, and Ignore Existing Key as defined since revision 1.3.

@@ -202,6 +202,5 @@ fn reservable(controller: &Controller, request: &Request) -> Result<Nsid, Status
         return Err(Status::INVALID_FIELD);
     }
     let nsid = valid_nsid(request)?;
-    let shape = controller.shape(nsid).ok_or(Status::INVALID_NAMESPACE)?;
-    if shape.shared { Err(Status::INVALID_FIELD) } else { Ok(nsid) }
+    if controller.accessible(nsid)?.shared { Err(Status::INVALID_FIELD) } else { Ok(nsid) }
 }

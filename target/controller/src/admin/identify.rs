@@ -1,15 +1,16 @@
 //! Identify.
 
 use nvme::admin::Events;
-use nvme::identify::{self, BYTES, Cns, Csi, Nidt, Oncs, ascii};
+use nvme::identify::{self, BYTES, Cns, Csi, Oncs, ascii};
 use nvme::le::{U16, U32};
 use nvme::{Command, Completion, Nsid, Status};
 use zerocopy::IntoBytes;
 
+use super::namespace::{command_set, descriptors, independent, zoned};
 use super::smart::{CRITICAL_KELVIN, WARNING_KELVIN};
 use super::{FIRMWARE, VERSION, valid_nsid, window};
 use crate::limits::*;
-use crate::state::{Controller, Served, Shape};
+use crate::state::{Controller, Served};
 use crate::target::{Reply, Request};
 use crate::*;
 
@@ -24,14 +25,16 @@ impl Target {
         let (controller, command) = (&self.controllers[&id], request.command);
         let served = &self.subsystems[&controller.subsystem];
         let shape = || valid_nsid(&request).map(|nsid| controller.shape(nsid));
+        let namespace =
+            || valid_nsid(&request).map(|nsid| self.describe_namespace(controller, nsid));
         let page = |bytes: &[u8]| Ok(Reply::Data(window(bytes, 0, BYTES)));
         let known = |csi| matches!(csi, Csi::NVM | Csi::ZONED);
         match (command.cns(), command.identify_csi()) {
             (Cns::CONTROLLER, _) => page(describe_controller(controller, served).as_bytes()),
             _ if controller.is_discovery() => Err(Status::INVALID_FIELD),
-            (Cns::NAMESPACE, _) => page(shape()?.map(namespace).unwrap_or_default().as_bytes()),
+            (Cns::NAMESPACE, _) => page(namespace()?.unwrap_or_default().as_bytes()),
             (Cns::INDEPENDENT_NAMESPACE, _) => {
-                page(shape()?.map(independent).unwrap_or_default().as_bytes())
+                page(namespace()?.map(independent).unwrap_or_default().as_bytes())
             }
             (Cns::NAMESPACE_DESCRIPTORS, _) => {
                 page(&descriptors(shape()?.ok_or(Status::INVALID_NAMESPACE)?))
@@ -121,8 +124,8 @@ fn describe_controller(controller: &Controller, served: &Served) -> identify::Co
         cctemp: CRITICAL_KELVIN.into(),
         anatt: ANA_TRANSITION_SECONDS,
         anacap: Id::ANACAP_THREE_STATES,
-        anagrpmax: MAX_ANA_GROUP.into(),
-        nanagrpid: MAX_ANA_GROUP.into(),
+        anagrpmax: LOST_ANA_GROUP.into(),
+        nanagrpid: LOST_ANA_GROUP.into(),
         sqes: 0x66,
         cqes: 0x44,
         nn: MAX_NSID.into(),
@@ -147,79 +150,11 @@ fn nvm_controller() -> identify::NvmController {
     id
 }
 
-fn namespace(shape: &Shape) -> identify::Namespace {
-    use identify::Namespace as Id;
-    let geometry = shape.volume.geometry;
-    let blocks_0based =
-        |bytes: u32| U16::new(((bytes >> geometry.block_shift).clamp(1, 1 << 16) - 1) as u16);
-    let deallocates = Id::DLFEAT_READS_ZERO | Id::DLFEAT_WRITE_ZEROES_DEALLOCATES;
-    let mut id = Id {
-        nsze: geometry.blocks.into(),
-        ncap: geometry.blocks.into(),
-        nuse: geometry.blocks.into(),
-        nsfeat: Id::NSFEAT_OPTPERF,
-        nmic: Id::NMIC_SHARED,
-        rescap: if shape.shared { 0 } else { Id::RESCAP_ALL },
-        dlfeat: if geometry.deallocated_reads_zero { deallocates } else { 0 },
-        nvmcap: (u128::from(geometry.blocks) << geometry.block_shift).into(),
-        npwg_0based: blocks_0based(geometry.physical_bytes),
-        npwa_0based: blocks_0based(geometry.physical_bytes),
-        npdg_0based: blocks_0based(geometry.discard_bytes),
-        npda_0based: blocks_0based(geometry.discard_bytes),
-        nows_0based: blocks_0based(geometry.optimal_io_bytes),
-        mssrl: (MAX_COPY_RANGE_BLOCKS as u16).into(),
-        mcl: MAX_COPY_BLOCKS.into(),
-        msrc_0based: (MAX_COPY_RANGES - 1) as u8,
-        anagrpid: shape.ana_group.into(),
-        nsattr: if shape.read_only { Id::NSATTR_WRITE_PROTECTED } else { 0 },
-        nguid: shape.nguid,
-        eui64: shape.eui64,
-        ..Id::default()
-    };
-    id.lbaf[0].lbads = geometry.block_shift;
-    id
-}
-
-fn independent(shape: &Shape) -> identify::IndependentNamespace {
-    let identify::Namespace { nmic, rescap, anagrpid, nsattr, .. } = namespace(shape);
-    identify::IndependentNamespace { nmic, rescap, anagrpid, nsattr, nstat: 1, ..<_>::default() }
-}
-
-fn zoned(shape: &Shape) -> Option<identify::ZonedNamespace> {
-    let zones = shape.volume.geometry.zoned?;
-    let mut id = identify::ZonedNamespace {
-        zoc: zones.zoc.into(),
-        ozcs: zones.ozcs.into(),
-        mar_0based: zones.mar_0based.into(),
-        mor_0based: zones.mor_0based.into(),
-        ..<_>::default()
-    };
-    id.lbafe[0].zsze = zones.zone_blocks.into();
-    Some(id)
-}
-
 /// The Zone Append size limit. Zero stands for MDTS.
 fn zasl(controller: &Controller) -> u8 {
-    let zones = controller.active().filter_map(|(_, shape)| shape.volume.geometry.zoned);
+    let zones = controller.active().filter_map(|(_, shape)| shape.geometry.zoned);
     let least = zones.map(|zoned| zoned.max_append_bytes).min();
     least.map_or(0, |bytes| (bytes / PAGE_BYTES).max(2).ilog2() as u8)
-}
-
-fn command_set(shape: &Shape) -> Csi {
-    if shape.volume.geometry.zoned.is_some() { Csi::ZONED } else { Csi::NVM }
-}
-
-fn descriptors(shape: &Shape) -> Vec<u8> {
-    let csi = [command_set(shape).0];
-    let all = [
-        (Nidt::UUID, &shape.uuid[..]),
-        (Nidt::NGUID, &shape.nguid),
-        (Nidt::EUI64, &shape.eui64),
-        (Nidt::CSI, &csi),
-    ];
-    let given =
-        all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id.iter().any(|&byte| byte != 0));
-    given.flat_map(|(nidt, id)| [&[nidt.0, id.len() as u8, 0, 0], id].concat()).collect()
 }
 
 fn active(

@@ -11,7 +11,7 @@ use nvme::{Nsid, Status};
 use zerocopy::IntoBytes;
 
 use super::{FIRMWARE, features, window};
-use crate::limits::{ERROR_LOG_ENTRIES, MAX_ANA_GROUP, MAX_NSID, MAX_TRANSFER_BYTES};
+use crate::limits::{ERROR_LOG_ENTRIES, LOST_ANA_GROUP, MAX_NSID, MAX_TRANSFER_BYTES};
 use crate::state::Controller;
 use crate::target::{Reply, Request};
 use crate::*;
@@ -154,9 +154,8 @@ fn effects(csi: Csi) -> Result<Vec<u8>, Status> {
 
 fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {
     let mut groups: BTreeMap<u32, (AnaState, Vec<U32>)> = BTreeMap::new();
-    for (nsid, shape) in controller.active() {
-        let state = controller.namespaces[&nsid].ana;
-        let (_, nsids) = groups.entry(shape.ana_group).or_insert((state, Vec::new()));
+    for (nsid, seen) in controller.namespaces.iter().filter(|(_, seen)| seen.shape.is_some()) {
+        let (_, nsids) = groups.entry(seen.ana_group).or_insert((seen.ana, Vec::new()));
         nsids.extend((!groups_only).then_some(U32::new(nsid.get())));
     }
     let chgcnt = (controller.ana_changes + 1).into();
@@ -173,7 +172,7 @@ fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {
         page.extend(nsids.as_bytes());
     }
     // Hosts read as much as Identify says that there can be, perhaps in pieces.
-    let groups = MAX_ANA_GROUP as usize * size_of::<AnaGroup>();
+    let groups = LOST_ANA_GROUP as usize * size_of::<AnaGroup>();
     page.resize(size_of::<AnaHeader>() + groups + MAX_NSID as usize * 4, 0);
     page
 }

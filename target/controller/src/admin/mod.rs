@@ -3,6 +3,7 @@
 mod features;
 mod identify;
 mod log;
+mod namespace;
 mod smart;
 
 use nvme::admin::Opcode;

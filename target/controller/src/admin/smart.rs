@@ -22,10 +22,13 @@ impl Target {
     ) -> Result<Reply, Status> {
         let controller = &self.controllers[&id];
         let volumes = match request.command.nsid.get() {
-            0 | Nsid::BROADCAST => controller.active().map(|(_, shape)| shape.volume.id).collect(),
+            0 | Nsid::BROADCAST => {
+                controller.active().filter_map(|(nsid, _)| controller.volume(nsid)).collect()
+            }
             _ => {
-                let shape = controller.shape(valid_nsid(&request)?);
-                vec![shape.ok_or(Status::INVALID_NAMESPACE)?.volume.id]
+                let nsid = valid_nsid(&request)?;
+                controller.shape(nsid).ok_or(Status::INVALID_NAMESPACE)?;
+                controller.volume(nsid).into_iter().collect()
             }
         };
         let ticket = self.ticket(Awaited::Smart(request.tag, id, get));

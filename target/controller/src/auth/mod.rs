@@ -45,9 +45,9 @@ impl Exchange {
 pub fn why_given_up(queue: &Queue) -> Option<&'static str> {
     match &queue.exchange {
         _ if queue.established || queue.owner.is_none() || queue.exchange.has_failed() => None,
-        Exchange::Idle => Some(
-            "the host left when asked to authenticate; give it its key with `--dhchap-secret`",
-        ),
+        Exchange::Idle => {
+            Some("the host left when asked to authenticate; give it its key with `--dhchap-secret`")
+        }
         _ => Some("the host left while authenticating; check its key and its log"),
     }
 }

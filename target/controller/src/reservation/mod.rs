@@ -1,6 +1,7 @@
 //! Reservation commands. On each namespace they run one at a time: barrier, store, commit.
 
 mod record;
+mod report;
 mod rules;
 
 use std::collections::VecDeque;
@@ -9,14 +10,14 @@ use nvme::admin::AsyncEvent;
 use nvme::le::U64;
 use nvme::log::ReservationNotification;
 use nvme::nvm::Opcode;
-use nvme::reservation::{Notice, RegisteredController, Report};
+use nvme::reservation::Notice;
 use nvme::{Nqn, Nsid, Status};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 pub use record::{InvalidRecord, check_reservation_record};
 use rules::{Operation, Outcome, State};
 
-use crate::admin::{valid_nsid, window};
+use crate::admin::valid_nsid;
 use crate::io::Access;
 use crate::limits::{MAX_NOTIFICATIONS, MAX_WAITING_RESERVATIONS};
 use crate::state::{Controller, HostId};
@@ -72,11 +73,7 @@ impl Arbiter {
 impl Target {
     pub(crate) fn reservation(&mut self, id: ControllerId, r: Request) -> Result<Reply, Status> {
         let (controller, nsid) = (&self.controllers[&id], valid_nsid(&r)?);
-        let seen = controller.namespaces.get(&nsid).ok_or(Status::INVALID_NAMESPACE)?;
-        if seen.ana == AnaState::Inaccessible {
-            return Err(Status::ANA_INACCESSIBLE);
-        }
-        if seen.shape.ok_or(Status::NAMESPACE_NOT_READY)?.shared {
+        if controller.accessible(nsid)?.shared {
             return Err(Status::INVALID_OPCODE);
         }
         let dword = r.command.cdw10.get().into();
@@ -115,11 +112,7 @@ impl Target {
         op: Operation,
     ) -> Result<Reply, Status> {
         let controller = &self.controllers[&id];
-        // A host that may only read must not be able to fence the writers.
-        let host = self.subsystems[&controller.subsystem].host(&controller.host);
-        if host.is_some_and(|host| host.read_only.contains(&nsid)) {
-            return Err(Status::NAMESPACE_WRITE_PROTECTED);
-        }
+        self.check_may_reserve(controller, nsid)?;
         let nqn = controller.subsystem.clone();
         let arbiter = self.arbiter(&nqn, nsid);
         if arbiter.waiting.len() >= MAX_WAITING_RESERVATIONS {
@@ -128,6 +121,20 @@ impl Target {
         arbiter.waiting.push_back((tag, id, op));
         self.run_next(&nqn, nsid);
         Ok(Reply::Apart)
+    }
+
+    fn check_may_reserve(&self, controller: &Controller, nsid: Nsid) -> Result<(), Status> {
+        controller.accessible(nsid)?;
+        // A host that may only read must not be able to fence the writers.
+        let host = self.subsystems[&controller.subsystem].host(&controller.host);
+        if host.is_some_and(|host| host.read_only.contains(&nsid)) {
+            return Err(Status::NAMESPACE_WRITE_PROTECTED);
+        }
+        Ok(())
+    }
+
+    fn volume(&self, nqn: &Nqn, nsid: Nsid) -> Option<VolumeId> {
+        self.subsystems[nqn].namespaces[&nsid].volume.map(|volume| volume.id)
     }
 
     fn arbiter(&mut self, nqn: &Nqn, nsid: Nsid) -> &mut Arbiter {
@@ -142,9 +149,11 @@ impl Target {
             if !self.queues.contains_key(&tag.queue) {
                 continue;
             }
-            let host = self.controllers[&issuer].host_id;
+            let controller = &self.controllers[&issuer];
             let state = &self.subsystems[nqn].arbiters[&nsid].state;
-            match state.after(host, operation) {
+            // Rights may have changed while it waited.
+            let allowed = self.check_may_reserve(controller, nsid);
+            match allowed.and_then(|()| state.after(controller.host_id, operation)) {
                 Ok(outcome) => self.start(nqn, nsid, (tag, issuer), outcome),
                 Err(status) => self.reply(tag, Err(status)),
             }
@@ -165,7 +174,7 @@ impl Target {
             || new.reservation.is_some()
                 && (new.reservation != old.reservation
                     || new.registrants.len() < old.registrants.len());
-        let barrier = served.namespaces[&nsid].volume.filter(|_| fences).map(|volume| volume.id);
+        let barrier = self.volume(nqn, nsid).filter(|_| fences);
         let ticket = self.ticket(Awaited::Reservation(nqn.clone(), nsid));
         self.arbiter(nqn, nsid).running = Some(Running { tag, issuer, outcome, ticket, barrier });
         match barrier {
@@ -191,6 +200,9 @@ impl Target {
     pub fn barrier_reached(&mut self, ticket: Ticket, in_time: bool) {
         self.resume(ticket, |target, nqn, nsid| match in_time {
             true => target.store(nqn, nsid),
+            false if target.volume(nqn, nsid).is_none() => {
+                target.finish(nqn, nsid, Err(Status::ANA_INACCESSIBLE))
+            }
             false => target.finish(nqn, nsid, Err(Status::NAMESPACE_NOT_READY)),
         });
     }
@@ -209,7 +221,18 @@ impl Target {
     }
 
     fn finish(&mut self, nqn: &Nqn, nsid: Nsid, result: Result<(), Status>) {
-        let Some(running) = self.arbiter(nqn, nsid).running.take() else { return };
+        let Some(mut running) = self.arbiter(nqn, nsid).running.take() else { return };
+        if let (Ok(()), Some(raised), Some(volume)) =
+            (result, running.barrier, self.volume(nqn, nsid))
+            && raised != volume
+        {
+            // The store was opened anew meanwhile, and the barrier holds back nothing on it.
+            let ticket = running.ticket;
+            self.actions.push_back(Action::LiftBarrier { ticket });
+            self.actions.push_back(Action::RaiseBarrier { ticket, volume });
+            running.barrier = Some(volume);
+            return self.arbiter(nqn, nsid).running = Some(running);
+        }
         if result.is_ok() {
             self.commit(nqn, nsid, &running);
         }
@@ -277,36 +300,5 @@ impl Target {
             });
         }
         self.notify(id, AsyncEvent::RESERVATION_LOG);
-    }
-
-    fn report(&self, controller: &Controller, nsid: Nsid, r: &Request) -> Result<Reply, Status> {
-        r.expect_length((r.command.cdw10.get() as usize + 1) * 4)?;
-        let extended = r.command.cdw11.get() & 1 != 0;
-        if !extended {
-            return Err(Status::HOST_ID_INCONSISTENT_FORMAT);
-        }
-        let served = &self.subsystems[&controller.subsystem];
-        let state = &served.arbiters[&nsid].state;
-        let head = Report {
-            generation: state.generation.into(),
-            rtype: state.reservation.map(|(_, rtype)| rtype).unwrap_or_default(),
-            regctl: (state.registrants.len() as u16).into(),
-            ptpls: state.ptpl.into(),
-            ..Report::default()
-        };
-        let mut page = head.as_bytes().to_vec();
-        for &(hostid, key) in &state.registrants {
-            let own =
-                served.controllers.iter().find(|(_, id)| self.controllers[id].host_id == hostid);
-            let entry = RegisteredController {
-                cntlid: own.map_or(u16::MAX, |(cntlid, _)| cntlid.get()).into(),
-                rcsts: state.holds(&hostid).into(),
-                rkey: key.into(),
-                hostid,
-                ..RegisteredController::default()
-            };
-            page.extend(entry.as_bytes());
-        }
-        Ok(Reply::Data(window(&page, 0, r.length as usize)))
     }
 }

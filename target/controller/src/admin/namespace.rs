@@ -1,0 +1,107 @@
+//! What Identify says of a namespace.
+
+use nvme::Nsid;
+use nvme::identify::{self, Csi, Nidt};
+use nvme::le::U16;
+
+use crate::limits::*;
+use crate::state::{Controller, Shape};
+use crate::*;
+
+impl Target {
+    /// `None` if the namespace is not active.
+    pub(super) fn describe_namespace(
+        &self,
+        controller: &Controller,
+        nsid: Nsid,
+    ) -> Option<identify::Namespace> {
+        let seen = controller.namespaces.get(&nsid)?;
+        let shape = seen.shape.as_ref()?;
+        let mut id = identify::Namespace { anagrpid: seen.ana_group.into(), ..attributes(shape) };
+        if let Some(bytes) = seen.attachment.volume.and_then(|v| self.allocated_bytes.get(&v)) {
+            id.nsfeat |= identify::Namespace::NSFEAT_THINP;
+            id.nuse.set(bytes.div_ceil(1 << shape.geometry.block_shift).min(id.ncap.get()));
+        }
+        if seen.ana == AnaState::Inaccessible {
+            id.nuse.set(0);
+            id.nvmcap.set(0);
+        }
+        Some(id)
+    }
+}
+
+impl Shape {
+    /// Whether a host has no cause to scan again. A geometry holds more than Identify shows.
+    pub fn identifies_like(&self, other: &Self) -> bool {
+        let shown = |shape: &Self| (attributes(shape), shape.uuid, shape.geometry.zoned);
+        self == other || shown(self) == shown(other)
+    }
+}
+
+/// All but what depends on the path and on the use.
+fn attributes(shape: &Shape) -> identify::Namespace {
+    use identify::Namespace as Id;
+    let geometry = shape.geometry;
+    let blocks_0based =
+        |bytes: u32| U16::new(((bytes >> geometry.block_shift).clamp(1, 1 << 16) - 1) as u16);
+    let deallocates = Id::DLFEAT_READS_ZERO | Id::DLFEAT_WRITE_ZEROES_DEALLOCATES;
+    let mut id = Id {
+        nsze: geometry.blocks.into(),
+        ncap: geometry.blocks.into(),
+        nuse: geometry.blocks.into(),
+        nsfeat: Id::NSFEAT_OPTPERF,
+        nmic: Id::NMIC_SHARED,
+        rescap: if shape.shared { 0 } else { Id::RESCAP_ALL },
+        dlfeat: if geometry.deallocated_reads_zero { deallocates } else { 0 },
+        nvmcap: (u128::from(geometry.blocks) << geometry.block_shift).into(),
+        npwg_0based: blocks_0based(geometry.physical_bytes),
+        npwa_0based: blocks_0based(geometry.physical_bytes),
+        npdg_0based: blocks_0based(geometry.discard_bytes),
+        npda_0based: blocks_0based(geometry.discard_bytes),
+        nows_0based: blocks_0based(geometry.optimal_io_bytes),
+        mssrl: (MAX_COPY_RANGE_BLOCKS as u16).into(),
+        mcl: MAX_COPY_BLOCKS.into(),
+        msrc_0based: (MAX_COPY_RANGES - 1) as u8,
+        nsattr: if shape.read_only { Id::NSATTR_WRITE_PROTECTED } else { 0 },
+        nguid: shape.nguid,
+        eui64: shape.eui64,
+        ..Id::default()
+    };
+    id.lbaf[0].lbads = geometry.block_shift;
+    id
+}
+
+pub fn independent(namespace: identify::Namespace) -> identify::IndependentNamespace {
+    let identify::Namespace { nmic, rescap, anagrpid, nsattr, .. } = namespace;
+    identify::IndependentNamespace { nmic, rescap, anagrpid, nsattr, nstat: 1, ..<_>::default() }
+}
+
+pub fn zoned(shape: &Shape) -> Option<identify::ZonedNamespace> {
+    let zones = shape.geometry.zoned?;
+    let mut id = identify::ZonedNamespace {
+        zoc: zones.zoc.into(),
+        ozcs: zones.ozcs.into(),
+        mar_0based: zones.mar_0based.into(),
+        mor_0based: zones.mor_0based.into(),
+        ..<_>::default()
+    };
+    id.lbafe[0].zsze = zones.zone_blocks.into();
+    Some(id)
+}
+
+pub fn command_set(shape: &Shape) -> Csi {
+    if shape.geometry.zoned.is_some() { Csi::ZONED } else { Csi::NVM }
+}
+
+pub fn descriptors(shape: &Shape) -> Vec<u8> {
+    let csi = [command_set(shape).0];
+    let all = [
+        (Nidt::UUID, &shape.uuid[..]),
+        (Nidt::NGUID, &shape.nguid),
+        (Nidt::EUI64, &shape.eui64),
+        (Nidt::CSI, &csi),
+    ];
+    let given =
+        all.into_iter().filter(|&(nidt, id)| nidt == Nidt::CSI || id.iter().any(|&byte| byte != 0));
+    given.flat_map(|(nidt, id)| [&[nidt.0, id.len() as u8, 0, 0], id].concat()).collect()
+}
