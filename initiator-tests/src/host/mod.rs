@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use commands::*;
 use nvme::Command;
-pub use wire::{Answer, Data, commands};
+pub use wire::{Answer, Data, auth, commands};
 
 use crate::Transport;
 use crate::target::Endpoint;
@@ -59,13 +59,23 @@ impl Queue {
 
     #[track_caller]
     pub fn wait(&mut self, cid: u16) -> Answer {
+        self.wait_or_end(cid).expect("the connection stays")
+    }
+
+    fn wait_or_end(&mut self, cid: u16) -> Option<Answer> {
         loop {
             if let Some(answer) = self.early.remove(&cid) {
-                return answer;
+                return Some(answer);
             }
-            let answer = self.wire.receive().expect("the connection stays");
+            let answer = self.wire.receive()?;
             self.early.insert(answer.completion.cid.get(), answer);
         }
+    }
+
+    /// `None` if the target ends the connection first.
+    pub fn attempt(&mut self, command: Command, data: Data) -> Option<Answer> {
+        let cid = self.submit(command, data);
+        self.wait_or_end(cid)
     }
 
     #[track_caller]
@@ -90,6 +100,16 @@ impl Queue {
         self.run(command, Data::In(bytes)).ok().data
     }
 
+    /// Returns whether the target accepted the secret. After a failure the target ends the
+    /// connection, perhaps before it has said why.
+    pub fn authenticate(&mut self, hello: &Hello, secret: &[u8]) -> bool {
+        self.with_data(auth::negotiate()).ok();
+        let challenge = self.fetch(auth::receive(), auth::RECEIVE_BYTES);
+        self.with_data(auth::reply(&challenge, secret, hello).expect("a challenge comes")).ok();
+        self.attempt(auth::receive(), Data::In(auth::RECEIVE_BYTES))
+            .is_some_and(|answer| auth::is_success(&answer.data))
+    }
+
     /// Waits until the target ends the connection.
     pub fn await_end(&mut self) {
         while self.wire.receive().is_some() {}
@@ -111,13 +131,18 @@ impl Host {
         Self::with(endpoint, &Hello::admin(host))
     }
 
+    /// If it is asked to, it authenticates with [`auth::KEY`].
     #[track_caller]
     pub fn with(endpoint: Endpoint, hello: &Hello) -> Self {
-        let (mut admin, answer) = Queue::connect(endpoint, hello);
-        let cntlid = answer.ok().result() as u16;
+        let connect = |hello: &Hello| {
+            let (mut queue, answer) = Queue::connect(endpoint, hello);
+            let result = answer.ok().result();
+            assert!(!auth::is_required(result) || queue.authenticate(hello, &auth::SECRET));
+            (queue, result as u16)
+        };
+        let (mut admin, cntlid) = connect(hello);
         assert_eq!(admin.code(configure(ENABLE)), 0);
-        let (io, answer) = Queue::connect(endpoint, &hello.io(cntlid, 1));
-        answer.ok();
+        let (io, _) = connect(&hello.io(cntlid, 1));
         Self { admin, io, cntlid, block_size: 4096 }
     }
 

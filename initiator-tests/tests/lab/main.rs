@@ -11,6 +11,7 @@ mod data;
 mod differential;
 mod faults;
 mod hostile;
+mod hosts;
 mod multipath;
 mod network;
 mod observe;
@@ -134,6 +135,7 @@ fn main() -> ExitCode {
         differential::add,
         faults::add,
         hostile::add,
+        hosts::add,
         multipath::add,
         network::add,
         observe::add,

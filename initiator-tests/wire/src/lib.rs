@@ -1,5 +1,6 @@
 //! What a test host puts on the wire, for the real one and the simulated one alike.
 
+pub mod auth;
 pub mod commands;
 pub mod tcp;
 
