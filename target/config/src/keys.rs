@@ -15,6 +15,8 @@ pub enum Kind {
     Flag,
     Size,
     Number(u64, u64),
+    /// A number that may also be written as `100k`.
+    Count(u64, u64),
     Choice(&'static [&'static str]),
     Section(&'static [Key]),
     Sections(&'static [Key]),
@@ -75,8 +77,8 @@ pub const SUBSYSTEM: &[Key] = &[
     required("nqn", Text, "The name that hosts connect to."),
     required(
         "hosts",
-        Either(&Choice(&["any"]), &Sections(HOST)),
-        "Who may connect: `any`, or a list.",
+        Either(&Text, &List(&Either(&Text, &Section(HOST)))),
+        "Who may connect: `any`, or a list of NQNs and hosts.",
     ),
     key("listeners", List(&Text), "Listeners by name; all by default."),
     key("serial", Text, "Up to 20 ASCII characters; derived from the NQN by default."),
@@ -106,7 +108,9 @@ pub const NAMESPACE: &[Key] = &[
     key("path", Text, "A file, a block device, or /dev/ngXnY for passthrough."),
     key("backend", Either(&Null, &Choice(&["null"])), "`null` keeps nothing, for benchmarks."),
     key("size", Size, "Creates a sparse file, or grows one; never shrinks."),
-    key("block_size", Size, "512 or 4096. A device keeps its own."),
+    key("block_size", Size, "512 or 4096. A device's own by default, and never less."),
+    key("format", Choice(&["raw"]), "Serves the bytes as they are, even if they look like qcow2."),
+    key("preallocate", Flag, "Takes all of a file's room at once, and never gives any back."),
     key("cache", Choice(&["auto", "direct", "buffered"]), "`auto` is direct where possible."),
     key("read_only", Flag, "Refuses every write."),
     key("shared", Flag, "Another target serves the same device."),
@@ -118,22 +122,22 @@ pub const NAMESPACE: &[Key] = &[
 ];
 
 pub const RATE: &[Key] = &[
-    key("iops", Number(1, 1_000_000_000), "Commands a second."),
-    key("bandwidth", Size, "Bytes a second, such as 500MB."),
+    key("iops", Count(1, 1_000_000_000), "Commands a second, such as 100k."),
+    key("bandwidth", Size, "Bytes a second, such as 500MB, or bits, such as 10Gbit."),
 ];
 
 pub const ENGINE: &[Key] = &[
     key("cpus", Either(&Size, &List(&Size)), "The processors for reactors, such as 2-5."),
     key("memory", Size, "All buffers together, such as 256MiB."),
     key("shared_receive_queues", Flag, "False gives each queue pair receives of its own."),
-    key("max_queues_per_host", Number(1, 1024), "I/O queues for each controller; 16 by default."),
-    key("max_controllers", Number(1, 65_519), "Controllers in all; 1024 by default."),
+    key("max_queues_per_host", Count(1, 1024), "I/O queues for each controller; 16 by default."),
+    key("max_controllers", Count(1, 65_519), "Controllers in all; 1024 by default."),
     key(
         "max_controllers_per_host",
-        Number(1, 65_519),
+        Count(1, 65_519),
         "For each host and subsystem; 32 by default.",
     ),
-    key("max_pending_queues", Number(2, 65_535), "Queues still connecting; 1024 by default."),
+    key("max_pending_queues", Count(2, 65_535), "Queues still connecting; 1024 by default."),
 ];
 
 /// The JSON Schema of the file, for editors.
@@ -165,7 +169,7 @@ fn describe(kind: &Kind) -> Value {
         Flag => json!({"type": "boolean"}),
         Null => json!({"type": "null"}),
         Size => json!({"type": ["string", "integer"]}),
-        Number(least, most) => {
+        Number(least, most) | Count(least, most) => {
             json!({"type": ["integer", "string"], "minimum": least, "maximum": most})
         }
         Choice(words) => json!({"enum": words}),

@@ -124,6 +124,18 @@ pub struct Namespace {
     pub location: Option<Location>,
 }
 
+/// What the file says of a namespace beyond its [`Namespace`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// `format: raw`.
+    pub raw: bool,
+    pub preallocate: bool,
+    /// The file gives the UUID, so it is not derived.
+    pub own_uuid: bool,
+    pub own_nguid: bool,
+}
+
 impl Namespace {
     pub fn new(subsystem: &Nqn, id: Nsid, store: Store) -> Self {
         let (read_only, shared) = match &store {

@@ -1,4 +1,4 @@
-//! Sizes, addresses and lists of processors, as people write them.
+//! Sizes, counts, rates, addresses and lists of processors, as people write them.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -27,6 +27,50 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     let scale = 10u128.checked_pow(fraction.len() as u32).ok_or_else(wrong)?;
     let bytes = u128::from(digits) * base.pow(power) / scale;
     i64::try_from(bytes).map(|bytes| bytes as u64).map_err(|_| "give a size below 8 EiB".into())
+}
+
+/// `100k` and `1.5M` are decimal, and `64Ki` is binary. `100,000` and `1e5` work too.
+pub fn parse_count(text: &str) -> Option<u64> {
+    let text = text.to_ascii_lowercase();
+    let text = text.trim_end_matches("/s").trim_end_matches("iops").trim_end();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (whole, fraction) = number.trim_end().split_once('.').unwrap_or((number.trim_end(), ""));
+    // Elsewhere `1,5` is one and a half and `1.000` a thousand, so neither is guessed at.
+    let grouped = whole.split([',', ' ']).skip(1).all(|group| group.len() == 3);
+    let factor: u128 = match unit {
+        "" if fraction.is_empty() => 1,
+        "k" => 1_000,
+        "m" => 1_000_000,
+        "g" => 1_000_000_000,
+        "ki" => 1 << 10,
+        "mi" => 1 << 20,
+        _ => 10u64.checked_pow(unit.strip_prefix('e')?.parse().ok()?)?.into(),
+    };
+    let digits: u64 = format!("{}{fraction}", whole.replace([',', ' '], "")).parse().ok()?;
+    let (scaled, scale) = (u128::from(digits) * factor, 10u128.checked_pow(fraction.len() as u32)?);
+    (grouped && scaled % scale == 0).then(|| (scaled / scale).try_into().ok())?
+}
+
+pub struct Bandwidth {
+    pub bytes: u64,
+    /// It was written as `10Gb`, which is bytes here and bits to network people.
+    pub may_mean_bits: bool,
+}
+
+/// A size, or `10Gbit` or `10Gbps` for bits; each may end with `/s`.
+pub fn parse_bandwidth(text: &str) -> Result<Bandwidth, String> {
+    let wrong = |_| "write a rate such as 500MB, 2GiB/s or 10Gbit".to_owned();
+    let without = |ends: &[&str]| {
+        let lower = text.to_ascii_lowercase();
+        ends.iter().find_map(|end| Some(&text[..lower.strip_suffix(end)?.len()]))
+    };
+    let bytes = |size: &str| parse_size(size).map_err(wrong);
+    let bits = without(&["bit", "bits", "bit/s", "bits/s", "bit/sec", "bits/sec"]);
+    if let Some(prefix) = bits.or_else(|| text.strip_suffix("bps")) {
+        return Ok(Bandwidth { bytes: bytes(&format!("{prefix}B"))? / 8, may_mean_bits: false });
+    }
+    let size = without(&["/s", "/sec", "ps"]).unwrap_or(text).trim_end();
+    Ok(Bandwidth { bytes: bytes(size)?, may_mean_bits: size.ends_with('b') })
 }
 
 pub fn format_size(bytes: u64) -> String {

@@ -142,3 +142,109 @@ fn derived_identities_never_change() {
         "nqn.2014-08.org.nvmexpress:uuid:ef23a823-ff3e-5ddc-9b3c-8f15e8ae11c2"
     );
 }
+
+fn limited(limits: &str) -> Result<Loaded, Diagnostic> {
+    let text =
+        format!("{HEAD}  hosts: any\n  namespaces: [{{id: 1, path: a, limits: {{{limits}}}}}]");
+    Reader::new().parse(&text, Path::new("a.yaml"))
+}
+
+#[test]
+fn counts_are_taken_as_people_type_them() {
+    let iops = |text| {
+        limited(&format!("iops: '{text}'")).map(|l| l.config.subsystems[0].namespaces[0].rate.iops)
+    };
+    for text in [
+        "100k",
+        "100K",
+        "100 k",
+        "0.1M",
+        "100,000",
+        "100 000",
+        "100_000",
+        "1e5",
+        "100k/s",
+        "100k IOPS",
+    ] {
+        assert_eq!(iops(text), Ok(Some(100_000)), "{text}");
+    }
+    assert_eq!(iops("64Ki"), Ok(Some(65_536)));
+    for text in ["1,5k", "1.000", "1.0005k", "k", "100kb", "2G", "-1k", "1e99", "0k"] {
+        assert!(iops(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_rate_that_may_mean_bits_keeps_its_meaning_and_draws_a_warning() {
+    let cases = [
+        ("10Gbit", 1_250_000_000, false),
+        ("10 Gbit/s", 1_250_000_000, false),
+        ("10Gbps", 1_250_000_000, false),
+        ("8Gibit", 1 << 30, false),
+        ("500MBps", 500_000_000, false),
+        ("500 MB/s", 500_000_000, false),
+        ("1G", 1 << 30, false),
+        ("10Gb", 10_000_000_000, true),
+        ("10Gb/s", 10_000_000_000, true),
+    ];
+    for (text, bytes, warns) in cases {
+        let loaded = limited(&format!("bandwidth: {text}")).unwrap();
+        let rate = loaded.config.subsystems[0].namespaces[0].rate.bytes_per_second;
+        assert_eq!((rate, !loaded.warnings.is_empty()), (Some(bytes), warns), "{text}");
+    }
+}
+
+#[test]
+fn hosts_may_be_plain_names() {
+    let config = parsed(&format!("{HEAD}  hosts: [nqn.2026-12.a:b, {{nqn: c}}]")).unwrap();
+    let hosts = config.subsystems[0].hosts.iter().flatten();
+    assert!(hosts.map(|host| host.rights.nqn.as_str()).eq(["nqn.2026-12.a:b", "c"]));
+    for hosts in ["[any]", "['nqn:nqn.2026-12.a:b']", "nqn.2026-12.a:b,nqn.2026-12.a:c", "all"] {
+        assert!(parsed(&format!("{HEAD}  hosts: {hosts}")).is_err(), "{hosts}");
+    }
+}
+
+#[test]
+fn a_key_in_the_file_is_sent_to_a_key_file() {
+    for (key, meant) in
+        [("dhchap_key", "dhchap_key_file"), ("dhchap-ctrl-secret", "dhchap_ctrl_key_file")]
+    {
+        let error = parsed(&format!("{HEAD}  hosts: [{{nqn: h, {key}: 'DHHC-1:00:c2Vj:'}}]"));
+        let error = error.unwrap_err().to_string();
+        assert!(error.contains(&format!("`{meant}`")) && !error.contains("c2Vj"), "{error}");
+    }
+}
+
+#[test]
+fn reading_offline_needs_no_key_file() {
+    let text =
+        format!("{HEAD}  hosts: [{{nqn: h, dhchap_key_file: /absent, dhchap_hash: sha256}}]");
+    assert!(parsed(&text).unwrap_err().cause.contains("/absent"));
+    assert!(Reader::new().offline().parse(&text, Path::new("a.yaml")).is_ok());
+}
+
+#[test]
+fn a_mistake_in_an_included_file_can_cost_that_file_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [
+        ("a", "[{nqn: good, hosts: any}]"),
+        ("b", "[{nqn: other, hosts: any}, {nqn: good, hosts: any}]"),
+        ("c", "[{nqn: keyed, hosts: [{nqn: h, dhchap_key_file: absent}]}]"),
+        ("d", "[{"),
+    ];
+    for (name, list) in files {
+        let path = folder.path().join(name).with_extension("yaml");
+        std::fs::write(path, format!("subsystems: {list}")).unwrap();
+    }
+    std::os::unix::fs::symlink("absent", folder.path().join("e.yaml")).unwrap();
+    let text = format!("{HEAD}  hosts: any\ninclude: {}", folder.path().display());
+    assert!(parsed(&text).is_err());
+
+    let loaded = Reader::new().tolerant().parse(&text, Path::new("a.yaml")).unwrap();
+    let served = loaded.config.subsystems.iter().map(|subsystem| subsystem.nqn.as_str());
+    assert!(served.eq(["nqn.2026-12.org.example:test", "good"]));
+    let mut skipped: Vec<_> = loaded.skipped.iter().map(|s| s.file.file_stem().unwrap()).collect();
+    skipped.sort();
+    assert_eq!(skipped, ["b", "c", "d"]);
+    assert!(loaded.warnings[0].cause.contains("e.yaml has vanished"));
+}

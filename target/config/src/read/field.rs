@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use nvme::Nqn;
+use nvme::{Nqn, Nsid};
 
 use crate::keys::{Key, Kind};
+use crate::units::parse_count;
 use crate::yaml::{Entry, Node, Value};
 use crate::{Diagnostic, Location};
 
@@ -31,6 +32,11 @@ pub struct Field<'a> {
 /// The cure for a word that is not one of `known`.
 pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     let word: String = word.to_lowercase().chars().take(QUOTED_CHARS).collect();
+    // As other targets spell them: `dhchap_key` and `dhchap-secret` for `dhchap_key_file`.
+    let stem = word.replace('-', "_").replace("secret", "key");
+    if let Some(own) = known.clone().find(|own| own.strip_suffix("_file") == Some(&stem)) {
+        return format!("did you mean `{own}`? It names a file that holds the key");
+    }
     let nearest = known.clone().map(|own| (strsim::damerau_levenshtein(&word, own), own)).min();
     match nearest.filter(|&(distance, own)| distance <= own.len().div_ceil(3)) {
         Some((_, own)) => format!("did you mean `{own}`?"),
@@ -158,6 +164,7 @@ impl<'a> Field<'a> {
     /// Within the range of its key.
     pub fn number<T: TryFrom<u64>>(self) -> Result<T> {
         let (&Kind::Number(least, most)
+        | &Kind::Count(least, most)
         | &Kind::List(&Kind::Number(least, most))
         | &Kind::Either(_, &Kind::List(&Kind::Number(least, most)))) = &self.key.kind
         else {
@@ -168,11 +175,17 @@ impl<'a> Field<'a> {
             let number = text
                 .strip_prefix("0x")
                 .map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
-            let number = number.ok().filter(|number| (least..=most).contains(number));
+            let count = || parse_count(&text).filter(|_| matches!(self.key.kind, Kind::Count(..)));
+            let number =
+                number.ok().or_else(count).filter(|number| (least..=most).contains(number));
             number
                 .and_then(|n| n.try_into().ok())
                 .ok_or(format!("give a whole number from {least} to {most}"))
         })
+    }
+
+    pub fn nsid(self) -> Result<Nsid> {
+        Ok(Nsid::new(self.number()?).expect("the key's range holds only valid IDs"))
     }
 
     pub fn flag(self) -> Result<bool> {

@@ -1,16 +1,23 @@
 //! From files to a [`Config`].
 
 mod field;
+mod host;
+mod include;
+mod namespace;
+mod rate;
 mod subsystem;
 mod unique;
 
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use controller::limits::MAX_ANA_GROUP;
 use controller::{AnaState, Limits, Referral, Transport};
 use field::{Field, Result, Section};
+pub use include::Skipped;
+use nvme::{Nqn, Nsid};
 
 use crate::*;
 
@@ -18,37 +25,109 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 
 /// Reads a file, and the drop-in files and keys that it names.
 pub fn load(file: &Path) -> Result<Config> {
-    parse(&read_text(file)?, file)
+    Ok(Reader::new().load(file)?.config)
 }
 
 /// `file` is for messages, and the base of relative paths.
 pub fn parse(text: &str, file: &Path) -> Result<Config> {
-    let root = yaml::parse(text, file)?;
-    let top = Section::new(&root, keys::TOP)?;
+    Ok(Reader::new().parse(text, file)?.config)
+}
+
+/// Reads a configuration, and tells more of it than [`load`] does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reader {
+    offline: bool,
+    tolerant: bool,
+}
+
+/// A configuration, and what was noticed in it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<Diagnostic>,
+    pub skipped: Vec<Skipped>,
+    /// By subsystem and namespace ID.
+    pub options: HashMap<(Nqn, Nsid), Options>,
+    included: HashSet<PathBuf>,
+}
+
+impl From<Config> for Loaded {
+    fn from(config: Config) -> Self {
+        let (warnings, skipped, options, included) = Default::default();
+        Self { config, warnings, skipped, options, included }
+    }
+}
+
+/// What the reading of subsystems needs to know, and what it finds beside them.
+struct Notes {
+    offline: bool,
+    warnings: Vec<Diagnostic>,
+    options: Vec<(Location, (Nqn, Nsid), Options)>,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads no key file. The result then has no keys, and must not be served.
+    pub fn offline(self) -> Self {
+        Self { offline: true, ..self }
+    }
+
+    /// Skips an included file that has a mistake, instead of failing.
+    pub fn tolerant(self) -> Self {
+        Self { tolerant: true, ..self }
+    }
+
+    pub fn load(self, file: &Path) -> Result<Loaded> {
+        self.parse(&read_text(file)?, file)
+    }
+
+    /// `file` is for messages, and the base of relative paths.
+    pub fn parse(self, text: &str, file: &Path) -> Result<Loaded> {
+        let root = yaml::parse(text, file)?;
+        let top = Section::new(&root, keys::TOP)?;
+        let mut notes = Notes { offline: self.offline, warnings: Vec::new(), options: Vec::new() };
+        let mut loaded = Loaded::from(main_file(&top, &mut notes)?);
+        for file in top.read("include", include::list)?.unwrap_or_default() {
+            match include::read(&file, &loaded.config.listeners, &mut notes) {
+                Ok(subsystems) => {
+                    loaded.config.subsystems.extend(subsystems);
+                    loaded.included.insert(file);
+                }
+                Err(reason) if self.tolerant => loaded.skipped.push(Skipped { file, reason }),
+                Err(reason) => return Err(reason),
+            }
+        }
+        while let Err(reason) = unique::check(&loaded.config) {
+            if self.tolerant { loaded.skip(reason)? } else { Err(reason)? }
+        }
+        let served = |at: &Location| *at.file == *file || loaded.included.contains(&*at.file);
+        notes.options.retain(|(location, ..)| served(location));
+        loaded.options = notes.options.into_iter().map(|(_, name, own)| (name, own)).collect();
+        Ok(Loaded { warnings: notes.warnings, ..loaded })
+    }
+}
+
+fn main_file(top: &Section, notes: &mut Notes) -> Result<Config> {
     let listeners = top.each("listen", keys::LISTENER, listener)?;
     if listeners.is_empty() {
         return Err(top.need("listen").error("`listen` is empty", "add `- address: ...`"));
     }
-    let mut subsystems =
-        top.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners))?;
-    for file in top.read("include", drop_ins)?.unwrap_or_default() {
-        let root = yaml::parse(&read_text(&file)?, &file)?;
-        let more = Section::new(&root, keys::DROP_IN)?;
-        subsystems
-            .extend(more.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners))?);
-    }
+    let subsystems =
+        top.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners, notes))?;
     let referral =
         |s: Section| endpoint(&s).map(|(transport, address)| Referral { transport, address });
-    let config = Config {
+    Ok(Config {
         listeners,
         subsystems,
         referrals: top.each("referrals", keys::REFERRAL, referral)?,
         state_dir: top.read("state_dir", Field::path)?.unwrap_or(DEFAULT_STATE_DIR.into()),
         engine: top.read("engine", engine)?.unwrap_or_default(),
         metrics: top.get("metrics").map(metrics).transpose()?,
-    };
-    unique::check(&config)?;
-    Ok(config)
+    })
 }
 
 /// UTF-8, or UTF-16 with a byte-order mark, as Windows editors save it.
@@ -78,24 +157,6 @@ pub(crate) fn read_text(file: &Path) -> Result<String> {
     };
     text.filter(|text| !text.contains('\0'))
         .ok_or_else(|| refuse("the file is not text".into(), "save it as UTF-8"))
-}
-
-fn drop_ins(field: Field) -> Result<Vec<std::path::PathBuf>> {
-    let folder = field.path()?;
-    let entries = std::fs::read_dir(&folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<std::path::PathBuf> = entries.map_err(|error| {
-        field.error(format!("cannot list {}: {error}", folder.display()), "create the folder")
-    })?;
-    // Editors leave hidden files and backups beside the real ones.
-    let hidden = |file: &Path| {
-        file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-    };
-    files.retain(|file| {
-        !hidden(file) && file.extension().is_some_and(|end| end == "yaml" || end == "yml")
-    });
-    files.sort();
-    Ok(files)
 }
 
 fn endpoint(section: &Section) -> Result<(Transport, SocketAddr)> {
