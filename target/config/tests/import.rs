@@ -1,10 +1,64 @@
+#[path = "import/any_source.rs"]
+mod any_source;
+#[path = "import/nvmet.rs"]
+mod nvmet;
+#[path = "import/saved.rs"]
+mod saved;
+#[path = "import/spdk.rs"]
+mod spdk;
+
 use std::path::Path;
 
-use config::import::import;
-use config::{Config, Store};
+use config::import::{Imported, import, import_json};
+use config::{Config, Store, Subsystem};
+use serde_json::Value;
 
 const KEY: &str = "DHHC-1:00:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAACtVQoZ:";
 const UUID: &str = "7b4f0c1e-52a3-4d6b-9c18-0e2f3a4b5c6d";
+
+struct Notes(Vec<String>);
+
+impl Notes {
+    /// The note that has all of `words`.
+    #[track_caller]
+    fn has(&self, words: &[&str]) -> &str {
+        let note = self.0.iter().find(|note| words.iter().all(|word| note.contains(word)));
+        note.unwrap_or_else(|| panic!("no note has {words:?}:\n{}", self.0.join("\n")))
+    }
+}
+
+fn fixture(name: &str) -> Value {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name);
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+fn convert(source: &Value) -> (Config, Notes) {
+    checked(&import_json(source).unwrap())
+}
+
+/// Asserts what holds for every import, and reads it as `check --offline` does.
+fn checked(Imported { yaml, left_out }: &Imported) -> (Config, Notes) {
+    let comments = yaml.lines().filter_map(|line| line.strip_prefix("# Not carried over: "));
+    assert_eq!(&comments.collect::<Vec<_>>(), left_out);
+    assert!(yaml.split('\n').all(|line| config::printable(line) == line));
+    assert!(!yaml.to_uppercase().contains(&KEY[10..30]));
+    let loaded = config::Reader::new().offline().parse(yaml, Path::new("/new.yaml")).unwrap();
+    (loaded.config, Notes(left_out.clone()))
+}
+
+fn ids(subsystem: &Subsystem) -> Vec<u32> {
+    subsystem.namespaces.iter().map(|namespace| namespace.id.get()).collect()
+}
+
+/// Each listed host, with the namespaces that it sees.
+fn seen_by(subsystem: &Subsystem) -> Vec<(&str, Vec<u32>)> {
+    let hosts = subsystem.hosts.as_ref().unwrap().iter().map(|host| {
+        let listed = host.rights.namespaces.as_ref();
+        let listed = listed.map(|ids| ids.iter().map(|id| id.get()).collect());
+        (host.rights.nqn.as_str(), listed.unwrap_or_else(|| ids(subsystem)))
+    });
+    hosts.collect()
+}
 
 fn imported(name: &str) -> (Config, String) {
     let imported = import(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)).unwrap();
