@@ -6,6 +6,7 @@
 mod backing;
 mod control;
 mod fabric;
+mod failure;
 mod limiter;
 pub mod limits;
 mod mailbox;
@@ -22,7 +23,7 @@ pub use control::{Control, Output, RdmaQueue, Snapshot, Task};
 pub use fabric::{Fabric, FabricTraits, Verbs, VerbsPort};
 pub use limiter::Rate;
 pub use mailbox::Mailbox;
-pub use message::{DeviceId, Event, JobId, ReactorHandle};
+pub use message::{DeviceId, Event, Inspection, JobId, ReactorHandle};
 pub use pool::Pool;
 pub use reactor::Reactor;
 pub use ring::{Clear, Done, Op, Place, Ring, Source, Uring, monotonic};

@@ -22,6 +22,17 @@ pub struct JobId {
     pub(crate) request: u32,
 }
 
+/// A request that waits for [`storage::inspect`](crate::storage::inspect) to be called, and then
+/// [`Control::job_done`](crate::Control::job_done).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Inspection {
+    pub job: JobId,
+    pub volume: VolumeId,
+    /// With which it failed, if it did.
+    pub errno: Option<i32>,
+}
+
 /// The way to one reactor.
 pub struct ReactorHandle<P: Platform>(pub(crate) Arc<Mailbox<Message<P>>>);
 
@@ -119,5 +130,6 @@ pub(crate) enum Report<P: Platform> {
     DoneWithBarrier(VolumeId),
     FencesDown,
     Job(JobId, Arc<Backing>, Job),
+    Inspect(Inspection),
     Counted(u64, Vec<(Option<ControllerId>, VolumeId, Counters)>, PoolUsage),
 }

@@ -18,7 +18,7 @@ pub use queues::RdmaQueue;
 
 use crate::limiter::Limiter;
 use crate::message::{Message, Order, Report};
-use crate::{Backing, DeviceId, Job, JobId, Mailbox, Platform, ReactorHandle};
+use crate::{Backing, DeviceId, Inspection, Job, JobId, Mailbox, Platform, ReactorHandle};
 
 /// The reactor that has the RDMA admin queues, so that no load of I/O can delay a Keep Alive.
 const ADMIN_REACTOR: usize = 0;
@@ -78,6 +78,7 @@ pub struct Control<P: Platform> {
     barriers: barriers::Barriers,
     counts: BTreeMap<u64, counting::Count>,
     outputs: VecDeque<Output>,
+    inspections: VecDeque<Inspection>,
     now: Time,
     last_number: u64,
 }
@@ -104,6 +105,7 @@ impl<P: Platform> Control<P> {
             barriers: barriers::Barriers::default(),
             counts: BTreeMap::new(),
             outputs: VecDeque::new(),
+            inspections: VecDeque::new(),
             now: Time::ZERO,
             last_number: 0,
         }
@@ -137,6 +139,11 @@ impl<P: Platform> Control<P> {
 
     pub fn next_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
+    }
+
+    /// Only a store that has an [anchor](crate::storage::anchor) is asked about.
+    pub fn next_inspection(&mut self) -> Option<Inspection> {
+        self.inspections.pop_front()
     }
 
     pub fn job_done(&mut self, job: JobId, result: Result<(), i32>) {
@@ -177,6 +184,7 @@ impl<P: Platform> Control<P> {
             Report::Job(id, backing, job) => {
                 self.outputs.push_back(Output::Task(Task::Job(id, backing, job)))
             }
+            Report::Inspect(inspection) => self.inspections.push_back(inspection),
             Report::Counted(number, counters, usage) => self.counted(number, counters, usage),
         }
     }

@@ -77,7 +77,7 @@ impl<P: Platform> Core<P> {
                 let zeroes = self.pool.zeroes(rest.bytes.min(u32::MAX.into()) as u32);
                 self.write(r, d, zeroes, rest.offset, false);
             }
-            (Phase::Start, _) if deac => {
+            (Phase::Start, _) if deac && disk.geometry.discard_bytes > 0 => {
                 request.phase = Phase::Punch;
                 self.ring.push(r, d, Op::Clear(Clear::PunchHole, rest));
             }
@@ -158,8 +158,16 @@ impl<P: Platform> Core<P> {
             (matches!(self.disks[d].medium, Medium::File { .. }), &mut self.requests[r]);
         let unsupported = outcome == Outcome::Errno(libc::EOPNOTSUPP);
         match (request.io.kind, request.phase, outcome) {
-            (_, Phase::Flush, _) => return self.flushed(d, matches!(outcome, Outcome::Moved(_))),
+            (_, Phase::Flush, _) => return self.flushed(d, outcome),
             (_, Phase::RecordFailure, _) => return self.fail_flush(r, d),
+            (_, Phase::Inspect, _) => return self.inspected(r, d),
+            (
+                _,
+                Phase::WriteAlone,
+                Outcome::Moved(_) | Outcome::Errno(libc::EAGAIN | libc::EINTR),
+            ) => {
+                return self.fail_sync(r, d);
+            }
             (_, _, Outcome::Errno(libc::EAGAIN | libc::EINTR)) => {}
             (Kind::WriteZeroes, Phase::Punch, _) if unsupported => request.phase = Phase::ZeroRange,
             (Kind::WriteZeroes, Phase::ZeroRange, _) if unsupported => {

@@ -131,38 +131,12 @@ impl<P: Platform> Core<P> {
     #[inline(always)]
     pub(super) fn finish(&mut self, r: u32, d: u32) {
         let io = self.requests[r].io;
-        if io.fua && (io.kind != Kind::Write || self.disks[d].medium.is_buffered()) {
-            return self.flush(r, d);
+        if io.fua {
+            return self.finish_durably(r, d);
+        }
+        if io.kind.writes() {
+            self.disks[d].backing.note_write();
         }
         self.leave_disk_inline(r, d, Status::SUCCESS);
-    }
-
-    #[cold]
-    pub(super) fn fail_at_disk(&mut self, r: u32, d: u32, outcome: Outcome) {
-        let request = &self.requests[r];
-        let writing = request.io.kind.writes() && request.phase != Phase::CopyRead;
-        let status = match outcome {
-            // Path and retry-delay bits describe our way to the device, not the host's to us.
-            Outcome::Device(status) if status.code() >= Status::INTERNAL_PATH_ERROR.code() => {
-                Status::INTERNAL_ERROR
-            }
-            Outcome::Device(status) if status.do_not_retry() => {
-                Status::from_field(status.code()).permanent()
-            }
-            Outcome::Device(status) => Status::from_field(status.code()),
-            Outcome::Errno(libc::ENOSPC | libc::EDQUOT | libc::EFBIG) => Status::CAPACITY_EXCEEDED,
-            Outcome::Errno(libc::EROFS) => Status::NAMESPACE_WRITE_PROTECTED,
-            Outcome::Errno(libc::ENODEV | libc::ENXIO) => Status::NAMESPACE_NOT_READY,
-            _ if writing => Status::WRITE_FAULT,
-            _ => Status::UNRECOVERED_READ_ERROR,
-        };
-        if outcome == Outcome::Moved(0) && !writing {
-            // The store ends before the namespace does.
-            self.disks[d].backing.set_broken();
-        }
-        let media = [Status::WRITE_FAULT.code(), Status::UNRECOVERED_READ_ERROR.code()];
-        self.nexuses[request.nexus].counters.media_errors +=
-            u64::from(media.contains(&status.code()));
-        self.leave_disk(r, d, status);
     }
 }

@@ -98,7 +98,7 @@ impl<P: Platform> Core<P> {
             }
             if disk.backing.is_fenced() {
                 if disk.backing.is_broken() {
-                    return self.respond(r, Status::NAMESPACE_NOT_READY);
+                    return self.respond(r, Status::ANA_INACCESSIBLE);
                 }
                 hold = true;
             }

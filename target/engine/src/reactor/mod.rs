@@ -6,6 +6,7 @@
 mod admission;
 mod commands;
 mod disk;
+mod failures;
 mod flush;
 mod gate;
 mod intake;

@@ -94,10 +94,10 @@ impl<P: Platform> Core<P> {
             let disk =
                 attachment.map(|a| a.volume.and_then(|v| self.find_disk(v)).unwrap_or(NOBODY));
             if n != NONE && disk != Some(self.nexuses[n].disk) {
-                let status = if disk.is_some() {
-                    Status::NAMESPACE_NOT_READY
-                } else {
-                    Status::INVALID_NAMESPACE
+                let status = match disk {
+                    Some(NOBODY) => Status::ANA_INACCESSIBLE,
+                    Some(_) => Status::NAMESPACE_NOT_READY,
+                    None => Status::INVALID_NAMESPACE,
                 };
                 self.detach(n, status);
                 (n, replaced) = (NONE, true);
@@ -110,9 +110,14 @@ impl<P: Platform> Core<P> {
         }
         if replaced {
             // They may be waiting behind a stalled disk, and the host can try them elsewhere.
-            self.fail_early(Status::NAMESPACE_NOT_READY, |core, r| {
-                core.nexuses[core.requests[r].nexus].detached
-            });
+            for (lost, status) in
+                [(true, Status::ANA_INACCESSIBLE), (false, Status::NAMESPACE_NOT_READY)]
+            {
+                self.fail_early(status, |core, r| {
+                    let nexus = &core.nexuses[core.requests[r].nexus];
+                    nexus.detached && lost == (nexus.access.read == Status::ANA_INACCESSIBLE)
+                });
+            }
         }
     }
 

@@ -58,7 +58,10 @@ impl<P: Platform> Core<P> {
                 }
                 State::AtDisk => {
                     request.status = gone;
-                    let flushing = matches!(request.phase, Phase::Flush | Phase::RecordFailure);
+                    let flushing = matches!(
+                        request.phase,
+                        Phase::Flush | Phase::RecordFailure | Phase::Inspect
+                    );
                     if request.io.kind.writes() && !flushing {
                         request.orphan = true;
                         self.disks[self.disk_of(r)].backing.fence();

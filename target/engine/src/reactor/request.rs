@@ -53,8 +53,11 @@ pub enum Phase {
     WriteZeroes,
     CopyRead,
     CopyWrite,
+    /// A FUA write failed, and is tried without its sync.
+    WriteAlone,
     Flush,
     RecordFailure,
+    Inspect,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -70,7 +73,7 @@ pub struct Request {
     pub nexus: u32,
     pub next: u32,
     pub partner: u32,
-    /// The bytes of the operation at the disk.
+    /// The bytes of the operation at the disk, or the status that waits for an inspection.
     pub chunk: u32,
     /// The current range of a list.
     pub cursor: u16,

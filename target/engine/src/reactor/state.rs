@@ -188,6 +188,8 @@ pub struct Disk {
     /// Those that the flush at the disk covers, and those that need the next.
     pub flushing: List,
     pub next_flush: List,
+    /// The turn in which its store was last seen to be the one at its path.
+    pub seen_in_place_ns: u64,
     /// As for a host.
     pub references: u32,
     /// The sum of its nexuses that have gone.
@@ -207,6 +209,7 @@ impl Default for Disk {
             gated: List::default(),
             flushing: List::default(),
             next_flush: List::default(),
+            seen_in_place_ns: u64::MAX,
             references: 0,
             past: Counters::default(),
         }

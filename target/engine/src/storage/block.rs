@@ -15,7 +15,7 @@ pub fn survey(spec: &Spec, device: u64) -> Result<Survey, Problem> {
 }
 
 pub fn survey_disk(spec: &Spec, disk: &Disk, kind: Kind) -> Result<Survey, Problem> {
-    let (path, block_size) = (&spec.path, 1 << disk.geometry().block_shift);
+    let (path, block_size) = (&spec.path, disk.block_size());
     if let Some(user) = disk.user() {
         return Err(Problem::unfit(
             path,
@@ -70,13 +70,18 @@ pub fn claim(spec: &Spec, node: &Path) -> Result<File, Problem> {
     Ok(exclusive)
 }
 
-pub fn open(spec: &Spec, id: VolumeId) -> Result<Opened, Problem> {
+pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Problem> {
     let file = claim(spec, &spec.path)?;
-    let disk = file
-        .metadata()
-        .and_then(|m| Disk::of_block(m.rdev()))
-        .map_err(|e| Problem::io(&spec.path, &e))?;
+    let disk = Disk::of_open(&file).map_err(|error| Problem::io(&spec.path, &error))?;
+    if disk.identity() != survey.identity {
+        return Err(Problem::raced(&spec.path));
+    }
     let (direct, why_buffered) = choose_cache(spec, &file, None)?;
     let backing = backing(id, Medium::Block { direct }, file);
-    Ok(Opened { backing, geometry: disk.geometry(), why_buffered, unsynced: Vec::new() })
+    Ok(Opened {
+        backing,
+        geometry: disk.geometry(survey.block_size),
+        why_buffered,
+        unsynced: Vec::new(),
+    })
 }

@@ -106,10 +106,22 @@ pub fn direct_obstacle(path: &Path, block_size: u32) -> Option<String> {
 }
 
 pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Problem> {
+    let creates = survey.bytes.is_none();
+    let file = options(spec, 0).create_new(creates).mode(0o600).open(&spec.path);
+    let file = file.map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Problem::raced(&spec.path),
+        _ => Problem::io(&spec.path, &error),
+    })?;
+    prepare(spec, survey, id, file).inspect_err(|problem| {
+        if creates && problem.kind != ProblemKind::Busy {
+            let _ = std::fs::remove_file(&spec.path);
+        }
+    })
+}
+
+fn prepare(spec: &Spec, survey: &Survey, id: VolumeId, file: File) -> Result<Opened, Problem> {
     let (path, block_size) = (&spec.path, survey.block_size);
     let failed = |error| Problem::io(path, &error);
-    let file =
-        options(spec, 0).create(survey.bytes.is_none()).mode(0o600).open(path).map_err(failed)?;
     let lock = match spec.read_only || spec.shared {
         true => FlockOperation::NonBlockingLockShared,
         false => FlockOperation::NonBlockingLockExclusive,
@@ -124,6 +136,11 @@ pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Proble
     })?;
 
     let metadata = file.metadata().map_err(failed)?;
+    // Growing a file that has shrunk since would hide the loss behind zeroes.
+    let same = survey.home == Home::Inode(metadata.dev(), metadata.ino());
+    if survey.bytes.is_some_and(|bytes| !same || metadata.len() < bytes) {
+        return Err(Problem::raced(path));
+    }
     let bytes = metadata.len().max(spec.size.unwrap_or(0));
     let mut unsynced = Vec::new();
     if bytes > metadata.len() {

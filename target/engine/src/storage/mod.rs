@@ -1,10 +1,16 @@
 //! Looks at backing stores and opens them. Everything here may block.
 
+mod anchor;
 mod block;
+mod details;
 mod file;
+mod image;
+mod inspect;
 mod passthrough;
+mod room;
 mod sniff;
 mod sysfs;
+mod tripwire;
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -15,7 +21,12 @@ use std::time::{Duration, Instant};
 
 use controller::{Geometry, VolumeId};
 
+pub(crate) use anchor::Anchor;
+pub use anchor::anchor;
+pub use details::{Details, details};
 pub use file::direct_obstacle;
+pub use inspect::{Reading, inspect};
+pub use room::{Room, preallocate};
 
 use crate::{Backing, Medium};
 
@@ -68,6 +79,12 @@ impl Problem {
 
     fn unfit(path: &Path, cause: impl std::fmt::Display, cure: impl Into<String>) -> Self {
         Self::new(ProblemKind::Unfit, format!("{} {cause}", path.display()), cure)
+    }
+
+    /// What was opened is not what was surveyed and checked.
+    fn raced(path: &Path) -> Self {
+        let cause = format!("{} changed while it was being opened", path.display());
+        Self::new(ProblemKind::Missing, cause, "try again")
     }
 
     fn io(path: &Path, error: &io::Error) -> Self {
@@ -135,7 +152,7 @@ pub fn survey(spec: &Spec) -> Result<Survey, Problem> {
     let access =
         if spec.read_only { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
     rustix::fs::access(path, access).map_err(|error| Problem::io(path, &error.into()))?;
-    let survey = match metadata.file_type() {
+    let mut survey = match metadata.file_type() {
         kind if kind.is_file() => return file::survey(spec, &metadata),
         kind if kind.is_block_device() => block::survey(spec, metadata.rdev())?,
         kind if kind.is_char_device() => passthrough::survey(spec, metadata.rdev())?,
@@ -150,10 +167,15 @@ pub fn survey(spec: &Spec) -> Result<Survey, Problem> {
     if spec.size.is_some() {
         return Err(Problem::unfit(path, "is a device, and has its own size", "remove `size`"));
     }
-    if spec.block_size.is_some_and(|size| size != survey.block_size) {
-        let cause = format!("has blocks of {} bytes", survey.block_size);
-        return Err(Problem::unfit(path, cause, "remove `block_size`; a device keeps its own"));
+    let (own, wanted) = (survey.block_size, spec.block_size.unwrap_or(survey.block_size));
+    if wanted < own || wanted > own && survey.kind == Kind::Passthrough {
+        let cure = match wanted < own {
+            true => "remove `block_size`; a device cannot be served with smaller ones",
+            false => "remove `block_size`, or serve its block device instead",
+        };
+        return Err(Problem::unfit(path, format!("has blocks of {own} bytes"), cure));
     }
+    survey.block_size = wanted;
     Ok(survey)
 }
 
@@ -169,8 +191,8 @@ pub fn open(
     let mut opened = loop {
         let attempt = match survey.kind {
             Kind::File => file::open(spec, survey, id),
-            Kind::Block => block::open(spec, id),
-            Kind::Passthrough => passthrough::open(spec, id),
+            Kind::Block => block::open(spec, survey, id),
+            Kind::Passthrough => passthrough::open(spec, survey, id),
         };
         match attempt {
             Err(problem) if problem.kind == ProblemKind::Busy && Instant::now() < patience => {
@@ -183,9 +205,14 @@ pub fn open(
     if let Some(file) =
         backing.file.as_ref().filter(|_| backing.medium.is_buffered() && !spec.read_only)
     {
-        let own = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
-        let files: io::Result<_> = (0..reactors).map(|_| File::open(&own)).collect();
+        let files: io::Result<_> = (0..reactors).map(|_| reopen(file)).collect();
         backing.sync_files = files.map_err(|error| Problem::io(&spec.path, &error))?;
+    }
+    // Hosts would be drawn back from the other target, only to fail here again.
+    let (file, bytes) =
+        (backing.claim.as_ref().or(backing.file.as_ref()), survey.bytes.unwrap_or(0));
+    if spec.shared && file.is_some_and(|file| !inspect::answers(file, bytes)) {
+        return Err(Problem::io(&spec.path, &io::Error::from_raw_os_error(libc::EIO)));
     }
     Ok(opened)
 }
@@ -198,9 +225,28 @@ pub fn measure(backing: &Backing, at_least: Option<u64>) -> io::Result<Option<u6
         return sysfs::Disk::of_block(metadata.rdev()).map(|disk| Some(disk.bytes()));
     }
     match at_least.filter(|&bytes| bytes > metadata.len()) {
-        Some(bytes) => file.set_len(bytes).and_then(|()| file.sync_all()).map(|()| Some(bytes)),
+        Some(bytes) => {
+            file.set_len(bytes)?;
+            // This sync covers hosts' writes too, and may be the only one to hear of their loss.
+            file.sync_all().inspect_err(|_| backing.fail_flushes()).map(|()| Some(bytes))
+        }
         None => Ok(Some(metadata.len())),
     }
+}
+
+/// A path that leads to an open backing file, whatever has become of its own. `None` for a device.
+pub fn link_to_file(backing: &Backing) -> Option<PathBuf> {
+    let file = backing.file.as_ref().filter(|_| matches!(backing.medium, Medium::File { .. }))?;
+    Some(own_link(file).into())
+}
+
+fn own_link(file: &File) -> String {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file))
+}
+
+/// Opens the same store again, for reading, whatever has become of its path.
+fn reopen(file: &File) -> io::Result<File> {
+    File::open(own_link(file))
 }
 
 fn options(spec: &Spec, flags: i32) -> OpenOptions {

@@ -30,10 +30,13 @@ pub fn survey(spec: &Spec, device: u64) -> Result<Survey, Problem> {
     block::survey_disk(spec, &disk(spec, device)?, Kind::Passthrough)
 }
 
-pub fn open(spec: &Spec, id: VolumeId) -> Result<Opened, Problem> {
+pub fn open(spec: &Spec, survey: &Survey, id: VolumeId) -> Result<Opened, Problem> {
     let failed = |error| Problem::io(&spec.path, &error);
     let file = options(spec, 0).open(&spec.path).map_err(failed)?;
     let disk = disk(spec, file.metadata().map_err(failed)?.rdev())?;
+    if disk.identity() != survey.identity {
+        return Err(Problem::raced(&spec.path));
+    }
     // Opening the character device claims nothing.
     let claim = block::claim(spec, &disk.node())?;
     let nsid = nvme_sys::namespace_id(file.as_fd()).map_err(failed)?;
@@ -55,7 +58,7 @@ pub fn open(spec: &Spec, id: VolumeId) -> Result<Opened, Problem> {
     let most = (disk.limit("max_hw_sectors_kb") << 10)
         .min(segments * PAGE_BYTES)
         .min(MAX_TRANSFER_BYTES.into());
-    let mut geometry = disk.geometry();
+    let mut geometry = disk.geometry(disk.block_size());
     let max_bytes = (1 << most.max(PAGE_BYTES).ilog2()).max(1 << geometry.block_shift);
     if disk.is_zoned() {
         let zoned: identify::ZonedNamespace =

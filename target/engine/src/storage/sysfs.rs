@@ -1,6 +1,8 @@
 //! What the kernel says of a block device.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use controller::Geometry;
@@ -26,6 +28,10 @@ fn number(folder: &Path, name: &str) -> u64 {
 impl Disk {
     pub fn of_block(device: u64) -> io::Result<Self> {
         Self::at(format!("/sys/dev/block/{}:{}", major(device), minor(device)).as_ref())
+    }
+
+    pub fn of_open(file: &File) -> io::Result<Self> {
+        Self::of_block(file.metadata()?.rdev())
     }
 
     /// The block device of the namespace that a `/dev/ngXnY` reaches.
@@ -57,6 +63,18 @@ impl Disk {
 
     pub fn is_read_only(&self) -> bool {
         number(&self.own, "ro") != 0
+    }
+
+    /// The disk's place among all that the kernel has had, or 0 if it cannot be read.
+    pub fn sequence(&self) -> u64 {
+        number(&self.whole, "diskseq")
+    }
+
+    /// A SCSI disk or an NVMe controller that the kernel has given up on keeps its node.
+    pub fn is_offline(&self) -> bool {
+        let given_up = ["offline", "transport-offline", "dead", "deleting", "cancel", "deleted"];
+        text(&self.whole, "device/state")
+            .is_some_and(|state| given_up.iter().any(|word| state.starts_with(word)))
     }
 
     pub fn is_zoned(&self) -> bool {
@@ -93,8 +111,13 @@ impl Disk {
         }
     }
 
-    pub fn geometry(&self) -> Geometry {
-        let block_size = self.limit("logical_block_size").max(SECTOR_BYTES);
+    pub fn block_size(&self) -> u32 {
+        self.limit("logical_block_size").max(SECTOR_BYTES) as u32
+    }
+
+    /// With blocks no smaller than its own.
+    pub fn geometry(&self, block_size: u32) -> Geometry {
+        let block_size = u64::from(block_size.max(self.block_size()));
         let discards = self.limit("discard_max_bytes") > 0;
         // Without a preference, the largest request that the device takes whole is the best.
         let optimal = Some(self.limit("optimal_io_size")).filter(|&bytes| bytes > 0);
@@ -102,7 +125,7 @@ impl Disk {
         Geometry {
             blocks: self.bytes() / block_size,
             block_shift: block_size.ilog2() as u8,
-            physical_bytes: self.limit("physical_block_size") as u32,
+            physical_bytes: self.limit("physical_block_size").max(block_size) as u32,
             optimal_io_bytes: optimal as u32,
             discard_bytes: if discards {
                 self.limit("discard_granularity").max(block_size) as u32
