@@ -1,0 +1,211 @@
+//! What the catalog holds in memory.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::{Diagnostic, Skipped};
+use controller::{Geometry, VolumeId};
+use engine::Backing;
+use engine::storage::{Home, Kind, Problem, Reading};
+use tokio::sync::{Mutex, Notify, Semaphore};
+use uuid::Uuid;
+
+use crate::finding::Expectation;
+use crate::opening::Open;
+use crate::state::{Faults, Identities, StoreKey};
+use crate::wanted::Wanted;
+use crate::world::Found;
+
+/// Threads that one store may take, so that a stalled one cannot take all.
+const JOBS_PER_STORE: usize = 2;
+/// Flushes at once in one failure domain; more would only queue up in its disks.
+const FLUSHES_PER_DOMAIN: usize = 64;
+
+#[derive(Default)]
+pub struct Book {
+    pub entries: BTreeMap<Uuid, Entry>,
+    pub openings: BTreeMap<VolumeId, Rc<Opening>>,
+    pub domains: BTreeMap<DomainId, Rc<Domain>>,
+    pub faults: Faults,
+    pub identities: Identities,
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<Diagnostic>,
+    pub stopping: bool,
+    last_id: u64,
+}
+
+/// A namespace of the configuration.
+pub struct Entry {
+    pub wanted: Wanted,
+    pub state: State,
+}
+
+pub enum State {
+    Serving(Open),
+    Failed(Failed),
+}
+
+pub struct Failed {
+    pub problem: Problem,
+    pub expectation: Expectation,
+    /// What hosts last knew of it.
+    pub geometry: Option<Geometry>,
+    /// The opening that a retry is making.
+    pub retrying: Option<VolumeId>,
+}
+
+/// What must be known of an open store until its last command has ended.
+pub struct Opening {
+    /// `None` once its namespace has been given to another store.
+    pub uuid: Cell<Option<Uuid>>,
+    pub title: String,
+    /// Let go before it closes, since dropping the last reference may block.
+    backing: RefCell<Option<Arc<Backing>>>,
+    pub found: Option<Found>,
+    pub key: Option<StoreKey>,
+    writable: bool,
+    /// Its failed flush is in the list of faults.
+    pub listed: Cell<bool>,
+    pub shared: bool,
+    pub domain: Rc<Domain>,
+    pub jobs: Arc<Semaphore>,
+    /// How many of its users have given it back.
+    pub retired: Cell<usize>,
+    pub reading: RefCell<Reading>,
+    /// When a write last failed for want of room, and the bytes that were free.
+    pub refused: Cell<Option<(Duration, u64)>>,
+    pub full: Cell<bool>,
+    /// Inspections that have begun, and the number of the last that has ended.
+    pub inspections: Cell<u64>,
+    pub inspected: Mutex<u64>,
+    /// For the next inspection.
+    pub errno: Cell<Option<i32>>,
+}
+
+/// A file system's or a disk's device number.
+pub type DomainId = Option<u64>;
+
+/// Stores that stall together.
+pub struct Domain {
+    /// Those that are being served.
+    pub members: RefCell<BTreeSet<VolumeId>>,
+    pub suspects: RefCell<BTreeSet<VolumeId>>,
+    pub wake: Notify,
+    /// Also ends the pause between two inspections.
+    pub urgent: Notify,
+    pub flushes: Semaphore,
+    pub watched: Cell<bool>,
+}
+
+/// A namespace, as the operator sees it.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct View {
+    pub open: Option<Open>,
+    /// Why it is not served.
+    pub problem: Option<Problem>,
+    /// What it had when it was last served.
+    pub last_geometry: Option<Geometry>,
+    pub reading: Reading,
+    /// Set while writes fail for want of room.
+    pub full: Option<Diagnostic>,
+    pub warning: Option<Diagnostic>,
+}
+
+impl Entry {
+    pub fn open(&self) -> Option<&Open> {
+        match &self.state {
+            State::Serving(open) => Some(open),
+            State::Failed(_) => None,
+        }
+    }
+
+    pub fn failed(&self) -> Option<&Failed> {
+        match &self.state {
+            State::Serving(_) => None,
+            State::Failed(failed) => Some(failed),
+        }
+    }
+}
+
+impl Book {
+    pub fn next_id(&mut self) -> VolumeId {
+        self.last_id += 1;
+        VolumeId(self.last_id)
+    }
+
+    /// The namespace that this opening still serves.
+    pub fn served_by(&self, id: VolumeId) -> Option<(&Wanted, &Open)> {
+        let entry = self.entries.get(&self.openings.get(&id)?.uuid.get()?)?;
+        Some((&entry.wanted, entry.open().filter(|open| open.backing.id == id)?))
+    }
+
+    /// Those that serve no namespace, and are not closed yet.
+    pub fn closing(&self) -> impl Iterator<Item = &Rc<Opening>> {
+        let closing = self.openings.iter().filter(|(id, _)| self.served_by(**id).is_none());
+        closing.map(|(_, opening)| opening)
+    }
+
+    pub fn add_opening(&mut self, wanted: &Wanted, open: &Open) -> Rc<Opening> {
+        let domain_id = open.found.as_ref().map(|found| match found.survey.home {
+            Home::Inode(device, _) | Home::Disk(device) => device,
+            Home::Unborn(_) => 0,
+        });
+        // The book's own reference is the last one to a domain that has nothing open.
+        self.domains.retain(|_, domain| Rc::strong_count(domain) > 1);
+        let domain = self.domains.entry(domain_id).or_insert_with(|| {
+            let (members, suspects, wake, urgent, watched) = Default::default();
+            let flushes = Semaphore::new(FLUSHES_PER_DOMAIN);
+            Rc::new(Domain { members, suspects, wake, urgent, flushes, watched })
+        });
+        let mut reading = Reading::default();
+        (reading.bytes, reading.room) =
+            (open.bytes(), open.found.as_ref().and_then(|f| f.details.room));
+        let opening = Rc::new(Opening {
+            uuid: Some(wanted.uuid()).into(),
+            title: wanted.title.clone(),
+            found: open.found.clone(),
+            key: open.key(),
+            writable: open.writable && open.found.is_some(),
+            listed: false.into(),
+            backing: Some(open.backing.clone()).into(),
+            shared: wanted.namespace.shared,
+            domain: domain.clone(),
+            jobs: Arc::new(Semaphore::new(JOBS_PER_STORE)),
+            retired: 0.into(),
+            reading: reading.into(),
+            refused: None.into(),
+            full: false.into(),
+            inspections: 0.into(),
+            inspected: 0.into(),
+            errno: None.into(),
+        });
+        self.openings.insert(open.backing.id, opening.clone());
+        opening
+    }
+}
+
+impl Opening {
+    pub fn backing(&self) -> Option<Arc<Backing>> {
+        self.backing.borrow().clone()
+    }
+
+    pub fn close(&self) {
+        self.backing.take();
+    }
+
+    /// Its store, if that may hold writes that only a flush from here would make durable.
+    pub fn to_flush(&self) -> Option<Arc<Backing>> {
+        // Flushing a disk that has gone fails, and should count only if something was at stake.
+        let at_stake =
+            |own: &Backing| !own.is_broken() || own.has_unflushed_writes() && !self.shared;
+        self.backing().filter(|own| self.writable && at_stake(own))
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.found.as_ref().is_some_and(|found| found.survey.kind == Kind::File)
+    }
+}

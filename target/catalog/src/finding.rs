@@ -1,0 +1,189 @@
+//! Whether one namespace may be served from what is at its path. This may block.
+
+use std::path::PathBuf;
+
+use engine::storage::{Kind, Problem, ProblemKind, Spec};
+use uuid::Uuid;
+
+use crate::state::{Faults, Folder, Identities, Record, Removed, StoreKey};
+use crate::wanted::Wanted;
+use crate::world::Found;
+
+/// What the state folder says.
+#[derive(Clone)]
+pub struct Knowledge {
+    pub folder: Folder,
+    pub faults: Faults,
+    pub identities: Identities,
+}
+
+/// What becomes of a removed namespace whose place is taken.
+#[derive(Clone)]
+pub enum Succession {
+    /// It is back, with its store.
+    Return(Removed),
+    /// It is gone for good; this was its UUID.
+    Renewal(Uuid),
+}
+
+#[derive(Clone)]
+pub struct Finding {
+    pub wanted: Wanted,
+    /// `None` for the null backend.
+    pub verdict: Result<Option<Found>, Problem>,
+    pub record: Option<Record>,
+    pub succession: Option<Succession>,
+    /// Damage that must be remembered, since the store may later look whole again.
+    pub loss: Option<(Option<StoreKey>, String)>,
+}
+
+/// What is known of a namespace beyond the state folder.
+#[derive(Clone, Default)]
+pub enum Expectation {
+    #[default]
+    Nothing,
+    /// This process has served it from this very file, so a copy is no restore.
+    File(StoreKey),
+    /// The operator accepts whatever is there.
+    Confirmed,
+}
+
+pub struct Examiner<'a> {
+    knowledge: &'a Knowledge,
+    real_folder: PathBuf,
+}
+
+impl Knowledge {
+    pub fn examiner(&self) -> Examiner<'_> {
+        Examiner { knowledge: self, real_folder: self.folder.machine.real_path(&self.folder.path) }
+    }
+}
+
+impl Finding {
+    pub fn new(wanted: Wanted, verdict: Result<Option<Found>, Problem>) -> Self {
+        Self { wanted, verdict, record: None, succession: None, loss: None }
+    }
+
+    pub fn found(&self) -> Option<&Found> {
+        self.verdict.as_ref().ok()?.as_ref()
+    }
+}
+
+impl Examiner<'_> {
+    pub fn examine(&self, wanted: Wanted, expectation: &Expectation) -> Finding {
+        let machine = &self.knowledge.folder.machine;
+        let found = wanted.spec().map(|spec| machine.survey(spec)).transpose();
+        let mut finding = Finding::new(wanted, found);
+        self.find_succession(&mut finding);
+        if let Err(problem) = self.judge(&mut finding, expectation) {
+            finding.verdict = Err(problem);
+        }
+        finding
+    }
+
+    fn describe(&self, finding: &Finding) -> Option<Record> {
+        Some(Record::of(&finding.wanted.title, finding.found()?, &self.real_folder))
+    }
+
+    fn find_succession(&self, finding: &mut Finding) {
+        let Some(removed) = self.knowledge.identities.removed(finding.wanted.configured) else {
+            return;
+        };
+        let (now, old) = (self.describe(finding), finding.wanted.uuid());
+        let exists = finding.found().is_some_and(|found| found.survey.bytes.is_some());
+        // In doubt it returns, so that another store would still need confirming.
+        if finding.verdict.is_err() || !removed.is_replaced_by(now.as_ref(), exists) {
+            finding.succession = Some(Succession::Return(removed.clone()));
+            return;
+        }
+        // Derived, so that a dry run and a second try both give the same one.
+        let name = now.map(|now| now.identity).unwrap_or_default();
+        finding.wanted.take_identity(Uuid::new_v5(&old, name.as_bytes()));
+        finding.succession = Some(Succession::Renewal(old));
+    }
+
+    fn judge(&self, finding: &mut Finding, expectation: &Expectation) -> Result<(), Problem> {
+        let (wanted, confirmed) =
+            (finding.wanted.clone(), matches!(expectation, Expectation::Confirmed));
+        finding.record = match &finding.succession {
+            Some(Succession::Return(removed)) => removed.record.clone(),
+            Some(Succession::Renewal(_)) => None,
+            None => match Record::load(&self.knowledge.folder, wanted.uuid()) {
+                Err(damage) if damage.kind == ProblemKind::Unconfirmed => match confirmed {
+                    true => None,
+                    false => return Err(wanted.needs_confirming(damage.cause)),
+                },
+                other => other?,
+            },
+        };
+        let key = finding.found().and_then(StoreKey::of);
+        let renewed = matches!(finding.succession, Some(Succession::Renewal(_)));
+        let loss = self.knowledge.faults.loss((!renewed).then_some(wanted.uuid()), key.as_ref());
+        if let Some(cause) = loss.filter(|_| !confirmed) {
+            return Err(wanted.needs_confirming(cause));
+        }
+        let (Some(spec), Some(mut now), Ok(Some(found))) =
+            (wanted.spec(), self.describe(finding), &mut finding.verdict)
+        else {
+            return Ok(());
+        };
+        let exists = found.survey.bytes.is_some();
+        // What a host has since written to a file must not change its block size.
+        if let Some(record) = &finding.record
+            && found.survey.kind == Kind::File
+            && spec.block_size.is_none()
+            && (!confirmed || exists && record.stands_for(&now))
+        {
+            (found.survey.block_size, now.block_size) = (record.block_size, record.block_size);
+        }
+        if !confirmed && let Some((how, lasts)) = change(&finding.record, &now, &key, expectation) {
+            let cause = format!("{} {how}", spec.path.display());
+            finding.loss = lasts.then(|| (key, cause.clone()));
+            return Err(wanted.needs_confirming(cause));
+        }
+        match found.details.format {
+            Some(format) if !wanted.options.raw && !self.was_served(&finding.record, &now) => {
+                Err(foreign_image(spec, format))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Under any ID.
+    fn was_served(&self, own: &Option<Record>, now: &Record) -> bool {
+        let Knowledge { folder, identities, .. } = self.knowledge;
+        own.iter().chain(identities.records()).any(|record| record.vouches_for(now))
+            || folder.recorded().into_iter().flatten().any(|(uuid, _)| {
+                Record::load(folder, uuid).ok().flatten().is_some_and(|r| r.vouches_for(now))
+            })
+    }
+}
+
+/// How the store has changed, and whether that holds even if it later looks right.
+fn change(
+    record: &Option<Record>,
+    now: &Record,
+    key: &Option<StoreKey>,
+    expectation: &Expectation,
+) -> Option<(String, bool)> {
+    if let (Expectation::File(expected), Some(key)) = (expectation, key)
+        && !expected.is(key)
+    {
+        return Some(("is another file than the one that was served".into(), true));
+    }
+    let record = record.as_ref()?;
+    let shrunk = key.is_some() && record.is(now) && now.bytes < record.bytes;
+    Some((record.difference(now, key.is_some())?, shrunk))
+}
+
+fn foreign_image(spec: &Spec, format: &str) -> Problem {
+    let path = spec.path.display().to_string();
+    let plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/.-_+:".contains(c));
+    let word = if plain { path.clone() } else { format!("'{}'", path.replace('\'', r"'\''")) };
+    let cure = format!(
+        "run `qemu-img convert -f {format} -O raw {word} NEW.img` and serve that; \
+         or, to serve these bytes as they are, set `format: raw` (--format raw)"
+    );
+    let cause = format!("{path} is a {format} image, and only raw images are served");
+    Problem::new(ProblemKind::Unfit, cause, cure)
+}

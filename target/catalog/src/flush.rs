@@ -1,0 +1,181 @@
+//! Flushes that the reactors do not make, and the memory of those that fail.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::printable;
+use engine::Backing;
+use slog::error;
+
+use crate::book::Opening;
+use crate::catalog::Catalog;
+use crate::wanted::flush_cure;
+use crate::world::World;
+
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const LAST_LOOK_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stopped {
+    Flushed,
+    FlushFailed,
+    /// A disk did not finish its commands or its flush in time.
+    Stalled,
+}
+
+impl<W: World> Catalog<W> {
+    /// Side by side. Returns whether all succeeded.
+    pub fn flush_all(
+        self: &Rc<Self>,
+        backings: Vec<Arc<Backing>>,
+    ) -> impl Future<Output = bool> + use<W> {
+        let flushes: Vec<_> =
+            backings.into_iter().map(|backing| self.apart(self.clone().flush(backing))).collect();
+        async {
+            let mut success = true;
+            for flush in flushes {
+                success &= flush.await == Some(true);
+            }
+            success
+        }
+    }
+
+    async fn flush(self: Rc<Self>, backing: Arc<Backing>) -> bool {
+        let Some(opening) = self.opening(&backing) else { return !backing.flush_failed() };
+        let place = opening.domain.flushes.acquire().await;
+        let (machine, before) = (self.folder.machine.clone(), backing.flush_failures());
+        let success = self.on_store(backing.clone(), move |own| machine.flush(own)).await;
+        drop(place);
+        // One that is only remembered may have been confirmed under another ID since.
+        if backing.flush_failures() > before || !success && !opening.listed.get() {
+            self.record_flush_failure(&backing).await;
+        }
+        success
+    }
+
+    /// Returns once the failure would outlast this process, so that a host may hear of it.
+    pub async fn record_flush_failure(self: &Rc<Self>, backing: &Arc<Backing>) {
+        let Some(opening) = self.opening(backing) else { return };
+        // The list comes first, since looking at a failing disk may take for ever. But what hosts
+        // wrote to a shared device that has gone is flushed through the other target.
+        if !opening.shared {
+            self.list_flush_failure(&opening);
+            self.faults_stored().await;
+        }
+        self.inspect(backing.id, Some(libc::EIO)).await;
+        if opening.shared && !backing.is_broken() {
+            self.list_flush_failure(&opening);
+            self.faults_stored().await;
+        }
+        // Later flushes then fail without asking.
+        if opening.listed.get() {
+            backing.set_recorded_flush_failure(true);
+        }
+    }
+
+    /// For those that failed in a sync that no host waited for.
+    pub(crate) fn record_all_flush_failures(self: &Rc<Self>) {
+        let openings: Vec<_> = self.book.borrow().openings.values().cloned().collect();
+        self.record_unlisted(openings.iter());
+    }
+
+    fn record_unlisted<'a>(self: &Rc<Self>, openings: impl Iterator<Item = &'a Rc<Opening>>) {
+        let unknown = |own: &&Rc<Opening>| {
+            let counts =
+                |store: Arc<Backing>| store.flush_failed() && !(own.shared && store.is_broken());
+            !own.listed.get() && own.backing().is_some_and(counts)
+        };
+        openings.filter(unknown).for_each(|opening| self.list_flush_failure(opening));
+    }
+
+    fn list_flush_failure(self: &Rc<Self>, opening: &Opening) {
+        // It may have been confirmed while the report was on its way.
+        if opening.backing().is_some_and(|backing| !backing.flush_failed()) {
+            return;
+        }
+        self.change_faults(|faults| {
+            faults.add_flush_failure(opening.uuid.get(), opening.key.clone())
+        });
+        if opening.listed.replace(true) {
+            return;
+        }
+        error!(self.log_for(&opening.title), "a flush failed, so writes may be lost; flushes will keep failing";
+            "cure" => printable(&flush_cure(&opening.title)));
+        // The store may be open again by now, for this namespace or another.
+        let book = self.book.borrow();
+        for open in book.entries.iter().filter_map(|(&uuid, entry)| {
+            entry.open().filter(|open| book.faults.flush_failed(uuid, open.key().as_ref()))
+        }) {
+            if !open.backing.flush_failed() {
+                open.backing.fail_flushes();
+            }
+        }
+    }
+
+    fn opening(&self, backing: &Backing) -> Option<Rc<Opening>> {
+        self.book.borrow().openings.get(&backing.id).cloned()
+    }
+
+    /// The engine's control and each of its reactors give a store back; then it is flushed and closed.
+    pub fn retired(self: &Rc<Self>, backing: Arc<Backing>) {
+        let Some(opening) = self.opening(&backing) else { return };
+        opening.retired.set(opening.retired.get() + 1);
+        if opening.retired.get() < self.users || self.book.borrow().stopping {
+            return;
+        }
+        let catalog = self.clone();
+        self.world.spawn(async move {
+            if let Some(backing) = opening.to_flush() {
+                catalog.clone().flush(backing).await;
+            }
+            catalog.record_unlisted(std::iter::once(&opening));
+            let id = backing.id;
+            opening.close();
+            catalog.in_folder(move |folder| folder.machine.close(backing)).await;
+            catalog.book.borrow_mut().openings.remove(&id);
+        });
+    }
+
+    /// From now on nothing is opened, and an empty topology is to be published.
+    pub fn is_stopping(&self) -> bool {
+        self.book.borrow().stopping
+    }
+
+    /// Cuts hosts off, lets their commands end, and flushes every store that can be.
+    pub async fn stop(self: &Rc<Self>) -> Stopped {
+        self.book.borrow_mut().stopping = true;
+        let settled = self.world.publish();
+        let unflushed = || {
+            let book = self.book.borrow();
+            book.openings.values().filter_map(|own| own.to_flush()).collect()
+        };
+        // At once too, so that no store waits for the commands of a stalled one.
+        drop(self.flush_all(unflushed()));
+        let in_time = settled.await;
+        let flushed = self.flush_all(unflushed());
+
+        let domains: Vec<_> = self.book.borrow().domains.values().cloned().collect();
+        let looks = domains.into_iter().map(|domain| {
+            let (catalog, members) = (self.clone(), domain.members.borrow().clone());
+            self.apart(async move { catalog.look_at(members, None).await })
+        });
+        let looks: Vec<_> = looks.collect();
+        let looked = async {
+            for look in looks {
+                look.await;
+            }
+        };
+        self.within(LAST_LOOK_PATIENCE, looked).await;
+
+        let flushed = self.within(STOP_PATIENCE, flushed).await;
+        self.record_all_flush_failures();
+        self.faults_stored().await;
+        match flushed {
+            Some(true) if in_time => Stopped::Flushed,
+            Some(false) => Stopped::FlushFailed,
+            _ => Stopped::Stalled,
+        }
+    }
+}

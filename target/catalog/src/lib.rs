@@ -1,0 +1,32 @@
+//! What each namespace is served from. A [`Catalog`] makes every decision that bears on data
+//! outside the I/O path, and acts only through a [`World`] and a [`Machine`]. It has no I/O or
+//! clock, so a simulation runs it as it ships.
+//!
+//! Any call on the machine may fail or never return.
+#![forbid(unsafe_code)]
+
+mod book;
+mod catalog;
+mod change;
+mod confirm;
+mod examine;
+mod finding;
+mod flush;
+mod opening;
+mod recording;
+mod removal;
+mod retry;
+mod room;
+mod state;
+mod wanted;
+mod watch;
+mod world;
+
+pub use book::View;
+pub use catalog::Catalog;
+pub use change::{Change, Occasion, Opened};
+pub use examine::{Examination, examine};
+pub use flush::Stopped;
+pub use opening::Open;
+pub use wanted::{flush_cure, title};
+pub use world::{Files, Found, Machine, Stores, World};

@@ -1,0 +1,114 @@
+//! What a namespace was last served from.
+
+use std::path::{Path, PathBuf};
+
+use controller::Geometry;
+use engine::storage::{Kind, Problem};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::folder::{Folder, damaged, encode};
+use crate::world::Found;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    namespace: String,
+    /// A device's WWID, or a file's real path.
+    pub identity: String,
+    /// A file's inode number and time of birth, by which it is known after a rename.
+    pub inode: Option<(u64, u64)>,
+    /// A file's path from the state folder, by which it is known when both have moved.
+    relative: Option<String>,
+    pub block_size: u32,
+    pub bytes: u64,
+}
+
+impl Record {
+    /// `folder` is the real path of the state folder.
+    pub fn of(title: &str, found: &Found, folder: &Path) -> Self {
+        let survey = &found.survey;
+        let relative = folder.ancestors().enumerate().find_map(|(ups, above)| {
+            let below = Path::new(&survey.identity).strip_prefix(above).ok()?;
+            Some("../".repeat(ups) + below.to_str()?)
+        });
+        Self {
+            version: VERSION,
+            namespace: title.into(),
+            identity: survey.identity.clone(),
+            inode: found.details.inode,
+            relative: relative.filter(|_| survey.kind == Kind::File && survey.bytes.is_some()),
+            block_size: survey.block_size,
+            bytes: survey.bytes.unwrap_or(0),
+        }
+    }
+
+    pub fn load(folder: &Folder, uuid: Uuid) -> Result<Option<Self>, Problem> {
+        let file = folder.record_file(uuid);
+        let Some(bytes) = folder.read(&file)? else { return Ok(None) };
+        let record = serde_json::from_slice(&bytes).ok().filter(Self::is_sound);
+        record.map(Some).ok_or_else(|| damaged(&file, "restore it"))
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.version == VERSION && self.block_size.is_power_of_two() && self.block_size >= 512
+    }
+
+    pub fn file(&self, folder: &Folder, uuid: Uuid) -> (PathBuf, Vec<u8>) {
+        (folder.record_file(uuid), encode(self))
+    }
+
+    /// The same store, or a copy in its place, as after a restore.
+    pub fn stands_for(&self, now: &Self) -> bool {
+        self.identity == now.identity
+            || self.inode.is_some() && self.inode == now.inode
+            || self.relative.is_some() && self.relative == now.relative
+    }
+
+    /// The same store and no copy, as far as its file system tells.
+    pub fn is(&self, now: &Self) -> bool {
+        match self.inode.zip(now.inode) {
+            Some((own, other)) => own == other,
+            None => self.stands_for(now),
+        }
+    }
+
+    /// Whether `now` holds what hosts wrote here, whatever that looks like.
+    pub fn vouches_for(&self, now: &Self) -> bool {
+        let spare = now.bytes.checked_sub(self.bytes);
+        spare.is_some_and(|spare| {
+            self.is(now) || self.stands_for(now) && spare < self.block_size.into()
+        })
+    }
+
+    /// How `now` differs, if that puts data at stake.
+    pub fn difference(&self, now: &Self, exists: bool) -> Option<String> {
+        if !exists {
+            Some("was served before, and has vanished".into())
+        } else if !self.stands_for(now) {
+            Some(format!(
+                "is {}, but the namespace was served from {}",
+                now.identity, self.identity
+            ))
+        } else if self.block_size != now.block_size {
+            let (old, new) = (self.block_size, now.block_size);
+            Some(format!("would have blocks of {new} bytes, but was served with {old}"))
+        } else {
+            (now.bytes < self.bytes)
+                .then(|| format!("has shrunk from {} to {} bytes", self.bytes, now.bytes))
+        }
+    }
+
+    /// Enough for hosts to keep their disk while its store is away.
+    pub fn geometry(&self) -> Geometry {
+        Geometry {
+            blocks: self.bytes / u64::from(self.block_size),
+            block_shift: self.block_size.ilog2() as u8,
+            physical_bytes: self.block_size,
+            write_cache: true,
+            ..Geometry::default()
+        }
+    }
+}
