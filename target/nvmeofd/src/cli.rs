@@ -29,7 +29,12 @@ pub enum Command {
     /// Serve a configuration file, or one file or device, until SIGTERM or SIGINT
     Serve(Serve),
     /// Validate a configuration, changing nothing
-    Check { file: PathBuf },
+    Check {
+        file: PathBuf,
+        /// Look at no store, key or device, as on another machine
+        #[arg(long)]
+        offline: bool,
+    },
     /// Show listeners, subsystems, namespaces and connected hosts
     Status {
         #[command(flatten)]
@@ -59,6 +64,12 @@ pub enum Command {
         /// Remove even what a host is using
         #[arg(long)]
         force: bool,
+        /// Exit with 1 if a namespace or an included file is not served afterwards
+        #[arg(long)]
+        strict: bool,
+        /// Print JSON instead of lines
+        #[arg(long)]
+        json: bool,
     },
     /// Move hosts to their other paths through ANA; a host that has none waits
     Drain {
@@ -132,6 +143,12 @@ pub struct Quick {
     /// Create a sparse file of this size, or grow one
     #[arg(long, value_parser = config::parse_size)]
     pub size: Option<u64>,
+    /// Take all of the file's room at once
+    #[arg(long, conflicts_with = "read_only")]
+    pub preallocate: bool,
+    /// Serve the bytes as they are, even if they look like qcow2
+    #[arg(long, value_parser = ["raw"])]
+    pub format: Option<String>,
     /// The subsystem's name [default: derived from this machine and the path]
     #[arg(long)]
     pub nqn: Option<Nqn>,

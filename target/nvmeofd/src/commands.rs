@@ -4,31 +4,32 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use config::printable;
+use config::{Reader, printable};
 
 use crate::admin::{Request, client};
 use crate::cli::{Cli, Command, Instance};
 use crate::failure::{Failure, Result};
+use crate::view::{Notice, Report};
 use crate::{check, doctor, logging, quick, serve, view};
 
 pub fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Serve(arguments) => {
             let config = match &arguments.config {
-                Some(file) => config::load(file)?,
+                Some(file) => Reader::new().tolerant().load(file)?,
                 None => quick::config(&arguments.quick)?,
             };
             let (log, _flush) = logging::logger(cli.log_level, cli.log_format);
             serve::run(config, arguments.config, log)
         }
-        Command::Check { file } => print(&check::command(&file)?),
+        Command::Check { file, offline } => print(&check::command(&file, offline)?),
         Command::Status { instance, json } => {
             let status = client::status(&instance)?;
             print(&if json { pretty(&status) } else { view::tables(&status) })
         }
         Command::Top { instance, interval, count } => view::top(&instance, interval, count),
-        Command::Reload { instance, dry_run, force } => {
-            ask(&instance, Request::Reload { dry_run, force })
+        Command::Reload { instance, dry_run, force, strict, json } => {
+            show_reload(client::reload(&instance, dry_run, force), strict, json)
         }
         Command::Drain { instance, listener, timeout, undo } => {
             ask(&instance, Request::Drain { listeners: listener, timeout, undo })
@@ -60,17 +61,35 @@ pub fn run(cli: Cli) -> Result<()> {
 }
 
 fn ask(instance: &Instance, request: Request) -> Result<()> {
-    print(
-        &client::lines(instance, &request)?
+    print_lines(&client::lines(instance, &request)?)
+}
+
+fn print_lines(lines: &[String]) -> Result<()> {
+    print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+}
+
+fn show_reload(outcome: Result<Report>, strict: bool, json: bool) -> Result<()> {
+    if let (Err(failure), true) = (&outcome, json) {
+        let errors = failure.errors.iter().cloned().map(|(cause, cure)| Notice { cause, cure });
+        print(&pretty(&Report { errors: errors.collect(), ..Report::new() }))?;
+    }
+    let report = outcome?;
+    if json {
+        print(&pretty(&report))?;
+    } else {
+        report
+            .warnings
             .iter()
-            .map(|line| printable(line) + "\n")
-            .collect::<String>(),
-    )
+            .for_each(|notice| eprintln!("warning: {}", printable(&notice.to_string())));
+        print_lines(&report.lines())?;
+    }
+    let errors: Vec<_> = report.not_served.into_iter().map(|own| (own.cause, own.cure)).collect();
+    if strict && !errors.is_empty() { Err(Failure { status: 1, errors }) } else { Ok(()) }
 }
 
 fn examine(file: Option<&Path>, json: bool) -> Result<()> {
-    let config = file.map(config::load).transpose()?;
-    let findings = doctor::examine(config.as_ref());
+    let loaded = file.map(|file| Reader::new().load(file)).transpose()?;
+    let findings = doctor::examine_loaded(loaded);
     print(&match json {
         true => pretty(&serde_json::json!({"version": 1, "findings": findings})),
         false => findings.iter().map(|finding| format!("{finding}\n")).collect(),

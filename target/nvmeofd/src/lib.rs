@@ -8,6 +8,7 @@ mod commands;
 pub mod doctor;
 mod failure;
 mod logging;
+mod machine;
 mod quick;
 mod serve;
 mod sizing;

@@ -10,7 +10,7 @@ use nvme::Nsid;
 use crate::cli;
 use crate::failure::Result;
 
-pub fn config(flags: &cli::Quick) -> Result<Config> {
+pub fn config(flags: &cli::Quick) -> Result<Loaded> {
     let absolute = |path: &Path| {
         std::path::absolute(path)
             .map_err(|error| Diagnostic::new(format!("{}: {error}", path.display()), "give a path"))
@@ -37,14 +37,19 @@ pub fn config(flags: &cli::Quick) -> Result<Config> {
         Some(cli::Transport::Tcp) => Transport::Tcp,
         _ => Transport::Rdma,
     };
-    Ok(Config {
+    let mut options = Options::default();
+    (options.raw, options.preallocate) = (flags.format.is_some(), flags.preallocate);
+    let name = (nqn.clone(), namespace.id);
+    let mut loaded = Loaded::from(Config {
         listeners: flags.listen.iter().map(|&address| Listener::new(transport, address)).collect(),
         subsystems: vec![Subsystem { namespaces: vec![namespace], ..Subsystem::new(nqn, hosts) }],
         referrals: Vec::new(),
         state_dir: absolute(&flags.state_dir.clone().unwrap_or_else(own_state_dir))?,
         engine: Engine::default(),
         metrics: None,
-    })
+    });
+    loaded.options.insert(name, options);
+    Ok(loaded)
 }
 
 /// The state folder of `serve PATH` for this user.

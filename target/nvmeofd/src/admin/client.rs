@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use super::*;
 use crate::cli::Instance;
 use crate::failure::Result;
-use crate::state::State;
+use crate::state;
+use crate::view::Report;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -25,6 +26,15 @@ pub fn lines(instance: &Instance, request: &Request) -> Result<Vec<String>> {
     }
 }
 
+pub fn reload(instance: &Instance, dry_run: bool, force: bool) -> Result<Report> {
+    match ask(instance, &Request::Reload { dry_run, force, report: true })? {
+        Response::Report(report) => Ok(report),
+        // From a target that was started before this program was installed.
+        Response::Lines(changes) => Ok(Report { applied: !dry_run, changes, ..Report::new() }),
+        other => Err(unexpected(other)),
+    }
+}
+
 fn unexpected(response: Response) -> Failure {
     match response {
         Response::Failure(failure) => failure,
@@ -36,10 +46,10 @@ fn unexpected(response: Response) -> Failure {
 }
 
 fn socket(instance: &Instance) -> PathBuf {
-    let own = Some(State::new(&crate::quick::own_state_dir()).socket()).filter(|own| own.exists());
+    let own = Some(state::socket(&crate::quick::own_state_dir())).filter(|own| own.exists());
     let path = instance.socket.clone().or(own).unwrap_or(config::DEFAULT_STATE_DIR.into());
     if path.is_dir() || path == Path::new(config::DEFAULT_STATE_DIR) {
-        State::new(&path).socket()
+        state::socket(&path)
     } else {
         path
     }

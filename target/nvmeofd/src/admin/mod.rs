@@ -12,15 +12,28 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
-use crate::view::Status;
+use crate::view::{Report, Status};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
-    Reload { dry_run: bool, force: bool },
-    Drain { listeners: Vec<String>, timeout: Duration, undo: bool },
-    Confirm { nqn: String, nsid: u32 },
+    Reload {
+        dry_run: bool,
+        force: bool,
+        /// Asks for a report in place of lines.
+        #[serde(default)]
+        report: bool,
+    },
+    Drain {
+        listeners: Vec<String>,
+        timeout: Duration,
+        undo: bool,
+    },
+    Confirm {
+        nqn: String,
+        nsid: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +41,7 @@ pub enum Request {
 pub enum Response {
     Status(Box<Status>),
     Lines(Vec<String>),
+    Report(Report),
     Failure(Failure),
 }
 

@@ -5,7 +5,7 @@ mod system;
 
 use std::fmt;
 
-use config::{Config, Diagnostic, printable};
+use config::{Config, Diagnostic, Loaded, printable};
 use controller::Transport;
 use serde::Serialize;
 
@@ -56,7 +56,11 @@ impl fmt::Display for Finding {
 
 /// Examines this machine. It takes a second, to see whether error counters rise.
 pub fn examine(config: Option<&Config>) -> Vec<Finding> {
-    let machine = Machine::this();
+    examine_loaded(config.cloned().map(Loaded::from))
+}
+
+pub(crate) fn examine_loaded(loaded: Option<Loaded>) -> Vec<Finding> {
+    let (machine, config) = (Machine::this(), loaded.as_ref().map(|loaded| &loaded.config));
     let listeners = config.map_or(&[][..], |config| &config.listeners);
     let rdma =
         config.is_none() || listeners.iter().any(|listener| listener.transport == Transport::Rdma);
@@ -70,13 +74,13 @@ pub fn examine(config: Option<&Config>) -> Vec<Finding> {
         findings.extend(machine.devices());
         findings.extend(machine.counters(|| std::thread::sleep(std::time::Duration::from_secs(1))));
     }
-    if let Some(config) = config {
+    if let Some(loaded) = &loaded {
         findings.extend(
             listeners
                 .iter()
                 .map(|listener| machine.address(listener.transport, listener.address.ip())),
         );
-        let (stores, disks) = system::stores(config);
+        let (stores, disks) = system::stores(loaded.clone());
         findings.extend(stores);
         let addresses =
             listeners.iter().filter(|l| l.transport == Transport::Rdma).map(|l| l.address.ip());

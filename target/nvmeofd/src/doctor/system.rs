@@ -2,14 +2,14 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use config::{Config, Store, format_size};
+use catalog::Found;
+use config::{Diagnostic, Loaded, Store, format_size};
 use engine::storage::{self, Cache, Home, Kind};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::Finding;
 use crate::sizing::Size;
-use crate::state::State;
 
 /// Completion queues, queue pairs and rings are locked too.
 const OVERHEAD_BYTES: u64 = 8 << 20;
@@ -50,17 +50,17 @@ pub fn locked_memory(sizes: &[Size], rdma: bool) -> Finding {
 }
 
 /// Also returns the device number of each disk that holds a store.
-pub fn stores(config: &Config) -> (Vec<Finding>, Vec<u64>) {
-    let surveys = crate::check::survey_all(config, &State::new(&config.state_dir), <_>::default());
-    let errors =
-        crate::check::require(config, &surveys, |_, _| true).err().map(|failure| failure.errors);
-    let mut findings: Vec<_> =
-        errors.into_iter().flatten().map(|(text, cure)| Finding::error(text, cure)).collect();
+pub fn stores(loaded: Loaded) -> (Vec<Finding>, Vec<u64>) {
+    let error = |own: Diagnostic| Finding::error(own.summary(), own.cure);
+    let examination = match crate::check::examine(loaded) {
+        Ok(examination) => examination,
+        Err(diagnostic) => return (vec![error(diagnostic)], Vec::new()),
+    };
+    let errors = examination.errors().into_iter().chain(examination.full_file_systems());
+    let mut findings: Vec<_> = errors.map(error).collect();
     let mut disks = Vec::new();
-    for (_, namespace) in config.namespaces() {
-        let (Store::Path(spec), Some(Ok(survey))) =
-            (&namespace.store, surveys.get(&namespace.uuid))
-        else {
+    for ((_, namespace), found) in examination.loaded.config.namespaces().zip(examination.found()) {
+        let (Store::Path(spec), Some(Found { survey, .. })) = (&namespace.store, found) else {
             continue;
         };
         disks.extend(match &survey.home {
@@ -79,6 +79,9 @@ pub fn stores(config: &Config) -> (Vec<Finding>, Vec<u64>) {
     if findings.is_empty() {
         findings.push(Finding::ok("every backing store is usable".into()));
     }
+    findings.extend(
+        examination.warnings().into_iter().map(|own| Finding::warning(own.summary(), own.cure)),
+    );
     disks.sort_unstable();
     disks.dedup();
     (findings, disks)

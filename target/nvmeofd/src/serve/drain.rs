@@ -1,6 +1,5 @@
 //! Moves hosts off listeners by making their ANA groups inaccessible.
 
-use config::Diagnostic;
 use slog::info;
 use tokio::time::{Instant, sleep};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 
-use config::{Diagnostic, printable};
+use config::printable;
 use controller::{Origin, PortId, Transport};
 use slog::{info, warn};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
@@ -99,6 +99,7 @@ impl Daemon {
             }
             self.listeners.insert(wanted.key(), listener);
         }
+        self.hide_waiting_listeners();
     }
 
     pub fn retry_listeners(&mut self, handle: &Handle) {
@@ -118,6 +119,13 @@ impl Daemon {
             }
             self.listeners.entry(key).and_modify(|listener| listener.bound = bound);
         }
+        self.hide_waiting_listeners();
+    }
+
+    /// A host that discovery sent to one would wait for it.
+    pub fn hide_waiting_listeners(&mut self) {
+        let waiting = self.listeners.values().filter(|own| matches!(own.bound, Bound::Waiting(_)));
+        self.control.target.set_waiting_ports(waiting.map(|own| own.port).collect());
     }
 
     pub fn log_listener(&self, (transport, address): Key, bound: &Bound) {

@@ -14,28 +14,28 @@ mod reload;
 mod start;
 mod status;
 mod stop;
-mod stores;
-mod volumes;
+mod topology;
+mod world;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use config::Config;
+use config::{Config, Diagnostic, Loaded};
 use engine::{Control, Linux, Snapshot, monotonic};
 use slog::Logger;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Mutex, Notify, oneshot};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Notify, oneshot};
 use tokio::task::{AbortHandle, LocalSet, spawn_local};
 
 use crate::admin::{Request, Response};
 use crate::failure::{Failure, Result};
-use crate::state::State;
+use world::Catalog;
 
 /// How long to wait after a failed accept, which would otherwise fail again at once.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -50,21 +50,19 @@ struct Daemon {
     journal: journal::Journal,
     control: Control<Linux>,
     pools: Vec<reactors::PoolHandle>,
-    state: State,
-    volumes: volumes::Volumes,
+    catalog: Rc<Catalog>,
+    /// The openings whose devices have refused their SMART logs.
+    smart_refused: HashSet<controller::VolumeId>,
     listeners: listeners::Listeners,
     rdma: rdma::Rdma,
     counts: HashMap<u64, oneshot::Sender<Snapshot>>,
     changes: HashMap<u64, oneshot::Sender<bool>>,
     started: Duration,
-    stopping: bool,
 }
 
 struct Shared {
     daemon: RefCell<Daemon>,
     poke: Notify,
-    /// Held by whatever changes the configuration in several steps.
-    changing: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -81,14 +79,32 @@ impl Handle {
         look(&self.0.daemon.borrow())
     }
 
+    fn catalog(&self) -> Rc<Catalog> {
+        self.read(|daemon| daemon.catalog.clone())
+    }
+
+    async fn confirm(&self, nqn: &str, nsid: u32) -> Result<Vec<String>> {
+        let unknown = || {
+            Diagnostic::new(format!("{nqn} has no namespace {nsid}"), "`nvmeofd status` lists them")
+        };
+        let outcome = self.catalog().confirm(&format!("{nqn} {nsid}")).await.ok_or_else(unknown)?;
+        outcome.map_err(|error| Failure::from(error).at_run_time())?;
+        Ok(vec![format!("Namespace {nsid} of {nqn} is being served.")])
+    }
+
     async fn answer(&self, request: Request) -> Response {
         let lines = match request {
             Request::Status => return Response::Status(Box::new(status::gather(self).await)),
-            Request::Reload { dry_run, force } => reload::reload(self, dry_run, force).await,
+            Request::Reload { dry_run, force, report } => {
+                match reload::reload(self, dry_run, force).await {
+                    Ok(whole) if report => return Response::Report(whole),
+                    other => other.map(|whole| whole.lines()),
+                }
+            }
             Request::Drain { listeners, timeout, undo } => {
                 drain::drain(self, &listeners, timeout, undo).await
             }
-            Request::Confirm { nqn, nsid } => housekeeping::confirm(self, &nqn, nsid).await,
+            Request::Confirm { nqn, nsid } => self.confirm(&nqn, nsid).await,
         };
         lines.map_or_else(Response::Failure, Response::Lines)
     }
@@ -142,29 +158,50 @@ fn system(what: &'static str) -> impl Fn(std::io::Error) -> Failure {
     }
 }
 
-pub fn run(config: Config, file: Option<PathBuf>, log: Logger) -> Result<()> {
+pub fn run(loaded: Loaded, file: Option<PathBuf>, log: Logger) -> Result<()> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).thread_name("blocking");
     let runtime = builder.build().map_err(system("start the control plane"))?;
-    let result = LocalSet::new().block_on(&runtime, serve(config, file, log));
+    let tasks = LocalSet::new();
+    // No task runs until the start is over, so a host that comes early waits in the backlog.
+    let started = {
+        let _queueing = tasks.enter();
+        runtime.block_on(async { Ok((Signals::new()?, start::start(loaded, file, log).await?)) })
+    };
+    let result =
+        started.and_then(|(signals, started)| tasks.block_on(&runtime, serve(signals, started)));
     // A thread may be stuck on a stalled disk.
     runtime.shutdown_background();
     result
 }
 
-async fn serve(config: Config, file: Option<PathBuf>, log: Logger) -> Result<()> {
-    let listen = |kind| signal(kind).map_err(system("take signals"));
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let mut hang_up = listen(SignalKind::hangup())?;
-    // A write past the file size limit must fail, not kill.
-    let _too_large = listen(SignalKind::from_raw(libc::SIGXFSZ))?;
-    let (handle, _held) = start::start(config, file, log).await?;
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+    /// A write past the file size limit must fail, not kill.
+    _too_large: Signal,
+}
+
+impl Signals {
+    fn new() -> Result<Self> {
+        let listen = |kind| signal(kind).map_err(system("take signals"));
+        Ok(Self {
+            terminate: listen(SignalKind::terminate())?,
+            interrupt: listen(SignalKind::interrupt())?,
+            hang_up: listen(SignalKind::hangup())?,
+            _too_large: listen(SignalKind::from_raw(libc::SIGXFSZ))?,
+        })
+    }
+}
+
+async fn serve(mut signals: Signals, started: start::Started) -> Result<()> {
+    let (handle, _held) = started.announce().await;
     loop {
         tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            _ = hang_up.recv() => drop(spawn_local(reload::on_signal(handle.clone()))),
+            _ = signals.terminate.recv() => break,
+            _ = signals.interrupt.recv() => break,
+            _ = signals.hang_up.recv() => drop(spawn_local(reload::on_signal(handle.clone()))),
         }
     }
     stop::stop(&handle).await
@@ -178,6 +215,9 @@ async fn drive(handle: Handle, events: AsyncFd<impl AsRawFd>) {
             daemon.control.turn(monotonic());
             while let Some(output) = daemon.control.next_output() {
                 daemon.carry_out(&handle, output);
+            }
+            while let Some(inspection) = daemon.control.next_inspection() {
+                spawn_local(outputs::inspect(handle.clone(), inspection));
             }
             daemon.control.next_deadline()
         };

@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 
-use config::{Config, Listener, Namespace, Store, Subsystem, format_size};
-use controller::ControllerView;
+use catalog::Change;
+use config::{Listener, Namespace, Store, Subsystem, format_size};
+use controller::{ControllerView, VolumeId};
 
 use super::Daemon;
 
 #[derive(Default)]
 pub struct Plan {
     pub changes: Vec<String>,
+    /// As far as is known without asking the disks.
+    pub growth: Vec<String>,
     /// Each needs `--force`.
     pub losses: Vec<String>,
 }
@@ -48,8 +51,18 @@ impl Plan {
 }
 
 impl Daemon {
-    pub fn plan(&self, new: &Config) -> Plan {
-        let (old, mut plan) = (&*self.config, Plan::default());
+    /// In words, once a change is adopted.
+    pub fn growth_since(&self, sizes: &HashMap<VolumeId, u64>) -> Vec<String> {
+        let grown = self.config.namespaces().filter_map(|(subsystem, namespace)| {
+            let open = self.catalog.open(namespace.uuid)?;
+            (open.bytes() > *sizes.get(&open.backing.id)?)
+                .then(|| grow(subsystem, namespace, open.bytes()))
+        });
+        grown.collect()
+    }
+
+    pub fn plan(&self, change: &Change) -> Plan {
+        let (old, new, mut plan) = (&*self.config, change.config(), Plan::default());
         let name = |listener: &Listener| format!("listener {}", listener.name);
         for (a, b) in plan.compare((&old.listeners, &new.listeners), Listener::key, name) {
             plan.note(
@@ -65,7 +78,7 @@ impl Daemon {
         for (a, b) in
             plan.compare((&old.subsystems, &new.subsystems), |subsystem| &subsystem.nqn, name)
         {
-            self.plan_subsystem(&mut plan, a, b);
+            self.plan_subsystem(&mut plan, change, a, b);
         }
         let limits = old.engine.limits != new.engine.limits;
         plan.note(
@@ -77,7 +90,8 @@ impl Daemon {
         for controller in
             self.control.target.controllers().iter().filter(|c| !c.subsystem.is_discovery())
         {
-            let loss = self.loss(controller, new, subsystems.get(&controller.subsystem).copied());
+            let loss =
+                self.loss(controller, change, subsystems.get(&controller.subsystem).copied());
             plan.losses.extend(loss.map(|what| {
                 format!("{} at {} would lose {what}", controller.host, controller.peer.ip())
             }));
@@ -85,7 +99,7 @@ impl Daemon {
         plan
     }
 
-    fn plan_subsystem(&self, plan: &mut Plan, old: &Subsystem, new: &Subsystem) {
+    fn plan_subsystem(&self, plan: &mut Plan, change: &Change, old: &Subsystem, new: &Subsystem) {
         let aspects = [
             ("listeners", old.listeners != new.listeners),
             ("serial", old.serial != new.serial),
@@ -123,10 +137,12 @@ impl Daemon {
         for (a, b) in
             plan.compare((&old.namespaces, &new.namespaces), |namespace| namespace.id, name)
         {
-            let kept = self.volumes.kept(b);
+            let kept = change.kept(b.uuid);
             let aspects = [
                 ("identity", !same_identity(a, b)),
                 ("backing store", kept.is_none() && a.store != b.store),
+                ("path", kept.is_some() && path(a) != path(b)),
+                ("preallocation", change.changes_preallocation(b.uuid)),
                 ("read-only", a.read_only != b.read_only),
                 ("ANA group", a.ana_group != b.ana_group),
                 ("limits", a.rate != b.rate),
@@ -136,8 +152,9 @@ impl Daemon {
                 Store::Path(spec) => spec.size.unwrap_or(0),
                 Store::Null { bytes, .. } => *bytes,
             };
+            let wanted = wanted.max(self.catalog.view(b.uuid).reading.bytes);
             if kept.is_some_and(|open| wanted >> open.geometry.block_shift > open.geometry.blocks) {
-                plan.changes.push(format!("grow {} to {}", name(b), format_size(wanted)));
+                plan.growth.push(grow(new, b, wanted));
             }
         }
     }
@@ -145,10 +162,10 @@ impl Daemon {
     fn loss(
         &self,
         controller: &ControllerView,
-        config: &Config,
+        change: &Change,
         new: Option<&Subsystem>,
     ) -> Option<String> {
-        let nqn = &controller.subsystem;
+        let (nqn, config) = (&controller.subsystem, change.config());
         let Some(new) = new else { return Some(format!("subsystem {nqn}")) };
         let (key, _) =
             self.listeners.iter().find(|(_, listener)| listener.port == controller.port)?;
@@ -168,7 +185,11 @@ impl Daemon {
         let after: HashMap<_, _> =
             new.namespaces.iter().map(|namespace| (namespace.id, namespace)).collect();
         let stays = |a: &Namespace| {
-            after.get(&a.id).is_some_and(|b| same_identity(a, b) && self.volumes.kept(b).is_some())
+            // One that is not being served has nothing to lose but its identity.
+            let served = |b: &Namespace| {
+                change.kept(b.uuid).is_some() || self.catalog.open(b.uuid).is_none()
+            };
+            after.get(&a.id).is_some_and(|b| same_identity(a, b) && served(b))
                 && shown.is_none_or(|ids| ids.contains(&a.id))
         };
         let lost = old
@@ -176,6 +197,23 @@ impl Daemon {
             .iter()
             .find(|a| controller.namespaces.binary_search(&a.id).is_ok() && !stays(a))?;
         Some(format!("namespace {} of {nqn}", lost.id))
+    }
+}
+
+/// Of the openings that a change keeps.
+pub fn sizes(change: &Change) -> HashMap<VolumeId, u64> {
+    let kept = change.config().namespaces().filter_map(|(_, ns)| change.kept(ns.uuid));
+    kept.map(|open| (open.backing.id, open.bytes())).collect()
+}
+
+fn grow(subsystem: &Subsystem, namespace: &Namespace, bytes: u64) -> String {
+    format!("grow namespace {} of {} to {}", namespace.id, subsystem.nqn, format_size(bytes))
+}
+
+fn path(namespace: &Namespace) -> Option<&std::path::Path> {
+    match &namespace.store {
+        Store::Path(spec) => Some(&spec.path),
+        Store::Null { .. } => None,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The HTTP endpoint that Prometheus scrapes.
+//! The HTTP endpoint that Prometheus scrapes, and that health checks ask.
 
 use std::io;
 use std::net::SocketAddr;
@@ -40,25 +40,40 @@ pub fn bind(handle: &Handle, address: SocketAddr) -> Result<Running> {
 
 async fn answer(handle: Handle, mut stream: TcpStream) -> io::Result<()> {
     let (mut bytes, mut limited) = (Vec::new(), (&mut stream).take(MAX_REQUEST_BYTES));
-    let wants_metrics = loop {
+    let page = loop {
         let more = limited.read_buf(&mut bytes).await?;
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&bytes) {
             Ok(httparse::Status::Complete(_)) => {
-                break request.method == Some("GET")
-                    && request.path.and_then(|path| path.split('?').next()) == Some("/metrics");
+                let path = request.path.filter(|_| request.method == Some("GET"));
+                break path.and_then(|path| path.split('?').next()).map(String::from);
             }
             Ok(httparse::Status::Partial) if more > 0 => {}
-            _ => break false,
+            _ => break None,
         }
     };
-    let (code, body) = match wants_metrics {
-        true => {
+    let (code, body) = match page.as_deref() {
+        Some("/metrics") => {
             let status = status::gather(&handle).await;
             ("200 OK", blocking(move || crate::view::metrics(&status)).await)
         }
-        false => ("404 Not Found", "The metrics are at /metrics.\n".into()),
+        Some("/healthz") => {
+            // Only once every reactor has answered, so that a stuck one fails the check too.
+            status::count(&handle).await;
+            // Anyone may ask here, so the paths and causes are left to `status`.
+            match handle.read(Daemon::ailments).len() {
+                0 => ("200 OK", "ok\n".into()),
+                count => (
+                    "503 Service Unavailable",
+                    format!("problems: {count}; see `nvmeofd status`\n"),
+                ),
+            }
+        }
+        _ => (
+            "404 Not Found",
+            "The metrics are at /metrics, and the health check at /healthz.\n".into(),
+        ),
     };
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     let head = format!(

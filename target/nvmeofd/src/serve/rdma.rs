@@ -196,6 +196,7 @@ impl Daemon {
             self.listeners
                 .entry(key)
                 .and_modify(|listener| listener.bound = Bound::Waiting(reason.into()));
+            self.hide_waiting_listeners();
         }
     }
 

@@ -1,108 +1,97 @@
 //! Applies the difference between the file and what is being served.
 
-use std::time::Instant;
-
-use config::{Diagnostic, printable};
-use engine::storage::ProblemKind;
+use catalog::Occasion;
+use config::{Reader, printable};
 use slog::{error, info};
 
 use super::*;
-use crate::check::{self, Surveys};
+use crate::view::{Notice, Report};
 
 pub async fn on_signal(handle: Handle) {
     // The outcome is in the log.
     let _ = reload(&handle, false, false).await;
 }
 
-pub async fn reload(handle: &Handle, dry_run: bool, force: bool) -> Result<Vec<String>> {
-    let _changing = handle.0.changing.lock().await;
+pub async fn reload(handle: &Handle, dry_run: bool, force: bool) -> Result<Report> {
     let result = attempt(handle, dry_run, force).await;
     let log = handle.read(|daemon| daemon.log.clone());
     match &result {
         _ if dry_run => {}
-        Ok(lines) => lines.iter().for_each(|line| info!(log, "reloaded"; "change" => printable(line))),
+        Ok(report) => report.lines().iter().for_each(|line| info!(log, "reloaded"; "change" => printable(line))),
         Err(failure) => failure.errors.iter().for_each(|(cause, cure)| error!(log, "reload failed"; "reason" => cause, "cure" => printable(cure))),
     }
     result
 }
 
-async fn attempt(handle: &Handle, dry_run: bool, force: bool) -> Result<Vec<String>> {
-    let (file, state, reactors) =
-        handle.read(|daemon| (daemon.file.clone(), daemon.state.clone(), daemon.pools.len()));
+async fn attempt(handle: &Handle, dry_run: bool, force: bool) -> Result<Report> {
+    let (change, needs_restart) = examine(handle, force).await?;
+    let plan = handle.read(|daemon| daemon.plan(&change));
+    let mut report = Report { changes: plan.changes, needs_restart, ..Report::new() };
+    let notices = |all: Vec<Diagnostic>| all.into_iter().map(Notice::from).collect::<Vec<_>>();
+    if dry_run {
+        let examination = change.examination();
+        report.changes.extend(plan.growth);
+        let skipped = examination.loaded.skipped.iter().map(|own| own.reason.clone());
+        let not_served = notices(skipped.chain(examination.errors()).collect());
+        let warnings = notices(examination.warnings());
+        return Ok(Report { needs_force: plan.losses, not_served, warnings, ..report });
+    }
+    if !force && !plan.losses.is_empty() {
+        let cure = "disconnect the host first, or run `nvmeofd reload --force`";
+        let losses: Vec<_> = plan.losses.iter().map(|loss| Diagnostic::new(loss, cure)).collect();
+        return Err(Failure::from(losses).at_run_time());
+    }
+
+    let (catalog, sizes) = (handle.catalog(), plan::sizes(&change));
+    let listeners = handle
+        .with(|daemon| daemon.bind_new(handle, change.config(), false))
+        .map_err(|refused| refused.0)?;
+    let mut opened =
+        catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
+    if catalog.is_stopping() {
+        return Err(Failure::failed("the target is stopping", "start it again"));
+    }
+    let settled = handle.adopt(&mut opened, listeners);
+    report.changes.extend(handle.read(|daemon| daemon.growth_since(&sizes)));
+    report.stalled = !settled.await.unwrap_or(false);
+    handle.with(|daemon| daemon.retry_listeners(handle));
+    let left_over = catalog.tidy(opened).await;
+    let warnings = notices(catalog.warnings().into_iter().chain(left_over).collect());
+    Ok(Report { applied: true, not_served: handle.read(Daemon::not_served), warnings, ..report })
+}
+
+/// Also returns the settings that only a restart can change, and that the file changes.
+async fn examine(handle: &Handle, force: bool) -> Result<(catalog::Change, Vec<String>)> {
+    let (file, old) = handle.read(|daemon| (daemon.file.clone(), Config::clone(&daemon.config)));
     let file = file.ok_or(Diagnostic::new(
         "this target has no configuration file",
         "start it with `serve --config FILE`",
     ))?;
-    let mut config = blocking(move || config::load(&file)).await?;
-    crate::sizing::reactors(&config.engine)?;
-    let later = handle.read(|daemon| keep_fixed_settings(&daemon.config, &mut config));
-
-    // A store that stays is not read again, so a stalled one cannot hold the reload up.
-    let known = |daemon: &Daemon| -> Surveys {
-        config
-            .namespaces()
-            .filter_map(|(_, ns)| Some((ns.uuid, Ok(daemon.volumes.kept(ns)?.survey.clone()?))))
-            .collect()
+    let (tell, told) = oneshot::channel();
+    let load = move || {
+        let mut loaded = Reader::new().tolerant().load(&file)?;
+        crate::sizing::reactors(&loaded.config.engine)?;
+        let _ = tell.send(keep_fixed_settings(&old, &mut loaded.config));
+        Ok(loaded)
     };
-    let (known, own, own_state) = (handle.read(known), config.clone(), state.clone());
-    let surveys = blocking(move || check::survey_all(&own, &own_state, known)).await;
-    let plan = handle.read(|daemon| {
-        // What had failed before may stay so, and a changed store waits for `confirm`.
-        let as_before = |ns: &config::Namespace| {
-            daemon.volumes.slots.get(&ns.uuid).is_some_and(|slot| slot.store == ns.store)
-        };
-        let matters = |ns: &_, problem: &engine::storage::Problem| {
-            !as_before(ns) && (!force || problem.kind != ProblemKind::Unconfirmed)
-        };
-        check::require(&config, &surveys, matters)
-            .map_err(advise_force)
-            .map(|()| daemon.plan(&config))
-    })?;
-    let mut lines = plan.changes;
-    if lines.is_empty() {
-        lines.push("nothing to change".into());
-    }
-    lines.extend(later);
-    if dry_run {
-        lines.extend(plan.losses.iter().map(|loss| format!("needs --force: {loss}")));
-        return Ok(lines);
-    }
-    if !force && !plan.losses.is_empty() {
-        let cure = "disconnect the host first, or run `nvmeofd reload --force`";
-        return Err(Failure::from(
-            plan.losses.iter().map(|loss| Diagnostic::new(loss, cure)).collect::<Vec<_>>(),
-        )
-        .at_run_time());
-    }
+    let occasion = if force { Occasion::ForcedReload } else { Occasion::Reload };
+    let change = handle
+        .catalog()
+        .examine(occasion, load)
+        .await
+        .map_err(|errors| advise_force(errors.into()))?;
+    Ok((change, told.await.unwrap_or_default()))
+}
 
-    let listeners = handle
-        .with(|daemon| daemon.bind_new(handle, &config, false))
-        .map_err(|refused| refused.0)?;
-    let orders = handle.with(|daemon| daemon.volumes.orders(&config, surveys));
-    let outcomes =
-        blocking(move || stores::open_all(orders, &state, reactors, Instant::now())).await?;
-    let settled = handle.with(|daemon| {
-        (!daemon.stopping).then(|| daemon.adopt(Rc::new(config), listeners, outcomes))
-    });
-    let settled = settled.ok_or(Failure::failed("the target is stopping", "start it again"))?;
-    if !settled.await.unwrap_or(false) {
-        lines.push("a stalled disk still has commands from before the change".into());
+impl Daemon {
+    pub fn not_served(&self) -> Vec<Notice> {
+        let skipped = self.catalog.skipped().into_iter().map(|own| own.reason.into());
+        let failed = self.config.namespaces().filter_map(|(_, namespace)| {
+            let problem = self.catalog.view(namespace.uuid).problem?;
+            Some(Notice { cause: problem.cause, cure: problem.cure })
+        });
+        skipped.chain(failed).collect()
     }
-    handle.with(|daemon| daemon.retry_listeners(handle));
-    let retries = housekeeping::retry_failed(handle, Instant::now() + start::PATIENCE);
-    let all = async {
-        for retry in retries {
-            let _ = retry.await;
-        }
-    };
-    let _ = tokio::time::timeout(start::PATIENCE, all).await;
-    lines.extend(handle.read(|daemon| {
-        let failed = daemon.volumes.slots.values().filter_map(|slot| slot.outcome.as_ref().err());
-        failed
-            .map(|problem| format!("not being served: {}; {}", problem.cause, problem.cure))
-            .collect::<Vec<_>>()
-    }));
-    Ok(lines)
 }
 
 /// `confirm` works only on a namespace that the target already has.
@@ -119,7 +108,7 @@ fn advise_force(mut failure: Failure) -> Failure {
 /// Puts back what only a restart can change, and says which.
 fn keep_fixed_settings(old: &Config, new: &mut Config) -> Vec<String> {
     fn keep<T: Clone + PartialEq>(name: &str, old: &T, new: &mut T) -> Option<String> {
-        (std::mem::replace(new, old.clone()) != *old).then(|| format!("needs a restart: {name}"))
+        (std::mem::replace(new, old.clone()) != *old).then(|| name.into())
     }
     let kept = [
         keep("state_dir", &old.state_dir, &mut new.state_dir),

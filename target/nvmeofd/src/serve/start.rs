@@ -1,99 +1,132 @@
 //! The start: everything is checked before anything is created.
 
 use std::any::Any;
+use std::cell::OnceCell;
 use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
+use catalog::Occasion;
 use config::printable;
 use controller::Transport;
 use engine::Mailbox;
-use engine::storage::ProblemKind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slog::{info, warn};
 
+use super::world::Process;
 use super::*;
-use crate::{admin, check, doctor, quick, sizing};
+use crate::machine::{Local, Watches};
+use crate::{admin, doctor, quick, sizing, state};
 
 /// How long to wait for what a killed target may still hold.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE_STEP: Duration = Duration::from_millis(50);
 
-/// Also returns what must be held for as long as the target serves.
-pub async fn start(
-    config: Config,
-    file: Option<PathBuf>,
-    log: Logger,
-) -> Result<(Handle, Vec<Box<dyn Any>>)> {
-    let (state, patience, is_quick) =
-        (State::new(&config.state_dir), Instant::now() + PATIENCE, file.is_none());
-    let sizes = sizing::reactors(&config.engine)?;
-    let surveys = check::survey_all(&config, &state, <_>::default());
-    // A missing disk does not stop a node that has others to serve.
-    check::require(&config, &surveys, |_, problem| match problem.kind {
-        ProblemKind::Missing => is_quick,
-        kind => kind != ProblemKind::Unconfirmed,
-    })?;
-    check_machine(&config, &sizes)?;
+/// A target that has all that it needs, and whose tasks have yet to run.
+pub struct Started {
+    handle: Handle,
+    socket: tokio::net::UnixListener,
+    /// For as long as the target serves.
+    held: Vec<Box<dyn Any>>,
+}
+
+pub async fn start(loaded: Loaded, file: Option<PathBuf>, log: Logger) -> Result<Started> {
+    let (patience, is_quick, folder) =
+        (Instant::now() + PATIENCE, file.is_none(), loaded.config.state_dir.clone());
+    let sizes = sizing::reactors(&loaded.config.engine)?;
+    let watches = Watches::new(log.clone()).map(Arc::new).inspect_err(|error| {
+        warn!(log, "cannot use inotify, so stores are checked only once a second";
+            "reason" => error.to_string(), "cure" => "raise fs.inotify.max_user_instances, and restart");
+    });
+    let watches = watches.ok();
+    let machine = Arc::new(Local { reactors: sizes.len(), watches: watches.clone() });
+    let daemon = Rc::new(OnceCell::new());
+    let catalog = Catalog::new(Process(daemon.clone()), machine, &folder, sizes.len(), log.clone());
+    let examine = async || {
+        let (occasion, own) =
+            (if is_quick { Occasion::QuickStart } else { Occasion::Start }, loaded.clone());
+        catalog.examine(occasion, move || Ok(own)).await
+    };
+    catalog.load().await?;
+    let mut change = examine().await?;
+    check_machine(&loaded.config, &sizes)?;
 
     let events = Mailbox::new().map_err(system("make a mailbox"))?;
     let (control, pools) = reactors::spawn(&sizes, &events, &log)?;
-    let daemon = Daemon {
-        config: Rc::new(config),
+    let own = Daemon {
+        config: Rc::new(change.config().clone()),
         file: file.map(|file| std::path::absolute(&file).unwrap_or(file)),
         journal: journal::Journal::new(log.clone()),
-        log: log.clone(),
+        log,
         control,
         pools,
-        state: state.clone(),
-        volumes: <_>::default(),
+        catalog: catalog.clone(),
+        smart_refused: HashSet::new(),
         listeners: <_>::default(),
         rdma: <_>::default(),
         counts: HashMap::new(),
         changes: HashMap::new(),
         started: monotonic(),
-        stopping: false,
     };
-    let handle = Handle(Rc::new(Shared {
-        daemon: daemon.into(),
-        poke: Notify::new(),
-        changing: Mutex::new(()),
-    }));
-    let config = handle.read(|daemon| daemon.config.clone());
+    let handle = Handle(Rc::new(Shared { daemon: own.into(), poke: Notify::new() }));
+    daemon.get_or_init(|| Rc::downgrade(&handle.0));
 
-    // Nothing awaits until the topology is applied, so a host that comes early waits in the backlog.
+    let config = &loaded.config;
     let listeners =
-        patiently(patience, || handle.with(|daemon| daemon.bind_new(&handle, &config, is_quick)))?;
+        patiently(patience, || handle.with(|daemon| daemon.bind_new(&handle, config, is_quick)))?;
     let metrics = config.metrics.map(|address| prometheus::bind(&handle, address)).transpose()?;
-    let lock = patiently(patience, || lock(&state, &config))?;
-    let orders = handle.with(|daemon| daemon.volumes.orders(&config, surveys));
-    let slots = stores::open_all(orders, &state, sizes.len(), patience)?;
-    let socket = admin::server::bind(&state.socket()).map_err(|error| {
+    let lock = patiently(patience, || lock(&folder))?;
+    // The last target may have been writing until the lock was had.
+    if catalog.load().await? {
+        drop(change);
+        change = examine().await?;
+    }
+    let socket = state::socket(&folder);
+    let socket = admin::server::bind(&socket).map_err(|error| {
         Failure::failed(
-            format!("cannot make {}: {error}", state.socket().display()),
+            format!("cannot make {}: {error}", socket.display()),
             "choose another `state_dir`",
         )
     })?;
-    handle.with(|daemon| drop(daemon.adopt(config.clone(), listeners, slots)));
-
-    let bell = readable(events).map_err(system("watch the reactors"))?;
-    let own = handle.clone();
     let tasks = [
-        Running::new(drive(handle.clone(), bell)),
-        Running::new(housekeeping::run(handle.clone())),
-        Running::new(admin::server::serve(socket, async move |request| own.answer(request).await)),
+        watches.clone().map(|watches| world::watch_stores(catalog.clone(), watches)),
+        Some(world::watch_mounts(catalog.clone(), watches)),
+        Some(readable(events).map(|bell| Running::new(drive(handle.clone(), bell)))),
     ];
-    for subsystem in
-        config.subsystems.iter().filter(|subsystem| is_quick && subsystem.hosts.is_none())
-    {
-        warn!(log, "any host that reaches the address may connect; --allow-host limits that"; "subsystem" => printable(subsystem.nqn.as_str()));
+    let tasks: std::io::Result<Vec<_>> = tasks.into_iter().flatten().collect();
+    let tasks = tasks.map_err(system("watch for events"))?;
+    let mut opened =
+        catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
+    drop(handle.adopt(&mut opened, listeners));
+    Ok(Started { handle, socket, held: vec![Box::new((lock, metrics, tasks))] })
+}
+
+impl Started {
+    /// Also returns what must be held for as long as the target serves.
+    pub async fn announce(self) -> (Handle, Vec<Box<dyn Any>>) {
+        let Self { handle, socket, mut held } = self;
+        handle.catalog().begin().await;
+        let own = handle.clone();
+        held.push(Box::new([
+            Running::new(housekeeping::run(handle.clone())),
+            Running::new(admin::server::serve(socket, async move |request| {
+                own.answer(request).await
+            })),
+        ]));
+        handle.read(|Daemon { config, file, log, pools, .. }| {
+            for subsystem in config.subsystems.iter().filter(|own| file.is_none() && own.hosts.is_none()) {
+                warn!(log, "any host that reaches the address may connect; --allow-host limits that"; "subsystem" => printable(subsystem.nqn.as_str()));
+            }
+            info!(log, "ready"; "reactors" => pools.len() - 1, "namespaces" => config.namespaces().count());
+            let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
+            if file.is_none() {
+                // Nobody reading it is no reason to stop serving.
+                let _ = crate::commands::print(&quick::connect_lines(config));
+            }
+        });
+        (handle, held)
     }
-    info!(log, "ready"; "reactors" => sizes.len() - 1, "namespaces" => config.namespaces().count());
-    let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
-    if is_quick {
-        // Nobody reading it is no reason to stop serving.
-        let _ = crate::commands::print(&quick::connect_lines(&config));
-    }
-    Ok((handle, vec![Box::new((lock, metrics, tasks))]))
 }
 
 fn check_machine(config: &Config, sizes: &[sizing::Size]) -> Result<()> {
@@ -124,10 +157,9 @@ fn patiently<T>(
     }
 }
 
-fn lock(state: &State, config: &Config) -> std::result::Result<std::fs::File, Refused> {
-    let (folder, other) =
-        (config.state_dir.display(), "choose another with `state_dir` or --state-dir");
-    state.lock().map_err(|error| match error.kind() {
+fn lock(path: &Path) -> std::result::Result<std::fs::File, Refused> {
+    let (folder, other) = (path.display(), "choose another with `state_dir` or --state-dir");
+    state::lock(path).map_err(|error| match error.kind() {
         ErrorKind::WouldBlock => Refused(
             Failure::failed(
                 format!("another nvmeofd is using the state folder {folder}"),

@@ -2,7 +2,7 @@
 
 use config::Store;
 use controller::ControllerView;
-use engine::Medium;
+use engine::Rate;
 use uuid::Uuid;
 
 use super::listeners::Bound;
@@ -20,22 +20,38 @@ pub async fn gather(handle: &Handle) -> Status {
     handle.read(|daemon| daemon.status(&snapshot))
 }
 
-/// The backend's name, and its cache mode if it has one.
-pub fn describe(medium: Medium) -> (&'static str, Option<&'static str>) {
-    let cache = Some(if medium.is_buffered() { "buffered" } else { "direct" });
-    match medium {
-        Medium::Null => ("null", None),
-        Medium::File { .. } => ("file", cache),
-        Medium::Block { .. } => ("block", cache),
-        Medium::Nvme(_) => ("passthrough", None),
+fn words(diagnostic: Diagnostic) -> String {
+    view::Notice::from(diagnostic).to_string()
+}
+
+fn limits(rate: Rate) -> view::Limits {
+    view::Limits { iops: rate.iops, bytes_per_second: rate.bytes_per_second }
+}
+
+fn show_host(config::Host { rights, rate }: &config::Host) -> view::Host {
+    let numbers = |ids: &Vec<nvme::Nsid>| ids.iter().map(|id| id.get()).collect();
+    view::Host {
+        nqn: rights.nqn.to_string(),
+        must_authenticate: rights.dhchap_key.is_some(),
+        namespaces: rights.namespaces.as_ref().map(numbers),
+        read_only: numbers(&rights.read_only),
+        limits: limits(*rate),
     }
 }
 
-pub fn flush_cure(title: &str) -> String {
-    format!("repair the disk and check the data, then run `nvmeofd confirm {title}`")
-}
-
 impl Daemon {
+    /// Why the target is not healthy: a line for each thing that it should serve and cannot.
+    pub fn ailments(&self) -> Vec<String> {
+        let listeners =
+            self.config.listeners.iter().filter_map(|wanted| self.show_listener(wanted)?.problem);
+        let namespaces = self.config.namespaces().filter_map(|(subsystem, namespace)| {
+            self.show_namespace(subsystem, namespace, &Snapshot::default()).problem
+        });
+        let skipped = self.catalog.skipped().into_iter().map(|own| words(own.reason));
+        let stopping = self.catalog.is_stopping().then(|| "the target is stopping".into());
+        listeners.chain(namespaces).chain(skipped).chain(stopping).collect()
+    }
+
     fn status(&self, snapshot: &Snapshot) -> Status {
         let mut controllers: HashMap<_, Vec<_>> = HashMap::new();
         self.control
@@ -47,6 +63,7 @@ impl Daemon {
             nqn: subsystem.nqn.to_string(),
             serial: subsystem.serial.clone(),
             any_host: subsystem.hosts.is_none(),
+            hosts: subsystem.hosts.iter().flatten().map(show_host).collect(),
             namespaces: subsystem
                 .namespaces
                 .iter()
@@ -80,6 +97,13 @@ impl Daemon {
             discovery_controllers: controllers.values().map(|left| left.len() as u64).sum(),
             connections: self.journal.connections,
             reactors: reactors.collect(),
+            skipped_files: (self.catalog.skipped().into_iter())
+                .map(|own| view::SkippedFile {
+                    path: own.file.display().to_string(),
+                    problem: words(own.reason),
+                })
+                .collect(),
+            warnings: self.catalog.warnings().into_iter().map(words).collect(),
         }
     }
 
@@ -110,19 +134,17 @@ impl Daemon {
         namespace: &config::Namespace,
         snapshot: &Snapshot,
     ) -> view::Namespace {
-        let (open, title) =
-            (self.volumes.open(namespace.uuid), crate::check::title(subsystem, namespace));
-        let (state, problem) =
-            match self.volumes.slots.get(&namespace.uuid).map(|slot| &slot.outcome) {
-                Some(Err(problem)) => {
-                    ("failed", Some(format!("{}; {}", problem.cause, problem.cure)))
-                }
-                Some(Ok(open)) if open.backing.flush_failed() => {
-                    ("flush_failed", Some(format!("a flush failed; {}", flush_cure(&title))))
-                }
-                _ => ("ok", None),
-            };
-        let (backend, cache) = open.map(|open| describe(open.backing.medium)).unzip();
+        let view = self.catalog.view(namespace.uuid);
+        let open = view.open.as_ref();
+        let (state, problem) = match view.problem {
+            Some(problem) => ("failed", Some(format!("{}; {}", problem.cause, problem.cure))),
+            None if open.is_some_and(|open| open.backing.flush_failed()) => {
+                let cure = catalog::flush_cure(&catalog::title(subsystem, namespace));
+                ("flush_failed", Some(format!("a flush failed; {cure}")))
+            }
+            None => ("ok", view.full.clone().map(words)),
+        };
+        let (backend, cache) = open.map(|open| open.backing.medium.describe()).unzip();
         view::Namespace {
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),
@@ -138,6 +160,11 @@ impl Daemon {
             block_size: open.map(|open| 1 << open.geometry.block_shift),
             write_cache: open.map(|open| open.geometry.write_cache),
             read_only: namespace.read_only,
+            allocated_bytes: view.reading.room.map(|room| room.allocated_bytes),
+            free_bytes: view.reading.room.map(|room| room.free_bytes),
+            full: view.full.is_some(),
+            warning: view.warning.map(words),
+            limits: limits(namespace.rate),
             counters: open
                 .and_then(|open| snapshot.volumes.get(&open.backing.id))
                 .map(Into::into)
@@ -156,7 +183,7 @@ impl Daemon {
         };
         let namespaces = subsystem.namespaces.iter().filter_map(|namespace| {
             let counters =
-                snapshot.controllers.get(&(c.id, self.volumes.open(namespace.uuid)?.backing.id))?;
+                snapshot.controllers.get(&(c.id, self.catalog.open(namespace.uuid)?.backing.id))?;
             Some(view::Use { id: namespace.id.get(), counters: counters.into() })
         });
         view::Controller {

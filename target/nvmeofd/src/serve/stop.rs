@@ -1,38 +1,37 @@
 //! The orderly end: hosts are cut off, commands at the disks finish, and everything is flushed.
 
+use catalog::Stopped;
 use slog::info;
 use tokio::time::{sleep, timeout};
 
 use super::*;
 
-const FLUSH_PATIENCE: Duration = Duration::from_secs(60);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn stop(handle: &Handle) -> Result<()> {
     let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);
-    let (writable, settled) = handle.with(|daemon| {
+    let socket = handle.with(|daemon| {
         info!(daemon.log, "stopping");
-        let _ = std::fs::remove_file(daemon.state.socket());
-        let writable = daemon.volumes.writable();
-        daemon.stopping = true;
         daemon.listeners = <_>::default();
-        (writable, daemon.publish())
+        crate::state::socket(&daemon.config.state_dir)
     });
-    let in_time = settled.await.unwrap_or(false);
-    let flushed = timeout(FLUSH_PATIENCE, outputs::flush_all(handle.clone(), writable)).await;
+    // Apart, since the state folder may be frozen.
+    let removed = tokio::task::spawn_blocking(|| std::fs::remove_file(socket));
+    let stopped = handle.catalog().stop().await;
     let closed = async {
         while handle.read(|daemon| daemon.control.queue_count()) > 0 {
             sleep(Duration::from_millis(5)).await;
         }
+        removed.await
     };
     let _ = timeout(CLOSE_PATIENCE, closed).await;
     handle.with(|daemon| daemon.control.stop());
-    match flushed {
-        Ok(true) if in_time => {
+    match stopped {
+        Stopped::Flushed => {
             handle.read(|daemon| info!(daemon.log, "stopped"));
             Ok(())
         }
-        Ok(false) => Err(Failure::failed(
+        Stopped::FlushFailed => Err(Failure::failed(
             "a namespace could not be flushed",
             "the log names it; check its disk",
         )),

@@ -145,6 +145,26 @@ pub fn metrics(status: &Status) -> String {
     page.family("namespace_up", "Whether a namespace is served, with no failed flush.", up);
     let sizes = namespaces.iter().filter_map(|(own, ns)| Some((own.clone(), ns.size_bytes?)));
     page.family("namespace_size_bytes", "The size of a namespace.", sizes);
+    let each = |value: fn(&super::Namespace) -> Option<u64>| {
+        namespaces.iter().filter_map(move |(own, ns)| Some((own.clone(), value(ns)?)))
+    };
+    page.family(
+        "namespace_allocated_bytes",
+        "The room that a namespace's file takes.",
+        each(|ns| ns.allocated_bytes),
+    );
+    page.family(
+        "namespace_free_bytes",
+        "The room left on a namespace's file system.",
+        each(|ns| ns.free_bytes),
+    );
+    page.family(
+        "namespace_full",
+        "Whether writes fail for want of room.",
+        each(|ns| Some(ns.full.into())),
+    );
+    let skipped = [(String::new(), status.skipped_files.len())];
+    page.family("skipped_files", "Included files that are not served.", skipped);
     page.counters(
         "namespace",
         &namespaces.into_iter().map(|(own, ns)| (own, &ns.counters)).collect::<Vec<_>>(),

@@ -1,12 +1,14 @@
 //! What the operator sees of a running target: a [`Status`], and the forms that it is shown in.
 
 mod metrics;
+mod report;
 mod tables;
 mod top;
 
 use serde::{Deserialize, Serialize};
 
 pub use metrics::metrics;
+pub use report::{Notice, Report};
 pub use tables::tables;
 pub use top::top;
 
@@ -21,6 +23,35 @@ pub struct Status {
     pub discovery_controllers: u64,
     pub connections: Connections,
     pub reactors: Vec<Reactor>,
+    #[serde(default)]
+    pub skipped_files: Vec<SkippedFile>,
+    /// Of the configuration and of file systems.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// An included file that is not served.
+#[derive(Serialize, Deserialize)]
+pub struct SkippedFile {
+    pub path: String,
+    pub problem: String,
+}
+
+/// A host that may connect.
+#[derive(Serialize, Deserialize)]
+pub struct Host {
+    pub nqn: String,
+    pub must_authenticate: bool,
+    /// Those that it sees; null for all.
+    pub namespaces: Option<Vec<u32>>,
+    pub read_only: Vec<u32>,
+    pub limits: Limits,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub iops: Option<u64>,
+    pub bytes_per_second: Option<u64>,
 }
 
 /// Counts since the start.
@@ -48,6 +79,8 @@ pub struct Subsystem {
     pub nqn: String,
     pub serial: String,
     pub any_host: bool,
+    #[serde(default)]
+    pub hosts: Vec<Host>,
     pub namespaces: Vec<Namespace>,
     pub controllers: Vec<Controller>,
 }
@@ -68,6 +101,15 @@ pub struct Namespace {
     pub block_size: Option<u32>,
     pub write_cache: Option<bool>,
     pub read_only: bool,
+    /// For a file: the room that it takes, and that its file system has left.
+    pub allocated_bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+    /// Writes fail for want of room.
+    #[serde(default)]
+    pub full: bool,
+    pub warning: Option<String>,
+    #[serde(default)]
+    pub limits: Limits,
     pub counters: Counters,
 }
 

@@ -31,9 +31,14 @@ pub fn tables(status: &Status) -> String {
                 or_dash(ns.block_size.map(|size| size.to_string())),
                 mode.into_iter().flatten().collect::<Vec<_>>().join(", "),
                 ns.state.clone(),
+                or_dash(ns.allocated_bytes.map(format_size)),
+                or_dash(ns.free_bytes.map(format_size)),
             ]
         });
-        text += &table(&["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE"], namespaces);
+        text += &table(
+            &["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE", "ALLOCATED", "FREE"],
+            namespaces,
+        );
         let controllers = subsystem.controllers.iter().map(|c| {
             let authenticated = if c.authenticated { "yes" } else { "no" };
             let (address, queues) = (c.address.ip().to_string(), c.io_queues.to_string());
@@ -54,15 +59,12 @@ pub fn tables(status: &Status) -> String {
             ),
         };
     }
-    let namespaces = status.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
-    for problem in status
-        .listeners
-        .iter()
-        .map(|l| &l.problem)
-        .chain(namespaces.map(|ns| &ns.problem))
-        .flatten()
-    {
-        text += &format!("\nproblem: {}\n", printable(problem));
-    }
+    let namespaces = || status.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
+    let problems = (status.listeners.iter().filter_map(|listener| listener.problem.as_ref()))
+        .chain(status.skipped_files.iter().map(|file| &file.problem))
+        .chain(namespaces().filter_map(|namespace| namespace.problem.as_ref()));
+    let warnings = namespaces().filter_map(|own| own.warning.as_ref()).chain(&status.warnings);
+    text.extend(problems.map(|problem| format!("\nproblem: {}\n", printable(problem))));
+    text.extend(warnings.map(|warning| format!("\nwarning: {}\n", printable(warning))));
     text
 }
