@@ -1,4 +1,7 @@
-"""Plants one bug at a time in a copy of the source, and reports which the simulation catches."""
+"""Plants one bug at a time in a copy of the source, and reports which the simulation catches.
+
+With an argument, it plants only those whose description contains it.
+"""
 
 import re
 import shutil
@@ -9,6 +12,7 @@ from pathlib import Path
 SEEDS = 2000
 COPY = Path("build/planted")
 ENGINE = "target/engine/src/"
+CONTROLLER = "../../controller/src/"
 
 # What it is, its file, the sound code and the bug. White space in the code is free.
 BUGS: list[tuple[str, str, str, str]] = [
@@ -39,18 +43,25 @@ BUGS: list[tuple[str, str, str, str]] = [
     ),
     ("a queue ends before its loans return", "transport/tcp/mod.rs", "Socket::Closed && link.loans.is_empty()", "Socket::Closed"),
     ("a TCP data digest is not checked", "transport/tcp/receive.rs", "_ if pdu.has_digest && digest", "_ if false && digest"),
+    (
+        "a host that fails to authenticate again keeps its old rights",
+        CONTROLLER + "refresh.rs",
+        "admin_queue()].established",
+        "admin_queue()].is_ready()",
+    ),
+    ("a queue that fails to authenticate again stays", CONTROLLER + "auth/mod.rs", "self.pending.insert(id);", ""),
 ]
 
 
 def build() -> None:
-    # The checkout's own build folder already has the dependencies.
-    command = ["cargo", "build", "-q", "-p", "simulation", "--example", "soak", "--target-dir", ".."]
+    # In the checkout's own build folder, cargo would later take a planted bug for a fresh build.
+    command = ["cargo", "build", "-q", "-p", "simulation", "--example", "soak", "--target-dir", "build"]
     built = subprocess.run(command, cwd=COPY, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
 
 
 def first_failure() -> str | None:
-    run = subprocess.run(["build/debug/examples/soak", str(SEEDS)], capture_output=True, text=True)
+    run = subprocess.run([COPY / "build/debug/examples/soak", str(SEEDS)], capture_output=True, text=True)
     return None if run.returncode == 0 else f"{run.stdout.split(';')[0]}: {run.stderr.splitlines()[2][:70]}"
 
 
@@ -60,8 +71,9 @@ def main() -> None:
         shutil.copy(name, COPY / name)
     build()
     assert first_failure() is None, "the simulation fails without a planted bug"
-    caught = 0
-    for what, name, sound, bug in BUGS:
+    caught, bugs = 0, [bug for bug in BUGS if " ".join(sys.argv[1:]) in bug[0]]
+    assert bugs, "no bug has that description"
+    for what, name, sound, bug in bugs:
         path = COPY / ENGINE / name
         source = path.read_text()
         pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", sound)))
@@ -73,8 +85,8 @@ def main() -> None:
         path.write_text(source)
         caught += failure is not None
         print(f"{what}: {failure or 'MISSED'}", flush=True)
-    print(f"{caught} of {len(BUGS)} planted bugs were caught within {SEEDS} seeds")
-    sys.exit(caught < len(BUGS))
+    print(f"{caught} of {len(bugs)} planted bugs were caught within {SEEDS} seeds")
+    sys.exit(caught < len(bugs))
 
 
 if __name__ == "__main__":

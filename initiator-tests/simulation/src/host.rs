@@ -6,9 +6,10 @@ use std::ops::Range;
 use controller::{HOST_CLOSED, QueueId, Transport};
 use nvme::{Command, Fuse, Sgl, SglKind};
 use wire::commands::*;
-use wire::{Answer, Data};
+use wire::{Answer, Data, auth};
 use zerocopy::IntoBytes;
 
+use crate::authentication::{Standing, Step};
 use crate::disk::{BLOCK, COUNTER, decode, encode};
 use crate::model::{Model, Moment};
 use crate::scenario::Tally;
@@ -22,6 +23,7 @@ const WRITE_EXCLUSIVE: u32 = 1 << 8;
 #[derive(Debug)]
 pub enum Purpose {
     Connect,
+    Authenticate(Step),
     Enable,
     Read(u64, Moment),
     Compare(Range<u64>, u64, Moment),
@@ -37,6 +39,7 @@ pub struct Link {
     pub queue: QueueId,
     pub hello: Hello,
     pub ready: bool,
+    pub standing: Standing,
     pub pending: BTreeMap<u16, Purpose>,
     /// The host has gone from it, or the target has.
     pub dead: bool,
@@ -106,6 +109,14 @@ impl Link {
         })
     }
 
+    /// The queue has connected, and authenticated if it had to.
+    fn begin(&mut self, stage: &Stage) {
+        match self.hello.qid {
+            0 => self.send(stage, configure(ENABLE), Data::None, Purpose::Enable),
+            _ => self.ready = true,
+        }
+    }
+
     pub fn has_room(&self, count: usize) -> bool {
         self.ready && !self.dead && self.pending.len() + count < self.hello.entries.into()
     }
@@ -140,8 +151,15 @@ impl Host {
         let (queue, (connect, data)) =
             (stage.system.open(self.transport, &hello, self.digests), hello.connect());
         let in_capsule = hello.qid % 2 == 1;
-        let mut link =
-            Link { queue, hello, ready: false, pending: BTreeMap::new(), dead: false, next_cid: 0 };
+        let mut link = Link {
+            queue,
+            hello,
+            ready: false,
+            standing: Standing::Unasked,
+            pending: BTreeMap::new(),
+            dead: false,
+            next_cid: 0,
+        };
         link.send(
             stage,
             connect,
@@ -202,17 +220,27 @@ impl Host {
         self.completed += 1;
         *stage.tally.statuses.entry(answer.code()).or_default() += 1;
         match (purpose, answer.code()) {
-            (Purpose::Connect, 0) if link.hello.qid == 0 => {
+            (Purpose::Connect, 0) => {
                 link.hello.cntlid = answer.result() as u16;
-                link.send(stage, configure(ENABLE), Data::None, Purpose::Enable);
+                match auth::is_required(answer.result()) {
+                    true => link.authenticate(stage, true),
+                    false => link.begin(stage),
+                }
             }
-            (Purpose::Connect, 0) => link.ready = true,
+            (Purpose::Authenticate(step), 0) => {
+                link.go_on_authenticating(stage, step, answer);
+                if link.standing == Standing::Proven && !link.ready {
+                    link.begin(stage);
+                }
+            }
             (Purpose::Enable, 0) => {
                 link.ready = true;
                 let hello = Hello { entries: self.entries, ..link.hello.clone() };
                 (1..=self.queues).for_each(|qid| self.open(stage, hello.io(hello.cntlid, qid)));
             }
-            (Purpose::Connect | Purpose::Enable, _) => self.hang_up(stage, true),
+            (Purpose::Connect | Purpose::Authenticate(_) | Purpose::Enable, _) => {
+                self.hang_up(stage, true)
+            }
             (Purpose::Read(slba, issued), 0) => {
                 (slba..)
                     .zip(decode(&answer.data))
@@ -263,6 +291,9 @@ impl Host {
         let Some(link) = rng.choice(0..links.len()).map(|index| links.swap_remove(index)) else {
             return;
         };
+        if link.standing == Standing::Proven && rng.u32(..30) == 0 {
+            return link.authenticate(stage, rng.u32(..3) > 0);
+        }
         if link.hello.qid == 0 {
             return match rng.u32(..60) {
                 0 => link.send(stage, configure(0), Data::None, Purpose::Other),

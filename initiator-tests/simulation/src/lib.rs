@@ -3,6 +3,7 @@
 //! [`run`] drives them through faults with a simulated disk and clock, all from one seed, and
 //! panics if a promise is broken. [`rig`] drives one reactor as fast as it goes, to measure it.
 
+mod authentication;
 mod disk;
 pub mod fuzz;
 mod host;

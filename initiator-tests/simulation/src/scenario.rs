@@ -10,6 +10,7 @@ use fastrand::Rng;
 use wire::Data;
 use wire::commands::{READ, blocks};
 
+use crate::authentication::Standing;
 use crate::disk::{BLOCK, Disk};
 use crate::host::{Host, Purpose, Stage};
 use crate::model::Model;
@@ -221,6 +222,7 @@ impl Scenario {
         self.drain();
 
         for link in self.hosts.iter_mut().flat_map(Host::live) {
+            assert_ne!(link.standing, Standing::Failed, "a queue outlived its authentication");
             assert!(
                 link.pending.is_empty(),
                 "commands never completed on {:?}: {:?}",
@@ -268,6 +270,7 @@ pub fn run(seed: u64) -> Tally {
             Medium::File { direct: false },
             Medium::Block { direct: true },
         ][rng.usize(..3)],
+        keyed: rng.u32(..3) == 0,
         ..Hardware::PLAIN
     };
     hardware.traits.shared_receives =

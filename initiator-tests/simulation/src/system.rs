@@ -32,6 +32,8 @@ pub struct Hardware {
     pub send_entries: u32,
     pub max_reads: u8,
     pub medium: Medium,
+    /// Every host must authenticate.
+    pub keyed: bool,
 }
 
 impl Hardware {
@@ -47,6 +49,7 @@ impl Hardware {
         send_entries: 64,
         max_reads: 16,
         medium: Medium::File { direct: true },
+        keyed: false,
     };
 }
 
@@ -194,6 +197,8 @@ impl System {
             Arc::new(backing)
         });
         self.control.set_volume(backing, geometry, settings.rate);
+        let key = self.hardware.keyed.then(|| wire::auth::KEY.parse().unwrap());
+        let settings = &Settings { key: settings.key.clone().or(key), ..settings.clone() };
         // A namespace that is masked keeps its store, as the lock on a real one would make it.
         let mut topology = topology(settings, Some(Volume { id: backing.id, geometry }));
         topology.subsystems[0]

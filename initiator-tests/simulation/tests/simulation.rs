@@ -9,8 +9,9 @@ fn no_promise_is_broken_and_every_fault_is_met() {
                 .unwrap_or_else(|_| panic!("seed {seed} failed: `make soak SEEDS='1 {seed}'`"))
         })
         .collect();
-    // Full disk, media errors, miscompare, failed fused, conflict, preempted, read-only, digest.
-    for status in [0x81, 0x280, 0x281, 0x285, 0x09, 0x83, 0x1b, 0x20, 0x22] {
+    // Full disk, media errors, miscompare, failed fused, conflict, preempted, read-only, digest,
+    // and a command on a queue that failed to authenticate again.
+    for status in [0x81, 0x280, 0x281, 0x285, 0x09, 0x83, 0x1b, 0x20, 0x22, 0x191] {
         assert!(
             tallies.iter().any(|tally| tally.statuses.contains_key(&status)),
             "no run met status {status:#x}"
