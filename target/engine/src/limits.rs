@@ -34,10 +34,16 @@ pub(crate) const MAX_LOANS: usize = 32;
 pub const TCP_STALL_NS: u64 = 30_000_000_000;
 /// Events that may await the control plane before failed commands stop being reported to it.
 pub const MAX_FAILURE_BACKLOG: usize = 1024;
-/// One command in this many is timed. A prime, so that it does not fall in step with a workload.
+/// One in this many of a flow's commands is timed. A prime, so as not to fall in step with them.
 pub const SAMPLE_PERIOD: u32 = 7;
-/// The same, while commands come less than `BUSY_GAP_NS` apart and each instruction counts.
+/// The same, while they come less than `BUSY_GAP_NS` apart and each instruction counts.
 pub const BUSY_SAMPLE_PERIOD: u32 = 509;
 pub const BUSY_GAP_NS: u64 = 20_000;
 /// Such gaps with their periods, shortest first. Each gives about 100 samples or more a second.
 pub const BUSY_SAMPLE_PERIODS: [(u64, u32); 2] = [(2_000, 4093), (BUSY_GAP_NS, BUSY_SAMPLE_PERIOD)];
+/// Commands that come this far apart are all timed: one in several would leave seconds with none.
+pub(crate) const QUIET_GAP_NS: u64 = 50_000_000;
+/// The gap is a mean over this many commands or this long, whichever ends first. Those of one
+/// burst arrive together however rare the bursts are, so the window holds several full queues.
+pub(crate) const RATE_WINDOW_COMMANDS: u32 = 1024;
+pub(crate) const RATE_WINDOW_NS: u64 = 250_000_000;

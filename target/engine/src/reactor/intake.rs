@@ -7,7 +7,6 @@ use verbs::Span;
 
 use super::request::{NONE, Request, Role, State, Timing};
 use super::state::{Core, NOBODY};
-use crate::limits::{BUSY_SAMPLE_PERIODS, SAMPLE_PERIOD};
 use crate::pool::{Class, SCRATCH_BYTES};
 use crate::{Medium, Platform};
 
@@ -75,7 +74,7 @@ impl<P: Platform> Core<P> {
     #[inline(always)]
     fn check_block(&mut self, r: u32, length: u32) -> Result<(), Status> {
         let request = &mut self.requests[r];
-        let nexus = &self.nexuses[request.nexus];
+        let nexus = &mut self.nexuses[request.nexus];
         let disk = &self.disks[nexus.disk];
         let refusal = nexus.access.read;
         let io = io::decode(&request.command, length, &disk.geometry)
@@ -96,26 +95,17 @@ impl<P: Platform> Core<P> {
                 request.needs_data = length > 0 && !request.sends_data;
             }
         }
-        self.requests[r].sampled = self.sample(r);
+        if P::COUNTING && !nexus.sampler.passes() {
+            self.start_clock(r);
+        }
         Ok(())
     }
 
-    /// Whether to time this request; if so, its clock starts.
-    #[inline(always)]
-    fn sample(&mut self, r: u32) -> bool {
-        if !P::COUNTING {
-            return false;
-        }
-        let due = self.until_sample <= 0;
-        if due {
-            let gap_ns = (self.now_ns - self.sampled_at_ns) / u64::from(self.sample_period);
-            let busy = BUSY_SAMPLE_PERIODS.into_iter().find(|&(below_ns, _)| gap_ns < below_ns);
-            self.sample_period = busy.map_or(SAMPLE_PERIOD, |(_, period)| period);
-            (self.until_sample, self.sampled_at_ns) = (self.sample_period as i32, self.now_ns);
-            *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
-        }
-        self.until_sample -= 1;
-        due
+    #[cold]
+    fn start_clock(&mut self, r: u32) {
+        self.requests[r].sampled = true;
+        self.nexuses[self.requests[r].nexus].sampler.restart(self.now_ns);
+        *self.requests.timing(r) = Timing { since_ns: self.now_ns, stage_ns: [0; 3] };
     }
 
     #[cold]

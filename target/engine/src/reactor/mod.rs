@@ -15,6 +15,7 @@ mod pace;
 mod queues;
 mod request;
 mod respond;
+mod sampler;
 mod shortcut;
 mod state;
 mod table;

@@ -193,6 +193,8 @@ impl<P: Platform> Core<P> {
     }
 
     pub(super) fn count(&mut self, ticket: u64, receives_posted: u64) {
+        // So a nexus that is used between two counts has a latency to show for it.
+        self.nexuses.indexes().for_each(|n| self.nexuses[n].sampler.time_next());
         let past = self.disk_ids.iter().map(|(&id, &d)| (None, id, self.disks[d].past.clone()));
         let nexuses = self.nexuses.indexes().map(|n| &self.nexuses[n]).filter(|n| n.disk != NOBODY);
         let live =

@@ -37,14 +37,13 @@ impl<P: Platform> Core<P> {
             return None;
         }
 
-        self.until_sample -= i32::from(P::COUNTING);
-        if P::COUNTING && self.until_sample < 0 {
+        let nexus = &mut self.nexuses[n];
+        if P::COUNTING && !nexus.sampler.passes() {
             return None;
         }
 
         let r = self.requests.take();
         self.queues[q].arrive();
-        let nexus = &mut self.nexuses[n];
         nexus.requests += 1;
         self.requests[r] = Request {
             command: *command,

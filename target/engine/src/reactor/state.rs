@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use verbs::Memory;
 
 use super::request::{List, Requests};
+use super::sampler::Sampler;
 use super::table::Table;
 use crate::limiter::Limiter;
 use crate::message::Report;
@@ -45,10 +46,6 @@ pub struct Core<P: Platform> {
     pub starved: [bool; CLASSES],
     /// When a waiting request may next be able to start.
     pub retry_at_ns: u64,
-    /// Commands to go before one is timed.
-    pub until_sample: i32,
-    pub sample_period: u32,
-    pub sampled_at_ns: u64,
     /// Requests that the control plane has. Those for events stay there for good.
     pub forwarded: usize,
     /// The data of requests in the role of reply.
@@ -120,6 +117,7 @@ pub struct Nexus {
     pub successes: [u64; KINDS],
     pub bytes: [u64; KINDS],
     pub counters: Counters,
+    pub sampler: Sampler,
 }
 
 const KINDS: usize = Kind::ZoneAppend as usize + 1;
@@ -156,6 +154,7 @@ impl Default for Nexus {
             successes: Default::default(),
             bytes: Default::default(),
             counters: Counters::default(),
+            sampler: Sampler::default(),
         }
     }
 }
@@ -245,9 +244,6 @@ impl<P: Platform> Core<P> {
             waiting: VecDeque::new(),
             starved: [false; CLASSES],
             retry_at_ns: u64::MAX,
-            until_sample: 0,
-            sample_period: 1,
-            sampled_at_ns: 0,
             forwarded: 0,
             replies: FxHashMap::default(),
             events,
