@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 
 use initiator_tests::host::commands::*;
-use initiator_tests::host::{Host, Queue};
-use initiator_tests::shell::{Background, Undo, assert_has, read};
+use initiator_tests::host::{Data, Host, Queue};
+use initiator_tests::shell::{Background, Undo, assert_has, read, until};
 use initiator_tests::target::{Endpoint, Target, subsystem};
 use initiator_tests::{NQN, Transport, host_nqn, sh};
 
@@ -12,6 +12,8 @@ use crate::Suite;
 
 pub fn add(suite: &mut Suite) {
     suite.wires(status_metrics_and_top_count_what_hosts_do);
+    suite.wires(one_command_between_two_looks_is_timed_even_after_a_flood);
+    suite.here(top_has_percentiles_for_a_quiet_flow_beside_a_busy_one);
     suite.here(refusals_are_logged_at_a_bounded_rate);
     suite.wires(limits_are_applied_and_lifted_live);
     suite.guest(tcp_packets_carry_the_listeners_type_of_service);
@@ -74,6 +76,62 @@ fn status_metrics_and_top_count_what_hosts_do(transport: Transport) {
     assert_eq!(target.namespace(1)["counters"]["writes"], 93);
 }
 
+const NULLS: &[&str] = &["backend: null, size: 1G", "backend: null, size: 1G"];
+
+fn read_in_a_burst(host: &mut Host) {
+    let submit = |_| host.io.submit(blocks(READ, 1, 0, 1), Data::In(4096));
+    for cid in (0..16).map(submit).collect::<Vec<_>>() {
+        host.io.wait(cid).ok();
+    }
+}
+
+fn one_command_between_two_looks_is_timed_even_after_a_flood(transport: Transport) {
+    let target = Target::serving(transport, &subsystem(NULLS));
+    let mut host = Host::new(target.endpoint, 1);
+    let timed = |nsid: u32| -> u64 {
+        let buckets = target.namespace(nsid as usize)["counters"]["latency"].clone();
+        buckets.as_array().unwrap().iter().map(|bucket| bucket[1].as_u64().unwrap()).sum()
+    };
+    (0..80).for_each(|_| read_in_a_burst(&mut host));
+    for nsid in [1, 2, 1, 2] {
+        until("the target is idle", || target.total("commands") == 0);
+        let before = timed(nsid);
+        host.read(nsid, 0, 4096);
+        until("it is timed", || timed(nsid) == before + 1);
+    }
+}
+
+fn top_has_percentiles_for_a_quiet_flow_beside_a_busy_one() {
+    let target = Target::serving(Transport::Tcp, &subsystem(NULLS));
+    let [mut quiet, mut busy] = [1, 2].map(|n| Host::new(target.endpoint, n));
+    let mut top =
+        Background::start(&format!("nvmeofd top --json -n 2 --socket {}", target.path("state")));
+    while top.is_running() {
+        (0..7).for_each(|_| read_in_a_burst(&mut busy));
+        assert_eq!(quiet.write(2, 0, &[1; 8192]), 0);
+    }
+    let output = top.wait();
+    assert_eq!(output.lines().count(), 2, "{output}");
+    for line in output.lines() {
+        let frame: serde_json::Value = line.parse().unwrap();
+        let [busy, quiet, idle, _] = &frame["flows"].as_array().unwrap()[..] else {
+            panic!("{line}")
+        };
+        for (flow, host, nsid) in [(busy, 2, 1), (quiet, 1, 2)] {
+            assert!(flow["host"] == host_nqn(host) && flow["subsystem"] == NQN, "{line}");
+            let percentiles = ["p50_ns", "p99_ns", "p999_ns"].map(|name| flow[name].as_u64());
+            assert!(flow["nsid"] == nsid && percentiles[0] > Some(0), "{line}");
+            assert!(percentiles.is_sorted(), "{line}");
+        }
+        let rate = |name: &str| quiet[name].as_f64().unwrap();
+        assert_eq!((rate("written_bytes_per_second") / rate("writes_per_second")).round(), 8192.0);
+        assert!(
+            frame["version"] == 1 && idle["samples"] == 0 && idle["p50_ns"].is_null(),
+            "{line}"
+        );
+    }
+}
+
 fn refusals_are_logged_at_a_bounded_rate() {
     let target = Target::serving(Transport::Tcp, "");
     let (mut queue, start) =
@@ -102,8 +160,8 @@ fn limits_are_applied_and_lifted_live(transport: Transport) {
     target.reload(&subsystem(&["backend: null, size: 1G, limits: {bandwidth: 1}"]), "");
     host.read(1, 0, 4096);
     // At a byte a second, this one's turn is an hour away.
-    let held = host.io.submit(blocks(READ, 1, 0, 1), initiator_tests::host::Data::In(4096));
-    initiator_tests::shell::until("it waits", || target.total("commands") == 1);
+    let held = host.io.submit(blocks(READ, 1, 0, 1), Data::In(4096));
+    until("it waits", || target.total("commands") == 1);
     assert_eq!(target.namespace(1)["counters"]["reads"], 1);
     target.reload(&subsystem(&["backend: null, size: 1G"]), "");
     host.io.wait(held).ok();

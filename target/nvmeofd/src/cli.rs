@@ -53,6 +53,9 @@ pub enum Command {
         /// Stop after this many updates
         #[arg(long, short = 'n')]
         count: Option<u64>,
+        /// Print one line of JSON for each update instead of a table
+        #[arg(long)]
+        json: bool,
     },
     /// Apply the changes in the configuration file, and return once they are in force
     Reload {

@@ -27,7 +27,9 @@ pub fn run(cli: Cli) -> Result<()> {
             let status = client::status(&instance)?;
             print(&if json { pretty(&status) } else { view::tables(&status) })
         }
-        Command::Top { instance, interval, count } => view::top(&instance, interval, count),
+        Command::Top { instance, interval, count, json } => {
+            view::top(&instance, interval, count, json)
+        }
         Command::Reload { instance, dry_run, force, strict, json } => {
             show_reload(client::reload(&instance, dry_run, force), strict, json)
         }

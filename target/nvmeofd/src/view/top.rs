@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::{Counters, Status, table};
 use crate::admin::client;
 use crate::cli::Instance;
@@ -28,32 +30,66 @@ const HEADER: &[&str] = &[
 ];
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-pub fn top(instance: &Instance, interval: Duration, count: Option<u64>) -> Result<()> {
-    let live = std::io::stdout().is_terminal();
+/// One line of `top --json`. Fields are added, never changed or removed.
+#[derive(Serialize)]
+struct Frame<'a> {
+    version: u32,
+    interval_seconds: f64,
+    /// The busiest first.
+    flows: Vec<Flow<'a>>,
+}
+
+/// One host's use of one namespace, through all its controllers.
+#[derive(Serialize)]
+struct Flow<'a> {
+    host: &'a str,
+    subsystem: &'a str,
+    nsid: u32,
+    reads_per_second: f64,
+    writes_per_second: f64,
+    read_bytes_per_second: f64,
+    written_bytes_per_second: f64,
+    errors_per_second: f64,
+    /// The commands that were timed, from which the rest comes.
+    samples: u64,
+    p50_ns: Option<u64>,
+    p99_ns: Option<u64>,
+    p999_ns: Option<u64>,
+    fabric_ns: u64,
+    waiting_ns: u64,
+    disk_ns: u64,
+}
+
+pub fn top(instance: &Instance, interval: Duration, count: Option<u64>, json: bool) -> Result<()> {
     let mut before = client::status(instance)?;
     for _ in 0..count.unwrap_or(u64::MAX) {
         std::thread::sleep(interval);
         let now = client::status(instance)?;
-        let text = frame(&before, &now);
-        // The busiest come first, and a screen shows as many as fit.
-        let height = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_row);
-        let lines = text.split_inclusive('\n').take(if height > 1 {
-            usize::from(height) - 1
-        } else {
-            usize::MAX
-        });
-        print(&if live {
-            CLEAR_SCREEN.to_owned() + &lines.collect::<String>()
-        } else {
-            text + "\n"
+        let frame = frame(&before, &now);
+        print(&match json {
+            true => serde_json::to_string(&frame).expect("keys are strings") + "\n",
+            false => fit(table(HEADER, frame.flows.iter().map(row))),
         })?;
         before = now;
     }
     Ok(())
 }
 
-/// By host, subsystem, namespace and controller.
-fn uses(status: &Status) -> BTreeMap<((&str, &str, u32), u16), &Counters> {
+/// A screen shows as many rows as fit, in place of the last table.
+fn fit(text: String) -> String {
+    if !std::io::stdout().is_terminal() {
+        return text + "\n";
+    }
+    let height = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_row);
+    let room = if height > 1 { usize::from(height) - 1 } else { usize::MAX };
+    [CLEAR_SCREEN].into_iter().chain(text.split_inclusive('\n').take(room)).collect()
+}
+
+/// A host, a subsystem and a namespace.
+type Names<'a> = (&'a str, &'a str, u32);
+
+/// By their names and their controller.
+fn uses(status: &Status) -> BTreeMap<(Names<'_>, u16), &Counters> {
     let controllers =
         status.subsystems.iter().flat_map(|s| s.controllers.iter().map(move |c| (s, c)));
     let all = controllers.flat_map(|(s, c)| {
@@ -84,7 +120,7 @@ fn sums(c: &Counters) -> [u64; 8] {
     ]
 }
 
-fn frame(before: &Status, now: &Status) -> String {
+fn frame<'a>(before: &Status, now: &'a Status) -> Frame<'a> {
     let (old, nothing) = (uses(before), Counters::default());
     let mut changes: BTreeMap<_, Change> = BTreeMap::new();
     for (key, new) in uses(now) {
@@ -102,24 +138,46 @@ fn frame(before: &Status, now: &Status) -> String {
     let seconds = (now.uptime_seconds - before.uptime_seconds).max(0.001);
     let mut changes: Vec<_> = changes.into_iter().collect();
     changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.sums[0] + change.sums[1]));
-    let rows = changes.into_iter().map(|((host, subsystem, nsid), Change { sums, latency })| {
-        let mut row = vec![host.into(), subsystem.into(), nsid.to_string()];
-        let rate = |index: usize| sums[index] as f64 / seconds;
-        row.extend([0, 1].map(|index| format!("{:.0}", rate(index))));
-        row.extend([2, 3].map(|index| format!("{:.1}", rate(index) / 1e6)));
-        row.push(format!("{:.0}", rate(4)));
-        row.extend(
-            [0.5, 0.99, 0.999].map(|share| percentile(&latency, share).map_or("-".into(), time)),
-        );
-        let total: u64 = sums[5..].iter().sum();
-        row.extend(
-            sums[5..]
-                .iter()
-                .map(|ns| (ns * 100).checked_div(total).map_or("-".into(), |p| format!("{p}%"))),
-        );
-        row
-    });
-    table(HEADER, rows)
+    let flows = changes.into_iter().map(|(names, change)| flow(names, &change, seconds));
+    Frame { version: 1, interval_seconds: seconds, flows: flows.collect() }
+}
+
+fn flow<'a>((host, subsystem, nsid): Names<'a>, change: &Change, seconds: f64) -> Flow<'a> {
+    let [reads, writes, read_bytes, written_bytes, errors, fabric_ns, waiting_ns, disk_ns] =
+        change.sums;
+    let rate = |count: u64| count as f64 / seconds;
+    Flow {
+        host,
+        subsystem,
+        nsid,
+        reads_per_second: rate(reads),
+        writes_per_second: rate(writes),
+        read_bytes_per_second: rate(read_bytes),
+        written_bytes_per_second: rate(written_bytes),
+        errors_per_second: rate(errors),
+        samples: change.latency.values().sum(),
+        p50_ns: percentile(&change.latency, 0.5),
+        p99_ns: percentile(&change.latency, 0.99),
+        p999_ns: percentile(&change.latency, 0.999),
+        fabric_ns,
+        waiting_ns,
+        disk_ns,
+    }
+}
+
+fn row(flow: &Flow) -> Vec<String> {
+    // An empty cell would shift the columns for a script.
+    let host = if flow.host.is_empty() { "-" } else { flow.host };
+    let mut row = vec![host.into(), flow.subsystem.into(), flow.nsid.to_string()];
+    row.extend([flow.reads_per_second, flow.writes_per_second].map(|rate| format!("{rate:.0}")));
+    let bandwidths = [flow.read_bytes_per_second, flow.written_bytes_per_second];
+    row.extend(bandwidths.map(|rate| format!("{:.1}", rate / 1e6)));
+    row.push(format!("{:.0}", flow.errors_per_second));
+    row.extend([flow.p50_ns, flow.p99_ns, flow.p999_ns].map(|ns| ns.map_or("-".into(), time)));
+    let stages = [flow.fabric_ns, flow.waiting_ns, flow.disk_ns];
+    let percent = |ns: u64| (ns * 100).checked_div(stages.iter().sum());
+    row.extend(stages.map(|ns| percent(ns).map_or("-".into(), |share| format!("{share}%"))));
+    row
 }
 
 fn percentile(buckets: &BTreeMap<u64, u64>, share: f64) -> Option<u64> {
