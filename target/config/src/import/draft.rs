@@ -66,7 +66,7 @@ pub struct Host {
 
 /// Where a key is kept. The key itself is never held.
 pub struct Key {
-    /// What the source calls it.
+    /// What the source calls it. It is not shown, as it could be the key itself.
     pub name: String,
     pub file: Option<String>,
 }

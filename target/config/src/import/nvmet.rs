@@ -197,9 +197,9 @@ fn host(node: Option<Node>, nqn: String, notes: &mut Notes) -> Host {
                       if it has, import the live tree instead";
         notes.add(&title, remark);
     }
-    let key = |name| {
+    let key = |name: &str| {
         let held = field(name).is_some_and(Node::is_on);
-        held.then(|| Key { name: format!("dhchap_{name} of {nqn}"), file: None })
+        held.then(|| Key { name: name.into(), file: None })
     };
     let choice = |name, choices: &[&str]| {
         field(name)?.parse(|text| {

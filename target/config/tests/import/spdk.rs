@@ -174,3 +174,15 @@ fn a_path_with_marks_of_yaml_and_of_terminals_names_the_same_file() {
     let Store::Path(spec) = &config.subsystems[0].namespaces[0].store else { panic!() };
     assert_eq!(spec.path.to_str().unwrap(), format!("/srv/{name}"));
 }
+
+#[test]
+fn a_key_that_is_in_no_file_is_asked_for_and_never_named() {
+    let mut host = host("one");
+    host["params"]["dhchap_key"] = "c2VjcmV0".into();
+    host["params"]["dhchap_ctrlr_key"] = "c2VjcmV0".into();
+    let (_, notes) = spdk(&[subsystem(NQN, false), host]);
+    notes.has(&["the dhchap_key of one", "keys/one.dhchap-key"]);
+    notes.has(&["the dhchap_ctrl_key of one", "keys/one.dhchap-ctrl-key"]);
+    notes.has(&["host one", "one key for both sides"]);
+    assert!(!notes.0.concat().contains("c2VjcmV0"));
+}

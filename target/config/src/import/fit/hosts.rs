@@ -7,10 +7,10 @@ use crate::import::draft::{Draft, Host, Key, Subsystem, namespace_title};
 use crate::import::notes::Notes;
 use crate::import::text::holds_key;
 
-/// The files that the user is asked to write, by the source's name for the key in each.
+/// The files that the user is asked to write, by host, role and the source's name for the key.
 #[derive(Default)]
 struct KeyFiles {
-    files: HashMap<String, String>,
+    files: HashMap<(String, &'static str, String), String>,
     taken: HashSet<String>,
 }
 
@@ -23,7 +23,7 @@ pub fn fit(draft: &mut Draft) {
         }
         names(subsystem, notes);
         masks(subsystem, notes);
-        subsystem.hosts.iter_mut().for_each(|host| files.assign(host, notes));
+        subsystem.hosts.iter_mut().for_each(|host| files.assign(host, &subsystem.nqn, notes));
     }
 }
 
@@ -109,38 +109,47 @@ fn masks(subsystem: &mut Subsystem, notes: &mut Notes) {
 
 impl KeyFiles {
     /// A key never goes in the YAML, but its host must not be let in without one.
-    fn assign(&mut self, host: &mut Host, notes: &mut Notes) {
+    fn assign(&mut self, host: &mut Host, subsystem: &str, notes: &mut Notes) {
         let title = format!("host {}", host.nqn);
-        let Some(key) = &mut host.key else {
+        let Some(key) = &host.key else {
             if host.ctrl_key.take().is_some() {
                 notes.add(title, "the target's key, which is of no use unless the host has one");
             }
             (host.hash, host.group) = (None, None);
             return;
         };
-        self.place(key, &host.nqn, "dhchap-key", notes);
-        let Some(ctrl_key) = &mut host.ctrl_key else { return };
-        if ctrl_key.name == key.name || ctrl_key.file == key.file {
-            let name =
-                format!("a new key for the target, as it may not share that of {}", host.nqn);
-            *ctrl_key = Key { name, file: None };
+        let is_shared =
+            |own: &&mut Key| own.name == key.name || (own.file.is_some() && own.file == key.file);
+        if let Some(ctrl_key) = host.ctrl_key.as_mut().filter(is_shared) {
+            notes.add(
+                title,
+                "one key for both sides; make the target another, and give it to the host",
+            );
+            ctrl_key.file = None;
         }
-        self.place(ctrl_key, &host.nqn, "dhchap-ctrl-key", notes);
+        for (role, key) in [("dhchap_key", &mut host.key), ("dhchap_ctrl_key", &mut host.ctrl_key)]
+        {
+            let Some(key) = key.as_mut().filter(|key| !key.file.as_deref().is_some_and(is_path))
+            else {
+                continue;
+            };
+            let file = self.file(&host.nqn, role, &key.name);
+            let remark = format!("write it to {file}, beside the YAML");
+            notes.add(format!("the {role} of {} in {subsystem}", host.nqn), remark);
+            key.file = Some(file);
+        }
     }
 
-    fn place(&mut self, key: &mut Key, nqn: &str, ending: &str, notes: &mut Notes) {
-        if key.file.as_deref().is_some_and(is_path) {
-            return;
-        }
-        let file = self.files.entry(key.name.clone()).or_insert_with(|| {
+    fn file(&mut self, nqn: &str, role: &'static str, name: &str) -> String {
+        let file = self.files.entry((nqn.into(), role, name.into())).or_insert_with(|| {
             let stem = nqn.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
             // The reader refuses a path that looks like a key.
             let stem = if holds_key(&stem) { stem.to_lowercase() } else { stem };
+            let ending = role.replace('_', "-");
             let numbered = (2..).map(|number| format!("keys/{stem}.{number}.{ending}"));
             let mut names = [format!("keys/{stem}.{ending}")].into_iter().chain(numbered);
             names.find(|name| self.taken.insert(name.clone())).expect("the numbers have no end")
         });
-        notes.add(&key.name, format!("write it to {file}, beside the YAML"));
-        key.file = Some(file.clone());
+        file.clone()
     }
 }

@@ -93,7 +93,7 @@ impl Settings {
         let name = name.exists().then(|| name.text().unwrap_or_default())?;
         let file = self.key_files.get(&name).cloned().flatten();
         self.used_keys.insert(name.clone());
-        Some(Key { file, name: format!("SPDK's key {name}") })
+        Some(Key { file, name })
     }
 
     pub fn list_unused_keys(&self, notes: &mut Notes) {
