@@ -22,6 +22,7 @@ subsystems:
       - id: 1
         path: /srv/nvmeofd/vol1.img
         size: 10GiB            # creates a sparse file, or grows one; never shrinks
+        # preallocate: true    # takes all of its room at once
         # block_size: 4096     # or 512
         # cache: auto          # direct where possible; or direct, buffered
       # - id: 2

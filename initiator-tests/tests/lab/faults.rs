@@ -65,6 +65,14 @@ impl Mapped {
         sh!("dmsetup --noudevsync resume --nolockfs lab");
     }
 
+    pub fn refuse_writes(&self) {
+        self.switch_to("flakey", "0 600 1 error_writes");
+    }
+
+    pub fn heal(&self) {
+        self.switch_to("linear", "");
+    }
+
     fn switch_to(&self, kind: &str, arguments: &str) {
         sh!("dmsetup load lab --table '0 131072 {kind} {} 0 {arguments}'", self.below);
         self.resume();
@@ -136,7 +144,7 @@ fn backing_errors_reach_the_host_and_pass() {
     ] {
         assert_has(&attempt(&format!("dd {direction} bs=4k count=1")).1, "error");
     }
-    mapped.switch_to("linear", "");
+    mapped.heal();
     verify(&disk, &format!("{job} --verify_only"));
     assert_ne!(host.json("smart-log")["media_errors"].to_string().trim_matches('"'), "0");
     load.finish();
@@ -148,11 +156,11 @@ fn a_failed_flush_is_never_hidden_until_confirmed() {
         Target::serving(Transport::Rdma, &subsystem(&[&(mapped.keys() + ", cache: buffered")]));
     let host = Connection::new(target.endpoint);
     let (disk, mut other) = (host.disk(1), Host::new(target.endpoint, 2));
-    mapped.switch_to("flakey", "0 600 1 error_writes");
+    mapped.refuse_writes();
     assert_eq!(other.write(1, 0, &[1; 4096]), 0);
     assert_has(&attempt(&format!("nvme flush {disk}")).1, "Write Fault");
     // The kernel has dropped the pages, so its next fsync would succeed.
-    mapped.switch_to("linear", "");
+    mapped.heal();
     assert_eq!(
         [other.flush(1), other.io.run(fua(blocks(WRITE, 1, 0, 1)), Data::Out(&[1; 4096])).code()],
         [0x280; 2]
@@ -219,11 +227,10 @@ fn an_unplugged_disk_fails_alone_and_returns() {
     let (load, job) = (Load::start(&host.disk(2)), "--bs=16k --iodepth=8 --size=1M");
     verify(&host.disk(1), job);
     let mut other = Host::new(target.endpoint, 2);
+    assert_eq!(other.flush(1), 0);
     sh!("echo 1 > $(dirname $(grep -l plain4096 /sys/class/nvme/*/serial))/device/remove");
-    assert_ne!(other.try_read(1, 0, 4096).code(), 0);
-    until("the namespace has failed", || {
-        target.namespace(1)["state"] == "failed" && host.find(1).is_none()
-    });
+    assert_eq!([other.try_read(1, 0, 4096).code(), other.write(1, 0, &[1; 4096])], [0x302; 2]);
+    assert_eq!(target.namespace(1)["state"], "failed");
     // Another disk under the same name is not served in its place.
     sh!("ln -sf {} /run/drive; echo 1 > /sys/bus/pci/rescan", drive("small512").0);
     until("the other disk is refused", || {
@@ -231,6 +238,7 @@ fn an_unplugged_disk_fails_alone_and_returns() {
     });
     link();
     verify(&host.disk(1), &format!("{job} --verify_only"));
+    assert_eq!(other.flush(1), 0);
     load.finish();
 }
 

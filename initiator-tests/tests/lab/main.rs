@@ -4,6 +4,7 @@
 //! Under the name `nvmeofd` it is the program, so a test never meets a stale build.
 
 mod access;
+mod accidents;
 mod admin;
 mod cli;
 mod commands;
@@ -12,12 +13,15 @@ mod differential;
 mod faults;
 mod hostile;
 mod hosts;
+mod identities;
 mod multipath;
 mod network;
 mod observe;
 mod reload;
 mod reservations;
+mod slips;
 mod stores;
+mod syncs;
 mod zero_copy;
 
 use std::path::Path;
@@ -128,6 +132,7 @@ fn main() -> ExitCode {
     let mut suite = Suite::default();
     for add in [
         access::add,
+        accidents::add,
         admin::add,
         cli::add,
         commands::add,
@@ -136,12 +141,15 @@ fn main() -> ExitCode {
         faults::add,
         hostile::add,
         hosts::add,
+        identities::add,
         multipath::add,
         network::add,
         observe::add,
         reload::add,
         reservations::add,
+        slips::add,
         stores::add,
+        syncs::add,
         zero_copy::add,
     ] {
         add(&mut suite);

@@ -1,7 +1,7 @@
 //! Several paths to one namespace.
 
 use initiator_tests::kernel::{Connection, Load, attribute, drive, entries};
-use initiator_tests::shell::{assert_has, read, until};
+use initiator_tests::shell::{Undo, assert_has, attempt, read, until};
 use initiator_tests::target::{Endpoint, Target, subsystem};
 use initiator_tests::{Transport, sh};
 use rustix::process::Signal;
@@ -15,6 +15,7 @@ pub fn add(suite: &mut Suite) {
     );
     suite.guest(ana_states_and_drain_move_the_io);
     suite.guest(two_targets_serve_one_shared_device);
+    suite.guest(a_host_takes_the_other_target_when_one_loses_its_disk);
 }
 
 fn yaml(listeners: &[String]) -> String {
@@ -78,9 +79,9 @@ fn ana_states_and_drain_move_the_io() {
     load.finish();
 }
 
-fn two_targets_serve_one_shared_device() {
-    let device = drive("plain4096").0;
-    let mut targets = [(1, 99), (100, 199)].map(|(least, most)| {
+/// Two targets that each reach one disk through one of these devices.
+fn sharing([first, second]: [&str; 2]) -> [Target; 2] {
+    [(first, 1, 99), (second, 100, 199)].map(|(device, least, most)| {
         Target::serving(
             Transport::Rdma,
             &format!(
@@ -88,7 +89,30 @@ fn two_targets_serve_one_shared_device() {
                 subsystem(&[&format!("path: {device}, shared: true")])
             ),
         )
-    });
+    })
+}
+
+/// Each of scsi_debug's hosts has a disk, and all of those have the same contents.
+fn a_host_takes_the_other_target_when_one_loses_its_disk() {
+    let _undo = Undo("rmmod scsi_debug".into());
+    sh!("modprobe sd_mod; modprobe scsi_debug add_host=2 dev_size_mb=32 delay=0");
+    let list = || attempt("ls -d /sys/bus/pseudo/devices/*/host*/target*/*/block/*").1;
+    until("both disks appear", || list().lines().count() == 2);
+    let names: Vec<_> = list().lines().map(|own| own.rsplit('/').next().unwrap().into()).collect();
+    let [first, second]: [String; 2] = names.try_into().unwrap();
+    let targets = sharing([&format!("/dev/{first}"), &format!("/dev/{second}")]);
+    let hosts = targets.each_ref().map(|target| Connection::new(target.endpoint));
+    let mut load = Load::start(&hosts[0].disk(1));
+    let busy = usize::from(path(&hosts[1]).1 > path(&hosts[0]).1);
+    sh!("echo 1 > /sys/block/{}/device/delete", [first, second][busy]);
+    until("the path is inaccessible", || path(&hosts[busy]).0 == "inaccessible");
+    load.await_progress();
+    load.finish();
+}
+
+fn two_targets_serve_one_shared_device() {
+    let device = drive("plain4096").0;
+    let mut targets = sharing([&device; 2]);
     let hosts = targets.each_ref().map(|target| Connection::new(target.endpoint));
     assert_eq!(hosts.each_ref().map(|host| host.attribute("cntlid")), ["1", "100"]);
     let disk = hosts[0].disk(1);

@@ -122,7 +122,7 @@ fn reservations_outlive_connections_and_if_asked_a_crash() {
     target.run("sed -i 's/\"version\": 1/\"version\": 2/' state/namespaces/*.reservations.json");
     target.crash_and_restart();
     assert_has(target.namespace(1)["problem"].as_str().unwrap(), "newer nvmeofd");
-    assert_eq!(stranger_writes(&target), 0x82);
+    assert_eq!(stranger_writes(&target), 0x302);
 }
 
 fn a_fenced_write_at_the_disk_holds_the_preempt_back() {

@@ -74,7 +74,7 @@ fn a_vanished_or_changed_store_waits_for_confirmation() {
             target.namespace(1)["problem"].as_str().unwrap(),
             &format!("nvmeofd confirm {NQN} 1"),
         );
-        assert_eq!(Host::new(target.endpoint, 1).flush(1), 0x82);
+        assert_eq!(Host::new(target.endpoint, 1).flush(1), 0x302);
         target.admin(&format!("confirm {NQN} 1"));
         assert_eq!(Host::new(target.endpoint, 1).flush(1), 0);
     }
@@ -97,7 +97,7 @@ fn a_missing_disk_does_not_stop_the_rest_and_is_retried() {
     );
     assert_eq!(target.attempt("nvmeofd check nvmeofd.yaml").0, 2);
     let mut host = Host::new(target.endpoint, 1);
-    assert_eq!([1, 2].map(|nsid| host.flush(nsid)), [0x82, 0]);
+    assert_eq!([1, 2].map(|nsid| host.flush(nsid)), [0x302, 0]);
     target.run("mkdir new; truncate -s 1M new/a.img; mv new mount");
     until("it is served", || host.flush(1) == 0);
 }
@@ -173,7 +173,7 @@ fn busy_and_overlapping_devices_are_refused_by_name() {
         &[&path(&generic), &path(&format!("{block}p2"))],
         &format!("{block}p2 overlaps namespace 1"),
     );
-    refused(&target, &[&(path(&block) + ", block_size: 4096")], "has blocks of 512 bytes");
+    refused(&target, &[&(path(&generic) + ", block_size: 4096")], "has blocks of 512 bytes");
     refused(&target, &["path: /dev/null"], "is not an NVMe namespace");
     let _both = Target::serving(
         Transport::Rdma,

@@ -108,7 +108,7 @@ impl<W: World> Catalog<W> {
     }
 
     /// The note exists only while the state folder is behind.
-    async fn update_note(&self) {
+    pub(crate) async fn update_note(&self) {
         let mut noted = self.recording.noted.lock().await;
         let latest = self.recording.latest.get();
         let behind = self.recording.stored.get() < latest;

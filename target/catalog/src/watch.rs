@@ -116,6 +116,8 @@ impl<W: World> Catalog<W> {
             }
         }
         if lost {
+            // Hosts hear of it next, and a crash after that must not forget it.
+            self.update_note().await;
             drop(self.world.publish());
         }
         lost

@@ -98,7 +98,10 @@ impl<P: Platform> Core<P> {
             }
             if disk.backing.is_fenced() {
                 if disk.backing.is_broken() {
-                    return self.respond(r, Status::ANA_INACCESSIBLE);
+                    // The host hears of it only once the loss is recorded.
+                    request.state = State::AtDisk;
+                    request.class.inspect(|&class| disk.inside[class as usize] += 1);
+                    return self.inspect(r, d, None, Status::ANA_INACCESSIBLE);
                 }
                 hold = true;
             }
