@@ -6,7 +6,7 @@ use std::time::Duration;
 use nvme::{Cntlid, Nqn, Nsid, Qid, Status};
 
 use crate::io::Access;
-use crate::{PortId, Transport, VolumeId};
+use crate::{PortId, StoreId, Transport};
 
 /// Time since an arbitrary start that never goes back.
 pub type Time = Duration;
@@ -102,18 +102,18 @@ pub enum Action {
     Disconnect {
         queue: QueueId,
     },
-    /// Holds back new commands on the volume, and waits for those at the disk.
+    /// Holds back new commands on the store, and waits for those at the disk.
     /// Answered by `barrier_reached`, and always followed by `LiftBarrier`.
     RaiseBarrier {
         ticket: Ticket,
-        volume: VolumeId,
+        volume: StoreId,
     },
     LiftBarrier {
         ticket: Ticket,
     },
-    /// Under a barrier, aborts the commands of these controllers that have not reached the volume.
+    /// Under a barrier, aborts the commands of these controllers that have not reached the store.
     AbortCommands {
-        volume: VolumeId,
+        volume: StoreId,
         controllers: Vec<ControllerId>,
     },
     /// Durably replaces a namespace's record, or removes it. Answered by `stored`.
@@ -126,12 +126,12 @@ pub enum Action {
     /// Makes completed writes durable, for a shutdown. Answered by `flushed`.
     Flush {
         ticket: Ticket,
-        volumes: Vec<VolumeId>,
+        volumes: Vec<StoreId>,
     },
     /// Asks for counters and device health. Answered by `health`.
     QueryHealth {
         ticket: Ticket,
-        volumes: Vec<VolumeId>,
+        volumes: Vec<StoreId>,
     },
     /// Something that the operator should be able to see.
     Report(Event),
@@ -141,11 +141,11 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attachment {
     /// `None` while the backing store has failed; `access` then refuses everything.
-    pub volume: Option<VolumeId>,
+    pub volume: Option<StoreId>,
     pub access: Access,
 }
 
-/// The answer to [`Action::QueryHealth`], summed over its volumes.
+/// The answer to [`Action::QueryHealth`], summed over its stores.
 #[derive(Clone, Debug, Default)]
 pub struct Health {
     pub read_commands: u64,

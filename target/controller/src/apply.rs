@@ -17,7 +17,7 @@ impl Target {
 
     /// Says how much of a volume is allocated, for Identify. It holds until a topology comes that
     /// does not name the volume.
-    pub fn set_allocated(&mut self, volume: VolumeId, bytes: u64) {
+    pub fn set_allocated(&mut self, volume: StoreId, bytes: u64) {
         self.allocated_bytes.insert(volume, bytes);
     }
 

@@ -8,6 +8,7 @@ mod action;
 mod admin;
 mod apply;
 mod auth;
+mod compat;
 mod connect;
 mod disconnect;
 mod discovery;
@@ -26,11 +27,12 @@ pub use action::{
     Action, Attachment, ControllerId, Event, EventKind, Health, Origin, QueueId, Refusal, Tag,
     Ticket, Time,
 };
+pub use compat::{Volume, VolumeId};
 pub use disconnect::HOST_CLOSED;
 pub use reservation::{InvalidRecord, check_reservation_record};
 pub use target::Target;
 pub use topology::{
-    AnaState, Geometry, Host, Limits, Namespace, Port, PortId, Referral, Subsystem, Topology,
-    Transport, Volume, VolumeId, Zoned,
+    AnaState, Geometry, Host, Limits, Namespace, Port, PortId, Referral, Store, StoreId, Subsystem,
+    Topology, Transport, Zoned,
 };
 pub use view::ControllerView;

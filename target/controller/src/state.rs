@@ -118,7 +118,7 @@ impl Controller {
     }
 
     /// `None` also while the namespace's store is lost.
-    pub fn volume(&self, nsid: Nsid) -> Option<VolumeId> {
+    pub fn volume(&self, nsid: Nsid) -> Option<StoreId> {
         self.namespaces.get(&nsid)?.attachment.volume
     }
 

@@ -20,7 +20,7 @@ pub struct Target {
     pub(crate) subsystems: BTreeMap<Nqn, Served>,
     /// By UUID, for namespaces that no topology has named since.
     pub(crate) last_geometries: BTreeMap<[u8; 16], Geometry>,
-    pub(crate) allocated_bytes: BTreeMap<VolumeId, u64>,
+    pub(crate) allocated_bytes: BTreeMap<StoreId, u64>,
     pub(crate) referrals: Vec<Referral>,
     pub(crate) limits: Limits,
     pub(crate) generation: u64,

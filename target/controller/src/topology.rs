@@ -121,7 +121,7 @@ impl Host {
 
 /// One opening of a backing store. The number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct VolumeId(pub u64);
+pub struct StoreId(pub u64);
 
 #[derive(Clone, Debug)]
 pub struct Namespace {
@@ -136,7 +136,7 @@ pub struct Namespace {
     pub shared: bool,
     /// `None` while the backing store is missing or has failed. The namespace is then inaccessible,
     /// and stays active if its last geometry is known.
-    pub volume: Option<Volume>,
+    pub volume: Option<Store>,
     /// The last [`Action::StoreReservations`](crate::Action::StoreReservations) record. It is read
     /// only when the namespace first appears.
     pub stored_reservations: Option<Vec<u8>>,
@@ -144,8 +144,8 @@ pub struct Namespace {
 
 /// An open backing store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Volume {
-    pub id: VolumeId,
+pub struct Store {
+    pub id: StoreId,
     pub geometry: Geometry,
 }
 

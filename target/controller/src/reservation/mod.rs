@@ -39,7 +39,7 @@ struct Running {
     outcome: Outcome,
     /// Names both the barrier and the store.
     ticket: Ticket,
-    barrier: Option<VolumeId>,
+    barrier: Option<StoreId>,
 }
 
 impl Arbiter {
@@ -133,7 +133,7 @@ impl Target {
         Ok(())
     }
 
-    fn volume(&self, nqn: &Nqn, nsid: Nsid) -> Option<VolumeId> {
+    fn volume(&self, nqn: &Nqn, nsid: Nsid) -> Option<StoreId> {
         self.subsystems[nqn].namespaces[&nsid].volume.map(|volume| volume.id)
     }
 
