@@ -4,7 +4,8 @@ use nvme::nvm::{CopyDword12, CopyRange, DsmDword10, DsmDword11, DsmRange, Opcode
 use nvme::{Command, Status};
 use zerocopy::FromBytes;
 
-use crate::Geometry;
+pub use crate::geometry::Extent;
+use crate::geometry::Geometry;
 use crate::limits::{MAX_COPY_BLOCKS, MAX_COPY_RANGE_BLOCKS, MAX_COPY_RANGES, MAX_TRANSFER_BYTES};
 
 /// What one controller may do with one namespace: success, or the status of the refusal.
@@ -58,28 +59,6 @@ impl Kind {
     #[inline]
     pub fn writes(self) -> bool {
         self >= Self::Write
-    }
-}
-
-/// A range of bytes within a namespace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
-    pub offset: u64,
-    pub bytes: u64,
-}
-
-impl Extent {
-    /// Any namespace, whole.
-    pub const ALL: Self = Self { offset: 0, bytes: u64::MAX };
-
-    #[inline]
-    pub fn end(&self) -> u64 {
-        self.offset + self.bytes
-    }
-
-    #[inline]
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.offset < other.end() && other.offset < self.end()
     }
 }
 
@@ -244,18 +223,4 @@ pub fn check_copy(command: &Command, data: &[u8], geometry: &Geometry) -> Result
         }
     }
     Ok(())
-}
-
-impl Geometry {
-    /// The bytes of `blocks` blocks from `slba`, if all of them exist.
-    #[inline]
-    pub fn extent(&self, slba: u64, blocks: u32) -> Result<Extent, Status> {
-        match slba.checked_add(blocks.into()) {
-            Some(end) if end <= self.blocks => Ok(Extent {
-                offset: slba << self.block_shift,
-                bytes: u64::from(blocks) << self.block_shift,
-            }),
-            _ => Err(Status::LBA_OUT_OF_RANGE),
-        }
-    }
 }

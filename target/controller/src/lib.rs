@@ -13,6 +13,7 @@ mod connect;
 mod disconnect;
 mod discovery;
 mod events;
+mod geometry;
 pub mod io;
 pub mod limits;
 mod property;
@@ -29,10 +30,11 @@ pub use action::{
 };
 pub use compat::{Volume, VolumeId};
 pub use disconnect::HOST_CLOSED;
+pub use geometry::{Geometry, Zoned};
 pub use reservation::{InvalidRecord, check_reservation_record};
 pub use target::Target;
 pub use topology::{
-    AnaState, Geometry, Host, Limits, Namespace, Port, PortId, Referral, Store, StoreId, Subsystem,
-    Topology, Transport, Zoned,
+    AnaState, Host, Limits, Namespace, Port, PortId, Referral, Store, StoreId, Subsystem, Topology,
+    Transport,
 };
 pub use view::ControllerView;

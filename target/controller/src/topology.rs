@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 
 use nvme::{DhchapKey, Nqn, Nsid};
 
+use crate::geometry::Geometry;
+
 /// Everything that hosts can reach.
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
@@ -147,33 +149,4 @@ pub struct Namespace {
 pub struct Store {
     pub id: StoreId,
     pub geometry: Geometry,
-}
-
-/// The shape of a backing store and what it promises.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Geometry {
-    pub blocks: u64,
-    /// The block size is `1 << block_shift`.
-    pub block_shift: u8,
-    /// The smallest write that needs no read-modify-write below us; 0 if unknown.
-    pub physical_bytes: u32,
-    /// 0 if unknown.
-    pub optimal_io_bytes: u32,
-    /// The unit of deallocation; 0 where nothing can be deallocated.
-    pub discard_bytes: u32,
-    pub deallocated_reads_zero: bool,
-    pub write_cache: bool,
-    pub zoned: Option<Zoned>,
-}
-
-/// The zones of a zoned namespace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Zoned {
-    pub zone_blocks: u64,
-    pub mar_0based: u32,
-    pub mor_0based: u32,
-    pub zoc: u16,
-    pub ozcs: u16,
-    /// The largest Zone Append, which cannot be split.
-    pub max_append_bytes: u32,
 }
