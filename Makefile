@@ -44,10 +44,11 @@ bench: all
 	@mkdir -p build/bench
 	$(if $(TARGET),python3,initiator-tests/bench/in-guest) initiator-tests/bench/fabric.py
 
+# With ONLY=instructions, just the counts that are held to a baseline.
 bench-core:
 	@scripts/setup build bench
-	cargo build --locked --release -p simulation --example core
-	python3 initiator-tests/bench/core.py
+	cargo build --locked --release -p simulation --example core --example lockstep
+	python3 initiator-tests/bench/core.py $(ONLY)
 
 footprint: all
 	@scripts/setup lab bench

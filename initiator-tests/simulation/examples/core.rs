@@ -5,10 +5,9 @@
 use std::time::{Duration, Instant};
 
 use controller::VolumeId;
-use engine::storage::{self, Cache, Spec};
 use engine::{Backing, Medium, Uring};
 use nvme::{Sgl, SglKind};
-use simulation::rig::{Rig, geometry, keyed};
+use simulation::rig::{Rig, file, geometry, keyed};
 use wire::commands::{READ, WRITE};
 
 const DEPTH: usize = 32;
@@ -33,28 +32,7 @@ fn measure<const COUNTING: bool>() {
     let queues = option("queues").map_or(1, |count| count.parse().expect("a count"));
     let (backing, geometry) = match option("file") {
         None => (Backing::new(VolumeId(1), Medium::Null), geometry(1 << 40)),
-        Some(path) => {
-            let spec = Spec {
-                path: path.into(),
-                size: None,
-                block_size: Some(4096),
-                cache: Cache::Direct,
-                read_only: false,
-                shared: false,
-            };
-            let opened = storage::survey(&spec)
-                .and_then(|survey| {
-                    storage::open(
-                        &spec,
-                        &survey,
-                        VolumeId(1),
-                        2,
-                        Instant::now() + Duration::from_secs(5),
-                    )
-                })
-                .unwrap();
-            (opened.backing, opened.geometry)
-        }
+        Some(path) => file(&path),
     };
     let mut rig = Rig::<_, COUNTING>::new(backing, geometry, queues, |pool, index, handle| {
         Uring::new(pool, index, handle).unwrap()

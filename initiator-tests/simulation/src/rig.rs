@@ -1,17 +1,22 @@
 //! One reactor and a host that answers at once, on a fabric that costs next to nothing.
 
+mod tcp;
+
 use std::cell::RefCell;
 use std::io;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use controller::{Geometry, Transport, Volume};
+use controller::{Geometry, Transport, Volume, VolumeId};
+use engine::storage::{Cache, Spec};
 use engine::*;
 use nvme::{Command, Completion, Qid, Sgl, SglKind};
 use wire::commands::*;
 use zerocopy::{IntoBytes, transmute};
 
+pub use self::tcp::TcpHost;
 use crate::system::{Settings, origin, topology};
 
 const SEND_ENTRIES: u32 = 64;
@@ -36,6 +41,13 @@ pub struct Device {
     responses: Vec<(u32, [u8; 16])>,
     /// The span that the device last filled or sent, for a command's data.
     pub payload: Span,
+}
+
+impl Device {
+    /// Whether the target's next turn will find a completion.
+    pub fn has_work(&self) -> bool {
+        !self.completions.is_empty()
+    }
 }
 
 pub struct Wire {
@@ -133,17 +145,16 @@ pub struct Rig<R: Ring, const COUNTING: bool> {
 }
 
 impl<R: Ring, const COUNTING: bool> Rig<R, COUNTING> {
-    /// Connects one host with this many I/O queues, through the shipped control plane.
-    pub fn new(
+    /// The control plane, the admin reactor and the I/O reactor, serving one namespace to nobody.
+    fn unconnected(
         backing: Backing,
         geometry: Geometry,
-        queues: u16,
         ring: impl Fn(&Memory, usize, &ReactorHandle<Rigged<R, COUNTING>>) -> R,
-    ) -> Self {
+    ) -> (Control<Rigged<R, COUNTING>>, [Self; 2]) {
         let (events, handles) =
             (Mailbox::new().unwrap(), [0, 1].map(|_| ReactorHandle::new().unwrap()));
         let mut control = Control::new([0; 32], handles.to_vec(), events.clone());
-        let mut rigs = [0, 1].map(|index| {
+        let rigs = [0, 1].map(|index| {
             let (pool, device) = (Pool::new(64 << 20).unwrap(), Rc::<RefCell<Device>>::default());
             device.borrow_mut().completions.reserve(ROOM);
             device.borrow_mut().responses.reserve(ROOM);
@@ -179,14 +190,19 @@ impl<R: Ring, const COUNTING: bool> Rig<R, COUNTING> {
             [].into(),
             monotonic(),
         );
+        (control, rigs)
+    }
+
+    /// Connects one host with this many I/O queues, through the shipped control plane.
+    pub fn new(
+        backing: Backing,
+        geometry: Geometry,
+        queues: u16,
+        ring: impl Fn(&Memory, usize, &ReactorHandle<Rigged<R, COUNTING>>) -> R,
+    ) -> Self {
+        let (mut control, mut rigs) = Self::unconnected(backing, geometry, ring);
         for qid in 0..=queues {
-            let (index, hello) = (
-                usize::from(qid > 0),
-                Hello {
-                    entries: 128,
-                    ..Hello::admin(1).io(if qid == 0 { 0xffff } else { 1 }, qid)
-                },
-            );
+            let (index, hello) = (usize::from(qid > 0), hello(qid));
             let (rig, queue) = (
                 &mut rigs[index],
                 control.target.admit(origin(Transport::Rdma, &hello), monotonic()).unwrap(),
@@ -207,10 +223,7 @@ impl<R: Ring, const COUNTING: bool> Rig<R, COUNTING> {
             );
             rig.reactor.turn();
             rig.queues.push(qp);
-            for (mut command, data) in [hello.connect()]
-                .into_iter()
-                .chain((qid == 0).then(|| (configure(ENABLE), Vec::new())))
-            {
+            for (mut command, data) in opening(&hello) {
                 command.sgl = Sgl::unkeyed(SglKind::IN_CAPSULE, 0, data.len() as u32);
                 let buffer = rig.send(qp, &command, data.len() as u32);
                 rig.memory.write(buffer.offset, &data);
@@ -248,6 +261,15 @@ impl<R: Ring, const COUNTING: bool> Rig<R, COUNTING> {
     }
 }
 
+fn hello(qid: u16) -> Hello {
+    Hello { entries: 128, ..Hello::admin(1).io(if qid == 0 { 0xffff } else { 1 }, qid) }
+}
+
+/// The commands that make a queue ready, with their data.
+fn opening(hello: &Hello) -> impl Iterator<Item = (Command, Vec<u8>)> {
+    [hello.connect()].into_iter().chain((hello.qid == 0).then(|| (configure(ENABLE), Vec::new())))
+}
+
 /// A Read or Write as the kernel's host sends it, with blocks of 4096 bytes.
 #[inline]
 pub fn keyed(opcode: u8, slba: u64, count: u32) -> Command {
@@ -259,4 +281,21 @@ pub fn keyed(opcode: u8, slba: u64, count: u32) -> Command {
 
 pub fn geometry(bytes: u64) -> Geometry {
     Geometry { blocks: bytes >> 12, block_shift: 12, ..Geometry::default() }
+}
+
+/// Opens a file as the daemon does by default, with blocks of 4096 bytes.
+pub fn file(path: &str) -> (Backing, Geometry) {
+    let spec = Spec {
+        path: path.into(),
+        size: None,
+        block_size: Some(4096),
+        cache: Cache::Direct,
+        read_only: false,
+        shared: false,
+    };
+    let (survey, deadline) =
+        (storage::survey(&spec).unwrap(), Instant::now() + Duration::from_secs(5));
+    let opened = storage::open(&spec, &survey, VolumeId(1), 2, deadline).unwrap();
+    storage::anchor(&opened.backing, &spec, opened.geometry.blocks << 12).unwrap();
+    (opened.backing, opened.geometry)
 }
