@@ -128,7 +128,7 @@ fn a_host_of_nvmet_carries_on_with_its_import(transport: Transport) {
     let host = Connection::new(target.endpoint);
     let disk = host.disk(1);
     let (mut load, identity) = (Load::start(&disk), attribute(&disk, "wwid"));
-    target.configure(&sh!("nvmeofd import /sys/kernel/config/nvmet"));
+    target.configure(&target.run("nvmeofd import /sys/kernel/config/nvmet 2> notes"));
     drop(kernel);
     target.start();
     load.await_progress();
