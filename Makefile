@@ -5,6 +5,7 @@ export PYTHONDONTWRITEBYTECODE := 1
 SEEDS ?= 100000
 FUZZ_SECONDS ?= 60
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
+PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
 .PHONY: all demo test lint soak planted fuzz bench bench-core footprint package test-package schema
 
@@ -25,6 +26,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	build/lint/bin/ruff check $(PYTHON)
+	build/lint/bin/mypy $(PYTHON)
 
 soak:
 	@scripts/setup build
