@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 60
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo test lint soak planted fuzz bench bench-core footprint package test-package schema
+.PHONY: all demo test lint compat soak planted fuzz bench bench-core footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -28,6 +28,10 @@ lint:
 	shellcheck $(SCRIPTS)
 	build/lint/bin/ruff check $(PYTHON)
 	build/lint/bin/mypy $(PYTHON)
+
+compat:
+	@scripts/setup build compat
+	python3 initiator-tests/compat/check.py
 
 soak:
 	@scripts/setup build
