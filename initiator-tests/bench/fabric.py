@@ -65,7 +65,8 @@ def compare(title: str, disks: dict[str, str]) -> dict[str, float]:
     return ratios
 
 
-def wire_limit() -> str:
+def perftest_bandwidth() -> str:
+    """In MiB/s. It is no upper bound: on Soft-RoCE, both targets move more."""
     flags = "-R -s 1048576 -D 3 -t 4 -p 18520"
     peers.on_target(f"timeout 60 ib_write_bw {flags} > /dev/null 2>&1 < /dev/null &")
     time.sleep(3)
@@ -101,7 +102,7 @@ def main() -> None:
                     title = f"{transport.upper()}, {store}"
                     results[title] = compare(title, disks)
         if "rdma" in transports:
-            print(f"\nThe wire's limit, from ib_write_bw with 1 MiB messages: {wire_limit()} MiB/s.")
+            print(f"\nFor comparison, ib_write_bw moves {perftest_bandwidth()} MiB/s in 1 MiB messages.")
     print(f"Medians of {ROUNDS} rounds. `!` marks a spread over {TOO_WIDE:.0%}. Below 1, a p99 ratio favours nvmeofd.")
     Path(os.environ.get("PLOT") or "build/bench/ratios.svg").write_text(plot.ratios(results))
 
