@@ -17,6 +17,7 @@ mod geometry;
 pub mod io;
 pub mod limits;
 mod property;
+mod rdma_request;
 mod refresh;
 mod reservation;
 mod state;
@@ -31,6 +32,7 @@ pub use action::{
 pub use compat::{Volume, VolumeId};
 pub use disconnect::HOST_CLOSED;
 pub use geometry::{Geometry, Zoned};
+pub use rdma_request::check_rdma_request;
 pub use reservation::{InvalidRecord, check_reservation_record};
 pub use target::Target;
 pub use topology::{

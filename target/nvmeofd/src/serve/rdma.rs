@@ -4,15 +4,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use controller::limits::{MAX_ADMIN_QUEUE_ENTRIES, MAX_IO_QUEUE_ENTRIES};
 use controller::{HOST_CLOSED, Origin, PortId, QueueId, Refusal, Transport};
 use engine::limits::{ADMIN_SEND_ENTRIES, IO_SEND_ENTRIES, MIN_OWN_RECEIVES};
 use engine::{DeviceId, RdmaQueue, Verbs, VerbsPort};
 use nvme::Qid;
-use nvme::rdma::{Accept, Reject, RejectStatus, Request};
+use nvme::rdma::{Accept, Reject, RejectStatus};
 use slog::{info, warn};
 use verbs::{Channel, CmEvent, CmEventKind, DeviceEvent, Id, IdKey, Peer};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 use super::listeners::{BACKLOG, Bound};
 use super::*;
@@ -227,7 +226,8 @@ impl Daemon {
         let no_resources = |error: io::Error| {
             (RejectStatus::NO_RESOURCES, format!("cannot set up a queue pair: {error}"))
         };
-        let (qid, entries) = check_request(peer)?;
+        let (qid, entries) = controller::check_rdma_request(&peer.private_data, peer.max_reads)
+            .map_err(|(status, reason)| (status, reason.into()))?;
         let name = id.device_name().unwrap_or_default();
         self.open_device(handle, &name, origin.local).map_err(no_resources)?;
         let device = &self.rdma.devices[&name];
@@ -308,29 +308,5 @@ impl Daemon {
         if let Some(connection) = self.rdma.connections.remove(&queue) {
             self.rdma.queues.remove(&connection.id.key());
         }
-    }
-}
-
-/// The queue's ID and entries.
-fn check_request(peer: &Peer) -> std::result::Result<(Qid, u16), Rejection> {
-    let reject = |status, reason: &str| Err((status, reason.into()));
-    let Ok((request, _)) = Request::ref_from_prefix(&peer.private_data) else {
-        return reject(RejectStatus::INVALID_LENGTH, "the connection request is too short");
-    };
-    let (qid, size_0based) = (Qid(request.qid.get()), request.hsqsize_0based.get());
-    let most = if qid == Qid::ADMIN { MAX_ADMIN_QUEUE_ENTRIES } else { MAX_IO_QUEUE_ENTRIES };
-    if request.recfmt != 0 {
-        reject(RejectStatus::INVALID_RECFMT, "the connection request has an unknown format")
-    } else if size_0based == 0 || size_0based >= most {
-        reject(RejectStatus::INVALID_HSQSIZE, "the host's send queue size is out of range")
-    } else if request.hrqsize.get() < size_0based {
-        reject(
-            RejectStatus::INVALID_HRQSIZE,
-            "the host's receive queue is smaller than its send queue",
-        )
-    } else if peer.max_reads == 0 {
-        reject(RejectStatus::INVALID_IRD, "the host allows no RDMA READ")
-    } else {
-        Ok((qid, size_0based + 1))
     }
 }
