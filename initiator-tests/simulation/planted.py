@@ -1,90 +1,101 @@
 """Plants one bug at a time in a copy of the source, and reports which the simulation catches.
 
-With an argument, it plants only those whose description contains it.
+With an argument, it plants only those whose list is named so, or whose description contains it.
+The lists are in planted/, one for each crate. A bug has the keys of `Bug`.
 """
 
 import re
-import shutil
 import subprocess
 import sys
+import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 
 SEEDS = 2000
+PATIENCE_SECONDS = 600
 COPY = Path("build/planted")
-ENGINE = "target/engine/src/"
-CONTROLLER = "../../controller/src/"
-
-# What it is, its file, the sound code and the bug. White space in the code is free.
-BUGS: list[tuple[str, str, str, str]] = [
-    ("a read's buffer is freed before it is sent", "transport/rdma/mod.rs", "if request.has_buffer {", "if false {"),
-    ("a short write counts as whole", "reactor/disk.rs", "if plain && outcome", "if plain && result > 0 || plain && outcome"),
-    ("FUA is ignored", "reactor/disk.rs", "request.io.fua && !medium.is_buffered()", "medium.is_buffered()"),
-    (
-        "a flush joins one that began before its writes",
-        "reactor/flush.rs",
-        "self.disks[d].next_flush.push(&mut self.requests, r);",
-        "let own = &mut self.disks[d]; if own.flushing.is_empty() { &mut own.next_flush } else { &mut own.flushing }"
-        ".push(&mut self.requests, r);",
-    ),
-    ("a failed flush is forgotten", "reactor/flush.rs", "(backing.flush_failed(),", "(!success,"),
-    ("new writes overtake a dead queue's", "reactor/gate.rs", "hold = true;", "hold |= false;"),
-    ("a barrier does not wait for the disk", "reactor/gate.rs", "&& request.io.extent.overlaps(&extent)", "&& false"),
-    ("rights are not checked again after a wait", "reactor/gate.rs", "nexus.access.check(kind).err()", "None"),
-    ("a failed Compare lets its Write run", "reactor/gate.rs", "second == NONE || !status.is_success()", "second == NONE"),
-    ("unsignalled sends are never reclaimed", "transport/rdma/mod.rs", ">= link.send_entries / 2", "== u32::MAX"),
-    ("the limit on RDMA READs is ignored", "transport/rdma/lifecycle.rs", "queue.max_reads.into()", "128"),
-    ("a dead queue's buffers leak", "transport/rdma/lifecycle.rs", "|(r, _)| core.abandon(r)", "drop"),
-    ("in-capsule data is lost in a wait", "reactor/admission.rs", "area.write(u32::from(place) * IN_CAPSULE_BYTES,", "area.write(0,"),
-    (
-        "a lent buffer is freed before it returns",
-        "reactor/respond.rs",
-        "fn stop_clock(&mut self, r: u32) {",
-        "fn stop_clock(&mut self, r: u32) { self.take_back(r);",
-    ),
-    ("a queue ends before its loans return", "transport/tcp/mod.rs", "Socket::Closed && link.loans.is_empty()", "Socket::Closed"),
-    ("a TCP data digest is not checked", "transport/tcp/receive.rs", "_ if pdu.has_digest && digest", "_ if false && digest"),
-    (
-        "a host that fails to authenticate again keeps its old rights",
-        CONTROLLER + "refresh.rs",
-        "admin_queue()].established",
-        "admin_queue()].is_ready()",
-    ),
-    ("a queue that fails to authenticate again stays", CONTROLLER + "auth/mod.rs", "self.pending.insert(id);", ""),
-]
+# These say that something is stuck, and not which promise was broken.
+HANGS = ("never completed", "never ended")
 
 
-def build() -> None:
+@dataclass
+class Bug:
+    what: str
+    file: str
+    # The code as it is, with white space free, and what takes its place.
+    sound: str
+    bug: str
+    # Words of the assertion that must catch it.
+    promise: str = ""
+    # Which one to run: engine or catalog.
+    simulation: str = "engine"
+
+
+def chosen_bugs(words: str) -> list[Bug]:
+    lists = {
+        path.stem: [Bug(**keys) for keys in tomllib.loads(path.read_text())["bug"]]
+        for path in sorted(Path(__file__).with_suffix("").glob("*.toml"))
+    }
+    return lists.get(words) or [bug for bugs in lists.values() for bug in bugs if words in bug.what]
+
+
+def copy_source() -> None:
+    """Leaves unchanged files alone, so that cargo does not build them again."""
+    for name in subprocess.check_output(["git", "ls-files"], text=True).splitlines():
+        content, copy = Path(name).read_bytes(), COPY / name
+        if not copy.exists() or copy.read_bytes() != content:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+
+
+def planted_in(source: str, bug: Bug) -> str:
+    pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", bug.sound)))
+    planted, count = re.subn(pattern, lambda _: bug.bug, source, count=1)
+    assert count == 1, f"the code for '{bug.what}' has changed"
+    return planted
+
+
+def first_failure(simulation: str) -> str | None:
     # In the checkout's own build folder, cargo would later take a planted bug for a fresh build.
     command = ["cargo", "build", "-q", "-p", "simulation", "--example", "soak", "--target-dir", "build"]
     built = subprocess.run(command, cwd=COPY, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
+    command = [str(COPY / "build/debug/examples/soak"), str(SEEDS), "0", simulation]
+    try:
+        run = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return "the run never ended"
+    return None if run.returncode == 0 else (run.stdout or run.stderr).partition("\n")[0]
 
 
-def first_failure() -> str | None:
-    run = subprocess.run([COPY / "build/debug/examples/soak", str(SEEDS)], capture_output=True, text=True)
-    return None if run.returncode == 0 else f"{run.stdout.split(';')[0]}: {run.stderr.splitlines()[2][:70]}"
+def is_caught(bug: Bug) -> bool:
+    path = COPY / bug.file
+    source = path.read_text()
+    path.write_text(planted_in(source, bug))
+    failure = first_failure(bug.simulation)
+    path.write_text(source)
+    if failure is None:
+        verdict = "MISSED"
+    elif any(words in failure for words in HANGS):
+        verdict = f"MISSED, but for a hang: {failure}"
+    elif not failure.startswith("seed") or bug.promise not in failure:
+        verdict = f"MISSED, but for another failure: {failure}"
+    else:
+        verdict = failure
+    print(f"{bug.what}: {verdict[:160]}", flush=True)
+    return verdict == failure
 
 
 def main() -> None:
-    for name in subprocess.check_output(["git", "ls-files"], text=True).splitlines():
-        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(name, COPY / name)
-    build()
-    assert first_failure() is None, "the simulation fails without a planted bug"
-    caught, bugs = 0, [bug for bug in BUGS if " ".join(sys.argv[1:]) in bug[0]]
+    bugs = chosen_bugs(" ".join(sys.argv[1:]))
     assert bugs, "no bug has that description"
-    for what, name, sound, bug in bugs:
-        path = COPY / ENGINE / name
-        source = path.read_text()
-        pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", sound)))
-        planted, count = re.subn(pattern, bug, source, count=1)
-        assert count == 1, f"the code for '{what}' has changed"
-        path.write_text(planted)
-        build()
-        failure = first_failure()
-        path.write_text(source)
-        caught += failure is not None
-        print(f"{what}: {failure or 'MISSED'}", flush=True)
+    copy_source()
+    for bug in bugs:
+        planted_in(Path(bug.file).read_text(), bug)
+    for simulation in {bug.simulation for bug in bugs}:
+        failure = first_failure(simulation)
+        assert failure is None, f"without a planted bug, {failure}"
+    caught = sum(map(is_caught, bugs))
     print(f"{caught} of {len(bugs)} planted bugs were caught within {SEEDS} seeds")
     sys.exit(caught < len(bugs))
 

@@ -110,7 +110,9 @@ impl World {
     pub fn return_loan(&mut self, n: usize) -> bool {
         let node = &mut self.nodes[n];
         // A host that has gone acknowledges nothing, so its socket must be closed first.
-        let stuck = |loan: &Loan| self.sockets.get(&loan.socket).is_some_and(|s| s.host_gone);
+        let stuck = |loan: &Loan| {
+            self.keeps_loans || self.sockets.get(&loan.socket).is_some_and(|s| s.host_gone)
+        };
         let free: Vec<_> = (0..node.loans.len()).filter(|&at| !stuck(&node.loans[at])).collect();
         let Some(at) = self.rng.choice(free) else { return false };
         let Loan { done, span, bytes, .. } = node.loans.swap_remove(at);

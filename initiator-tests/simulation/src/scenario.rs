@@ -42,6 +42,7 @@ impl Scenario {
             rng: Rng::with_seed(!seed),
             now_ns: 1 << 30,
             faults: false,
+            keeps_loans: false,
             nodes,
             pairs,
             sockets,
@@ -95,6 +96,34 @@ impl Scenario {
     pub fn connect(&mut self) {
         self.hosts.iter_mut().for_each(|host| host.connect(&mut self.stage));
         self.settle();
+    }
+
+    /// The commands that the reactors hold.
+    fn count_commands(&mut self) -> u64 {
+        self.stage.system.control.count();
+        self.settle();
+        let snapshot = self.stage.system.snapshot.take().unwrap();
+        snapshot.reactors.iter().map(|usage| usage.commands).sum()
+    }
+
+    /// Closes a socket that has a read on loan. With nothing else going on, the reactors' count
+    /// shows whether the read is held for just as long as the loan.
+    fn close_with_a_loan(&mut self) {
+        let is_tcp = |host: &Host| host.transport == Transport::Tcp;
+        let Some(host) = self.hosts.iter().position(is_tcp) else { return };
+        let world = self.stage.system.world.clone();
+        world.borrow_mut().keeps_loans = true;
+        let (read, data) = (blocks(READ, 1, 0, 128), Data::In(128 * BLOCK));
+        self.hosts[host].links[1].send(&self.stage, read, data, Purpose::Other);
+        self.settle();
+        self.hosts[host].hang_up(&mut self.stage, true);
+        self.settle();
+        assert!(world.borrow().nodes.iter().any(|node| !node.loans.is_empty()), "nothing was lent");
+        assert!(self.count_commands() == 1, "a lent buffer was freed before it returned");
+        world.borrow_mut().keeps_loans = false;
+        self.settle();
+        assert!(self.count_commands() == 0, "a queue ended before its loans returned");
+        self.connect();
     }
 
     /// One part of the system gets a turn. `pace` makes some parts slower than others.
@@ -287,6 +316,7 @@ pub fn run(seed: u64) -> Tally {
     });
     let mut scenario = Scenario::new(seed, hardware, hosts.collect());
     scenario.connect();
+    scenario.close_with_a_loan();
     scenario.stage.system.world.borrow_mut().faults = true;
     let (mut pace, calm) = ([1; 8], [100, 300, 1000][rng.usize(..3)]);
     for step in 0..STEPS {

@@ -18,6 +18,8 @@ pub struct World {
     pub now_ns: u64,
     /// Whether devices misbehave.
     pub faults: bool,
+    /// Sockets give nothing back for now, as when hosts are slow to acknowledge.
+    pub keeps_loans: bool,
     pub nodes: Vec<Node>,
     pub pairs: BTreeMap<QueueId, Pair>,
     pub sockets: BTreeMap<QueueId, Socket>,
