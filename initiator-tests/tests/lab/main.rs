@@ -14,6 +14,7 @@ mod faults;
 mod hostile;
 mod hosts;
 mod identities;
+mod manual;
 mod multipath;
 mod network;
 mod observe;
@@ -142,6 +143,7 @@ fn main() -> ExitCode {
         hostile::add,
         hosts::add,
         identities::add,
+        manual::add,
         multipath::add,
         network::add,
         observe::add,
