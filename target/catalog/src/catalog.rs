@@ -198,7 +198,7 @@ impl<W: World> Catalog<W> {
 
     fn begin_serving(self: &Rc<Self>, wanted: &Wanted, open: &Open) {
         let log = self.log_for(&wanted.title);
-        let (backend, cache) = open.backing.medium.describe();
+        let (backend, cache) = open.backing.mode();
         info!(log, "serving"; "backend" => backend, "cache" => cache, "bytes" => open.bytes(),
             "block_size" => 1u32 << open.geometry.block_shift);
         open.why_buffered.iter().for_each(|why| warn!(log, "serving buffered"; "reason" => why));

@@ -1,5 +1,6 @@
 //! Limits on IOPS and bandwidth that every reactor shares without a lock.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Unused time that may be made up for, so that a late timer does not lower the rate.
@@ -14,14 +15,21 @@ pub struct Rate {
 
 /// Hands out start times in the order asked. Each flow asks for one at a time, so they take turns.
 pub struct Limiter {
-    pub rate: Rate,
+    rate: Rate,
     free_at_ns: AtomicU64,
 }
 
 impl Limiter {
-    /// `None` if the rate limits nothing.
-    pub fn new(rate: Rate) -> Option<Self> {
-        (rate != Rate::default()).then(|| Self { rate, free_at_ns: AtomicU64::new(0) })
+    /// `None` if the rate limits nothing. An unchanged one keeps its limiter, and with it the start
+    /// times already handed out.
+    pub fn after(old: Option<&Arc<Self>>, rate: Rate) -> Option<Arc<Self>> {
+        let new = || Arc::new(Self { rate, free_at_ns: AtomicU64::new(0) });
+        let same = old.filter(|old| old.rate == rate).cloned();
+        (rate != Rate::default()).then(|| same.unwrap_or_else(new))
+    }
+
+    pub fn rate_of(limiter: Option<&Arc<Self>>) -> Rate {
+        limiter.map(|limiter| limiter.rate).unwrap_or_default()
     }
 
     /// When a command of this size may start.

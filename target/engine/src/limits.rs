@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-/// The least memory for a reactor: enough of each buffer size that a stalled disk leaves some.
-pub const MIN_POOL_BYTES: u64 = 10 << 20;
-/// The most, since a pool is one registered buffer.
-pub const MAX_POOL_BYTES: u64 = 1 << 30;
+pub use memory::{MAX_POOL_BYTES, MIN_POOL_BYTES};
+
 /// Completions taken at once from a device or the ring.
 pub const BATCH: usize = 128;
 /// Send slots of an I/O queue pair: 32 reads may await their acknowledgement.

@@ -4,12 +4,17 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use backend::{Job, Store};
 use controller::io::Extent;
-use controller::{Attachment, ControllerId, Geometry, QueueId, Tag, VolumeId};
+use controller::{Attachment, ControllerId, Geometry, QueueId, StoreId, Tag};
 use nvme::{Command, Nsid, Qid, Status};
 
+use crate::fabric::Fabric;
 use crate::limiter::Limiter;
-use crate::{Backing, Counters, Fabric, Job, Mailbox, Platform, PoolUsage, RdmaQueue, Ring};
+use crate::mailbox::Mailbox;
+use crate::platform::Platform;
+use crate::ring::Ring;
+use crate::stats::{Counters, PoolUsage};
 
 /// One opening of an RDMA device. The number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,15 +27,26 @@ pub struct JobId {
     pub(crate) request: u32,
 }
 
-/// A request that waits for [`storage::inspect`](crate::storage::inspect) to be called, and then
+/// A request that waits for [`Store::inspect`] to be called, and then
 /// [`Control::job_done`](crate::Control::job_done).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Inspection {
     pub job: JobId,
-    pub volume: VolumeId,
+    pub volume: StoreId,
     /// With which it failed, if it did.
     pub errno: Option<i32>,
+}
+
+/// A queue pair that is ready, with what was agreed for it.
+pub struct RdmaQueue<P: Platform> {
+    pub device: DeviceId,
+    pub qp: <P::Fabric as Fabric>::Qp,
+    pub entries: u16,
+    pub send_entries: u32,
+    /// The most receives of its own; zero on a shared receive queue.
+    pub receives: u32,
+    pub max_reads: u8,
 }
 
 /// The way to one reactor.
@@ -60,6 +76,8 @@ pub(crate) enum Message<P: Platform> {
     Drain(QueueId),
     /// Its queue pair is destroyed, so the device holds none of its buffers.
     Release(QueueId),
+    /// Answered by `Counted`.
+    Count(u64),
     Stop,
 }
 
@@ -86,26 +104,27 @@ pub(crate) enum Order {
     RemoveController(ControllerId),
     Attach(ControllerId, Arc<[(Nsid, Option<Attachment>)]>),
     LimitController(ControllerId, Option<Arc<Limiter>>),
-    /// Adds a volume, or changes its size or limit.
-    SetVolume(Arc<Backing>, Geometry, Option<Arc<Limiter>>),
+    /// Adds a store, or changes its size or limit.
+    SetStore(Arc<Store>, Geometry, Option<Arc<Limiter>>),
     /// Answered by `Retired` once its commands have ended.
-    RemoveVolume(VolumeId),
+    RemoveStore(StoreId),
     /// Answered by `Reached`.
     Raise {
         barrier: u64,
-        volume: VolumeId,
+        store: StoreId,
         extent: Extent,
     },
-    Lift(VolumeId),
+    Lift(StoreId),
     /// The answer to `WantBarrier`: whether it was reached in time.
     Grant(u32, bool),
-    Abort(VolumeId, Arc<[ControllerId]>),
+    Abort(StoreId, Arc<[ControllerId]>),
     /// Writes that waited for those of a dead queue may go on.
     Recheck,
     JobDone(u32, Result<(), i32>),
-    /// Answered by `Counted`.
-    Count(u64),
 }
+
+/// A flow's counters; without a controller, those of a store's flows that have gone.
+pub(crate) type Count = (Option<ControllerId>, StoreId, Counters);
 
 /// From a reactor to the control plane.
 pub struct Event<P: Platform>(pub(crate) Report<P>);
@@ -123,13 +142,13 @@ pub(crate) enum Report<P: Platform> {
     Closed(QueueId),
     Drained(QueueId, Option<<P::Fabric as Fabric>::Qp>),
     DeviceRemoved(P::Fabric),
-    Retired(Arc<Backing>),
-    Reached(u64, VolumeId),
+    Retired(Arc<Store>),
+    Reached(u64, StoreId),
     /// For a fused Compare and Write. If granted, `DoneWithBarrier` follows.
-    WantBarrier(JobId, VolumeId, Extent),
-    DoneWithBarrier(VolumeId),
+    WantBarrier(JobId, StoreId, Extent),
+    DoneWithBarrier(StoreId),
     FencesDown,
-    Job(JobId, Arc<Backing>, Job),
+    Job(JobId, Arc<Store>, Job),
     Inspect(Inspection),
-    Counted(u64, Vec<(Option<ControllerId>, VolumeId, Counters)>, PoolUsage),
+    Counted(u64, Vec<Count>, PoolUsage),
 }

@@ -6,7 +6,9 @@ use std::ptr::null_mut;
 use rdma_sys::*;
 
 use crate::queue_pair::SHORT_BYTES;
-use crate::{QueuePair, Region, Span, zeroed};
+use memory::Span;
+
+use crate::{QueuePair, Region, zeroed};
 
 /// A peer's memory.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 
-use crate::{Memory, Span, check, made, set_nonblocking, zeroed};
+use memory::{Memory, Span};
+
+use crate::{check, made, set_nonblocking, zeroed};
 
 const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 

@@ -7,8 +7,8 @@
 
 mod chain;
 mod cm;
+mod compat;
 mod device;
-mod memory;
 mod queue_pair;
 mod queues;
 
@@ -18,8 +18,8 @@ use std::ptr::NonNull;
 
 pub use chain::{Chain, Remote};
 pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer};
+pub use compat::*;
 pub use device::{Device, DeviceEvent, DeviceLimits, Region};
-pub use memory::{Memory, Span};
 pub use queue_pair::{QueuePair, Receives};
 pub use queues::{CompletionQueue, SharedReceiveQueue, WorkCompletion};
 

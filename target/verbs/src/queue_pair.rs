@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rdma_sys::*;
 
 use crate::queues::post_receives;
-use crate::{CompletionQueue, Memory, Region, SharedReceiveQueue, Span, check, made, zeroed};
+use memory::{Memory, Span};
+
+use crate::{CompletionQueue, Region, SharedReceiveQueue, check, made, zeroed};
 
 /// The size of a message that [`Chain::send_short`](crate::Chain::send_short) sends.
 pub(crate) const SHORT_BYTES: u32 = 16;

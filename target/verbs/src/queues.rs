@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 
-use crate::{Device, Region, Span, check, made, set_nonblocking, zeroed};
+use memory::Span;
+
+use crate::{Device, Region, check, made, set_nonblocking, zeroed};
 
 /// The outcome of one work request. If it failed, its length means nothing.
 #[repr(transparent)]

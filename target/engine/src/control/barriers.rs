@@ -1,21 +1,32 @@
-//! Barriers. Each volume has one at a time; the others wait in order, each with its deadline.
+//! Barriers. Each store has one at a time; the others wait in order, each with its deadline.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use controller::io::Extent;
 use controller::limits::BARRIER_DEADLINE;
+use controller::{StoreId, Ticket, Time};
 
-use super::*;
+use super::reactors::Reactors;
+use crate::message::{JobId, Order};
+use crate::platform::Platform;
+
+/// No reactor has this store, so each answers as soon as it has read that far.
+const NO_STORE: StoreId = StoreId(u64::MAX);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Owner {
-    Target(Ticket),
+pub enum Purpose {
+    Reservation(Ticket),
     Fused(JobId),
     /// A change of topology, which only needs to see it reached.
     Change(u64),
 }
 
+/// A purpose that waits no longer, and whether its barriers were reached in time.
+pub type Verdict = (Purpose, bool);
+
 struct Barrier {
     number: u64,
-    owner: Owner,
+    purpose: Purpose,
     extent: Extent,
     deadline: Time,
     /// Reactors that have yet to answer; zero once it is reached.
@@ -25,126 +36,121 @@ struct Barrier {
 #[derive(Default)]
 pub struct Barriers {
     /// The first of each line is raised.
-    lines: BTreeMap<VolumeId, VecDeque<Barrier>>,
+    lines: BTreeMap<StoreId, VecDeque<Barrier>>,
     /// For each change, what it still waits for, and whether all was in time.
     changes: BTreeMap<u64, (usize, bool)>,
+    last_number: u64,
 }
 
 impl Barriers {
-    fn unreached(&self) -> impl Iterator<Item = (VolumeId, &Barrier)> {
-        // Deadlines rise along a line, so only its first unreached barrier matters.
-        self.lines
-            .iter()
-            .filter_map(|(&volume, line)| Some((volume, line.iter().find(|b| b.awaited > 0)?)))
-    }
-
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.unreached().map(|(_, barrier)| barrier.deadline).min()
-    }
-}
-
-impl<P: Platform> Control<P> {
-    pub(super) fn want_barrier(&mut self, owner: Owner, volume: VolumeId, extent: Extent) {
-        let (number, awaited) = (self.number(), self.reactors.len() - 1);
-        let line = self.barriers.lines.entry(volume).or_default();
-        line.push_back(Barrier {
-            number,
-            owner,
-            extent,
-            deadline: self.now + BARRIER_DEADLINE,
-            awaited,
-        });
+    pub fn want<P: Platform>(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        purpose: Purpose,
+        (store, extent): (StoreId, Extent),
+        now: Time,
+    ) {
+        self.last_number += 1;
+        let (number, deadline) = (self.last_number, now + BARRIER_DEADLINE);
+        let (line, awaited) = (self.lines.entry(store).or_default(), reactors.for_io().len());
+        line.push_back(Barrier { number, purpose, extent, deadline, awaited });
         if line.len() == 1 {
-            self.broadcast(Order::Raise { barrier: number, volume, extent });
+            reactors.broadcast(Order::Raise { barrier: number, store, extent });
         }
     }
 
-    pub(super) fn reached(&mut self, number: u64, volume: VolumeId) {
-        let raised = self.barriers.lines.get_mut(&volume).and_then(VecDeque::front_mut);
-        let Some(barrier) = raised.filter(|barrier| barrier.number == number) else { return };
-        barrier.awaited -= 1;
-        if barrier.awaited == 0 {
-            let owner = barrier.owner;
-            if matches!(owner, Owner::Change(_)) {
-                self.lift(volume);
-            }
-            self.tell(owner, true);
-        }
-    }
-
-    fn tell(&mut self, owner: Owner, in_time: bool) {
-        match owner {
-            Owner::Target(ticket) => self.target.barrier_reached(ticket, in_time),
-            Owner::Fused(job) => {
-                self.reactors[job.reactor].send(Message::Order(Order::Grant(job.request, in_time)))
-            }
-            Owner::Change(number) => self.change_step(number, in_time),
-        }
-    }
-
-    pub(super) fn lift(&mut self, volume: VolumeId) {
-        self.remove(volume, 0);
-    }
-
-    fn remove(&mut self, volume: VolumeId, index: usize) {
-        let Some(line) = self.barriers.lines.get_mut(&volume) else { return };
-        line.remove(index);
-        let next = line.front().map(|next| Order::Raise {
-            barrier: next.number,
-            volume,
-            extent: next.extent,
-        });
-        if next.is_none() {
-            self.barriers.lines.remove(&volume);
-        }
-        if index == 0 {
-            self.broadcast(Order::Lift(volume));
-            next.into_iter().for_each(|order| self.broadcast(order));
-        }
-    }
-
-    fn remove_where(&mut self, chosen: impl Fn(&Barrier) -> bool) {
-        let found = self
-            .barriers
-            .lines
-            .iter()
-            .find_map(|(&v, line)| Some((v, line.iter().position(&chosen)?)));
-        found.into_iter().for_each(|(volume, index)| self.remove(volume, index));
-    }
-
-    pub(super) fn withdraw(&mut self, ticket: Ticket) {
-        self.remove_where(|barrier| barrier.owner == Owner::Target(ticket));
-    }
-
-    pub(super) fn expire_barriers(&mut self) {
-        loop {
-            let late = self.barriers.unreached().find(|(_, barrier)| barrier.deadline <= self.now);
-            let Some((number, owner)) = late.map(|(_, barrier)| (barrier.number, barrier.owner))
-            else {
-                return;
-            };
-            self.remove_where(|barrier| barrier.number == number);
-            self.tell(owner, false);
-        }
-    }
-
-    /// Waits until every reactor has its orders, and these volumes have no command from before.
-    pub(super) fn settle(&mut self, volumes: BTreeSet<VolumeId>) -> u64 {
-        let number = self.number();
-        self.barriers.changes.insert(number, (volumes.len() + 1, true));
-        // No reactor has this volume, so each answers as soon as it has read this far.
-        for volume in volumes.into_iter().chain([VolumeId(u64::MAX)]) {
-            self.want_barrier(Owner::Change(number), volume, Extent::ALL);
+    /// Waits until every reactor has its orders, and these stores have no command from before.
+    /// Returns the change's number.
+    pub fn settle<P: Platform>(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        stores: BTreeSet<StoreId>,
+        now: Time,
+    ) -> u64 {
+        self.last_number += 1;
+        let number = self.last_number;
+        self.changes.insert(number, (stores.len() + 1, true));
+        for store in stores.into_iter().chain([NO_STORE]) {
+            self.want(reactors, Purpose::Change(number), (store, Extent::ALL), now);
         }
         number
     }
 
-    fn change_step(&mut self, number: u64, in_time: bool) {
-        let Some((left, all_in_time)) = self.barriers.changes.get_mut(&number) else { return };
+    /// One reactor has reached a barrier.
+    pub fn reached<P: Platform>(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        number: u64,
+        store: StoreId,
+    ) -> Option<Verdict> {
+        let barrier = self.lines.get_mut(&store)?.front_mut().filter(|own| own.number == number)?;
+        barrier.awaited -= 1;
+        let purpose = (barrier.awaited == 0).then_some(barrier.purpose)?;
+        if matches!(purpose, Purpose::Change(_)) {
+            self.lift(reactors, store);
+        }
+        self.verdict(purpose, true)
+    }
+
+    fn verdict(&mut self, purpose: Purpose, in_time: bool) -> Option<Verdict> {
+        let Purpose::Change(number) = purpose else { return Some((purpose, in_time)) };
+        let (left, all_in_time) = self.changes.get_mut(&number)?;
         (*left, *all_in_time) = (*left - 1, *all_in_time && in_time);
-        if *left == 0 {
-            self.outputs.push_back(Output::Settled(number, *all_in_time));
-            self.barriers.changes.remove(&number);
+        let (_, all_in_time) =
+            (*left == 0).then_some(number).and_then(|own| self.changes.remove(&own))?;
+        Some((purpose, all_in_time))
+    }
+
+    pub fn lift<P: Platform>(&mut self, reactors: &mut Reactors<P>, store: StoreId) {
+        self.remove(reactors, store, 0);
+    }
+
+    /// Raised or not.
+    pub fn withdraw<P: Platform>(&mut self, reactors: &mut Reactors<P>, purpose: Purpose) {
+        let place = |line: &VecDeque<Barrier>| line.iter().position(|own| own.purpose == purpose);
+        let found = self.lines.iter().find_map(|(&store, line)| Some((store, place(line)?)));
+        found.inspect(|&(store, place)| self.remove(reactors, store, place));
+    }
+
+    fn remove<P: Platform>(&mut self, reactors: &mut Reactors<P>, store: StoreId, place: usize) {
+        let Some(line) = self.lines.get_mut(&store) else { return };
+        line.remove(place);
+        if place == 0 {
+            reactors.broadcast(Order::Lift(store));
+            if let Some(&Barrier { number: barrier, extent, .. }) = line.front() {
+                reactors.broadcast(Order::Raise { barrier, store, extent });
+            }
+        }
+        if line.is_empty() {
+            self.lines.remove(&store);
+        }
+    }
+
+    /// Deadlines rise along a line, so only its first unreached barrier matters.
+    fn unreached(&self) -> impl Iterator<Item = (StoreId, usize, &Barrier)> {
+        self.lines.iter().filter_map(|(&store, line)| {
+            let place = line.iter().position(|own| own.awaited > 0)?;
+            Some((store, place, &line[place]))
+        })
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.unreached().map(|(.., barrier)| barrier.deadline).min()
+    }
+
+    /// Gives up barriers that are late, until one has a verdict.
+    pub fn expire<P: Platform>(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        now: Time,
+    ) -> Option<Verdict> {
+        loop {
+            let (store, place, barrier) = self.unreached().find(|(.., own)| own.deadline <= now)?;
+            let purpose = barrier.purpose;
+            self.remove(reactors, store, place);
+            if let Some(verdict) = self.verdict(purpose, false) {
+                return Some(verdict);
+            }
         }
     }
 }

@@ -1,82 +1,85 @@
 //! Gathers the reactors' counters.
 
-use super::*;
-use crate::{Counters, Medium, PoolUsage};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// What the reactors have counted.
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    /// Since each volume was opened, whoever used it.
-    pub volumes: BTreeMap<VolumeId, Counters>,
-    pub controllers: BTreeMap<(ControllerId, VolumeId), Counters>,
-    pub reactors: Vec<PoolUsage>,
+use backend::Store;
+use controller::{Health, StoreId, Ticket};
+
+use super::output::{Output, Snapshot, Task};
+use super::reactors::Reactors;
+use super::stores::Stores;
+use crate::message::{Count, Message};
+use crate::platform::Platform;
+use crate::stats::PoolUsage;
+
+#[derive(Default)]
+pub struct Counting {
+    under_way: BTreeMap<u64, Gathering>,
+    last_number: u64,
 }
 
-pub struct Count {
+struct Gathering {
     snapshot: Snapshot,
-    health: Option<(Ticket, Vec<VolumeId>)>,
+    reactors: usize,
+    /// If it is for a SMART log.
+    health: Option<(Ticket, Vec<StoreId>)>,
 }
 
-impl<P: Platform> Control<P> {
-    /// Returns the number that [`Output::Counted`] will have.
-    pub fn count(&mut self) -> u64 {
-        self.start_count(None)
-    }
-
-    pub(super) fn query_health(&mut self, ticket: Ticket, volumes: Vec<VolumeId>) {
-        self.start_count(Some((ticket, volumes)));
-    }
-
-    fn start_count(&mut self, health: Option<(Ticket, Vec<VolumeId>)>) -> u64 {
-        let number = self.number();
-        self.counts.insert(number, Count { snapshot: Snapshot::default(), health });
-        self.reactors.iter_mut().for_each(|lane| lane.send(Message::Order(Order::Count(number))));
+impl Counting {
+    pub fn start<P: Platform>(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        health: Option<(Ticket, Vec<StoreId>)>,
+    ) -> u64 {
+        self.last_number += 1;
+        let (number, snapshot) = (self.last_number, Snapshot::default());
+        self.under_way.insert(number, Gathering { snapshot, reactors: reactors.count(), health });
+        reactors.send_all(|| Message::Count(number));
         number
     }
 
-    pub(super) fn counted(
+    /// Takes one reactor's answer. The last has an output.
+    pub fn add(
         &mut self,
         number: u64,
-        all: Vec<(Option<ControllerId>, VolumeId, Counters)>,
+        counts: Vec<Count>,
         usage: PoolUsage,
-    ) {
-        let Some(Count { snapshot, .. }) = self.counts.get_mut(&number) else { return };
-        for (controller, volume, counters) in all {
-            snapshot.volumes.entry(volume).or_default().add(&counters);
+        stores: &Stores,
+    ) -> Option<Output> {
+        let Gathering { snapshot, reactors, .. } = self.under_way.get_mut(&number)?;
+        for (controller, store, counters) in counts {
+            snapshot.volumes.entry(store).or_default().add(&counters);
             if let Some(controller) = controller {
-                snapshot.controllers.entry((controller, volume)).or_default().add(&counters);
+                snapshot.controllers.entry((controller, store)).or_default().add(&counters);
             }
         }
         snapshot.reactors.push(usage);
-        if snapshot.reactors.len() == self.reactors.len()
-            && let Some(Count { snapshot, health }) = self.counts.remove(&number)
-        {
-            let output = match health {
-                Some((ticket, volumes)) => Output::Task(self.health(ticket, volumes, &snapshot)),
-                None => Output::Counted(number, snapshot),
-            };
-            self.outputs.push_back(output);
+        if snapshot.reactors.len() < *reactors {
+            return None;
         }
+        let whole = self.under_way.remove(&number)?;
+        Some(match whole.health {
+            Some((ticket, ids)) => Output::Task(health(ticket, stores.get(ids), &whole.snapshot)),
+            None => Output::Counted(number, whole.snapshot),
+        })
     }
+}
 
-    /// A device's own figures stand in for ours, so those are kept apart.
-    fn health(&self, ticket: Ticket, volumes: Vec<VolumeId>, snapshot: &Snapshot) -> Task {
-        let (mut sum, mut devices) = (Health::default(), Vec::new());
-        for backing in self.backings(volumes) {
-            let counters = snapshot.volumes.get(&backing.id).cloned().unwrap_or_default();
-            let ours = Health {
-                read_commands: counters.reads,
-                write_commands: counters.writes,
-                read_bytes: counters.read_bytes,
-                written_bytes: counters.written_bytes,
-                media_errors: counters.media_errors,
-                device_logs: Vec::new(),
-            };
-            match backing.medium {
-                Medium::Nvme(_) => devices.push((backing, ours)),
-                _ => sum.add(ours),
-            }
-        }
-        Task::Health(ticket, sum, devices)
+/// A device's own figures stand in for ours, so those are kept apart.
+fn health(ticket: Ticket, stores: Vec<Arc<Store>>, snapshot: &Snapshot) -> Task {
+    let (mut sum, mut devices) = (Health::default(), Vec::new());
+    for store in stores {
+        let counters = snapshot.volumes.get(&store.id).cloned().unwrap_or_default();
+        let ours = Health {
+            read_commands: counters.reads,
+            write_commands: counters.writes,
+            read_bytes: counters.read_bytes,
+            written_bytes: counters.written_bytes,
+            media_errors: counters.media_errors,
+            device_logs: Vec::new(),
+        };
+        if store.has_smart_log() { devices.push((store, ours)) } else { sum.add(ours) }
     }
+    Task::Health(ticket, sum, devices)
 }

@@ -2,85 +2,52 @@
 //! and asks its caller for whatever needs the world.
 
 mod barriers;
+mod connections;
+mod controllers;
 mod counting;
-mod queues;
-mod volumes;
+pub mod output;
+mod reactors;
+mod stores;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use controller::*;
-use nvme::{Nqn, Nsid};
+use backend::Store;
+use controller::io::Extent;
+use controller::{Action, Geometry, QueueId, Target, Time, Topology};
+use nvme::{Nqn, Qid};
 
-pub use counting::Snapshot;
-pub use queues::RdmaQueue;
+use self::barriers::{Barriers, Purpose, Verdict};
+use self::connections::Connections;
+use self::controllers::Controllers;
+use self::counting::Counting;
+use self::output::{Output, Task};
+use self::reactors::Reactors;
+use self::stores::Stores;
+use crate::limiter::Rate;
+use crate::mailbox::Mailbox;
+use crate::message::{
+    DeviceId, Event, Inspection, JobId, Message, Order, RdmaQueue, ReactorHandle, Report,
+};
+use crate::platform::Platform;
+use crate::ring::Ring;
 
-use crate::limiter::Limiter;
-use crate::message::{Message, Order, Report};
-use crate::{Backing, DeviceId, Inspection, Job, JobId, Mailbox, Platform, ReactorHandle};
-
-/// The reactor that has the RDMA admin queues, so that no load of I/O can delay a Keep Alive.
-const ADMIN_REACTOR: usize = 0;
 /// Reports taken in one turn, so that a flood cannot keep timers and signals waiting.
 const REPORTS_PER_TURN: usize = 4096;
-
-/// What the caller must do or know.
-pub enum Output {
-    /// The reactor is ready for this RDMA connection.
-    Accept(QueueId),
-    /// Tell the host of this RDMA connection that it has ended.
-    HangUp(QueueId),
-    /// Nothing of this queue is left.
-    Gone(QueueId),
-    Task(Task),
-    Report(Event),
-    Counted(u64, Snapshot),
-    /// The change with this number is in force. False if a disk still had commands from before.
-    Settled(u64, bool),
-    /// No reactor uses the store any more. Dropping it may block.
-    Retired(Arc<Backing>),
-}
-
-/// Work that may block, and the call that reports its end.
-pub enum Task {
-    /// [`Control::job_done`].
-    Job(JobId, Arc<Backing>, Job),
-    /// [`Target::stored`].
-    Store { ticket: Ticket, subsystem: Nqn, nsid: Nsid, record: Option<Vec<u8>> },
-    /// [`Target::flushed`].
-    Flush(Ticket, Vec<Arc<Backing>>),
-    /// [`Target::health`], with the logs of these devices added to it.
-    Health(Ticket, Health, Vec<(Arc<Backing>, Health)>),
-}
-
-struct Served {
-    names: (Nqn, Nqn),
-    deadline_ns: Arc<AtomicU64>,
-    attached: BTreeMap<Nsid, Attachment>,
-}
 
 pub struct Control<P: Platform> {
     /// After a direct call, [`turn`](Self::turn) carries out what it asks for.
     pub target: Target,
-    reactors: Vec<queues::Lane<P>>,
-    events: Arc<Mailbox<crate::Event<P>>>,
-    queues: BTreeMap<QueueId, queues::Connection>,
-    /// The closed RDMA queues that await their last receive.
-    draining: BTreeMap<QueueId, Time>,
-    leaving_devices: BTreeSet<DeviceId>,
-    controllers: BTreeMap<ControllerId, Served>,
-    volumes: BTreeMap<VolumeId, volumes::Volume>,
-    /// By subsystem and host.
-    limiters: BTreeMap<(Nqn, Nqn), Arc<Limiter>>,
-    /// Volumes on which some host has lost or changed rights since this was last cleared.
-    touched: BTreeSet<VolumeId>,
-    barriers: barriers::Barriers,
-    counts: BTreeMap<u64, counting::Count>,
+    reactors: Reactors<P>,
+    events: Arc<Mailbox<Event<P>>>,
+    connections: Connections,
+    controllers: Controllers,
+    stores: Stores,
+    barriers: Barriers,
+    counting: Counting,
     outputs: VecDeque<Output>,
     inspections: VecDeque<Inspection>,
     now: Time,
-    last_number: u64,
 }
 
 impl<P: Platform> Control<P> {
@@ -88,26 +55,20 @@ impl<P: Platform> Control<P> {
     pub fn new(
         seed: [u8; 32],
         reactors: Vec<ReactorHandle<P>>,
-        events: Arc<Mailbox<crate::Event<P>>>,
+        events: Arc<Mailbox<Event<P>>>,
     ) -> Self {
-        assert!(reactors.len() > 1);
         Self {
             target: Target::new(seed),
-            reactors: reactors.into_iter().map(queues::Lane::new).collect(),
+            reactors: Reactors::new(reactors),
             events,
-            queues: BTreeMap::new(),
-            draining: BTreeMap::new(),
-            leaving_devices: BTreeSet::new(),
-            controllers: BTreeMap::new(),
-            volumes: BTreeMap::new(),
-            limiters: BTreeMap::new(),
-            touched: BTreeSet::new(),
-            barriers: barriers::Barriers::default(),
-            counts: BTreeMap::new(),
+            connections: Connections::default(),
+            controllers: Controllers::default(),
+            stores: Stores::default(),
+            barriers: Barriers::default(),
+            counting: Counting::default(),
             outputs: VecDeque::new(),
             inspections: VecDeque::new(),
             now: Time::ZERO,
-            last_number: 0,
         }
     }
 
@@ -117,75 +78,175 @@ impl<P: Platform> Control<P> {
         self.now = now;
         self.carry_out();
         for _ in 0..REPORTS_PER_TURN {
-            let Some(crate::Event(report)) = self.events.pop() else { break };
+            let Some(Event(report)) = self.events.pop() else { break };
             self.take(report);
             self.carry_out();
         }
         if self.target.next_deadline().is_some_and(|deadline| deadline <= now) {
             self.target.tick(now);
         }
-        self.expire_barriers();
-        self.expire_draining();
+        while let Some(verdict) = self.barriers.expire(&mut self.reactors, now) {
+            self.pass_on(verdict);
+        }
+        self.connections.expire(&mut self.reactors, now);
         self.carry_out();
-        self.reactors.iter_mut().for_each(queues::Lane::wake);
+        self.reactors.wake();
     }
 
     /// When a turn is next needed, if the events' descriptor does not signal before.
     pub fn next_deadline(&self) -> Option<Time> {
         let backlog = (self.events.backlog() > 0).then_some(self.now);
-        let deadlines = [self.target.next_deadline(), self.barriers.next_deadline(), backlog];
-        deadlines.into_iter().flatten().chain(self.draining.values().copied()).min()
+        let own = [self.barriers.next_deadline(), self.connections.next_deadline(), backlog];
+        own.into_iter().flatten().chain(self.target.next_deadline()).min()
     }
 
     pub fn next_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
     }
 
-    /// Only a store that has an [anchor](crate::storage::anchor) is asked about.
+    /// Only a store that has an [anchor](Store::anchor) is asked about.
     pub fn next_inspection(&mut self) -> Option<Inspection> {
         self.inspections.pop_front()
     }
 
     pub fn job_done(&mut self, job: JobId, result: Result<(), i32>) {
-        self.reactors[job.reactor].send(Message::Order(Order::JobDone(job.request, result)));
+        self.reactors.order(job.reactor, Order::JobDone(job.request, result));
+    }
+
+    /// Returns the number that [`Output::Counted`] will have.
+    pub fn count(&mut self) -> u64 {
+        self.counting.start(&mut self.reactors, None)
     }
 
     /// Tells the reactors to return.
     pub fn stop(&mut self) {
-        for lane in &mut self.reactors {
-            lane.send(Message::Stop);
-            lane.wake();
+        self.reactors.send_all(|| Message::Stop);
+        self.reactors.wake();
+    }
+
+    /// Adds a store, or changes its size or limit. It must come before a topology that names it.
+    pub fn set_store(&mut self, store: &Arc<Store>, geometry: Geometry, rate: Rate) {
+        if let Some(order) = self.stores.set(store, geometry, rate) {
+            self.reactors.broadcast(order);
         }
     }
 
+    /// Serves `topology`, and retires the stores that it does not name. `rates` are by subsystem
+    /// and host. Returns the number that [`Output::Settled`] will have.
+    pub fn apply(
+        &mut self,
+        topology: Topology,
+        rates: BTreeMap<(Nqn, Nqn), Rate>,
+        now: Time,
+    ) -> u64 {
+        self.now = now;
+        self.carry_out();
+        self.controllers.take_touched();
+        let namespaces = topology.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
+        let writable: BTreeMap<_, _> =
+            namespaces.filter_map(|own| Some((own.volume?.id, !own.read_only))).collect();
+        self.target.apply(topology, now);
+        self.carry_out();
+        self.controllers.set_rates(&mut self.reactors, rates);
+        let mut touched = self.controllers.take_touched();
+        // Even with no host attached, one that has gone may have writes at the store.
+        touched.extend(self.stores.set_writable(|id| writable.get(&id) == Some(&true)));
+        let number = self.barriers.settle(&mut self.reactors, touched, now);
+        for store in self.stores.keep(|id| writable.contains_key(&id)) {
+            self.reactors.broadcast(Order::RemoveStore(store.id));
+            self.outputs.push_back(Output::Retired(store));
+        }
+        number
+    }
+
+    /// Gives one reactor its share of a device.
+    pub fn add_device(&mut self, reactor: usize, id: DeviceId, fabric: P::Fabric) {
+        self.reactors.add_device(reactor, id, fabric);
+    }
+
+    /// Closes the device's queues, and then drops all that the reactors have of it.
+    pub fn remove_device(&mut self, id: DeviceId, reason: &str, now: Time) {
+        self.connections.on(id).for_each(|queue| self.target.queue_closed(queue, reason, now));
+        self.connections.remove_device(&mut self.reactors, id);
+    }
+
+    /// The reactor for an RDMA queue: the least loaded, and of those a `near` one. `None` if no
+    /// completion queue has room for its `claim` of sends and receives, since a full one loses
+    /// completions.
+    pub fn place(
+        &self,
+        device: DeviceId,
+        qid: Qid,
+        claim: u32,
+        near: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        self.reactors.place_rdma(device, qid, claim, near)
+    }
+
+    /// `queue` comes from [`Target::admit`], and `reactor` from [`place`](Self::place).
+    pub fn open_rdma(&mut self, queue: QueueId, reactor: usize, rdma: RdmaQueue<P>) {
+        self.connections.open_rdma(&mut self.reactors, queue, reactor, rdma);
+    }
+
+    pub fn open_tcp(&mut self, queue: QueueId, socket: <P::Ring as Ring>::Socket) {
+        self.connections.open_tcp(&mut self.reactors, queue, socket);
+    }
+
+    /// The device will complete no more shared receives for this pair.
+    pub fn last_wqe_reached(&mut self, queue: QueueId) {
+        self.connections.last_wqe_reached(&mut self.reactors, queue);
+    }
+
+    /// Queues of which anything is left.
+    pub fn queue_count(&self) -> usize {
+        self.connections.count()
+    }
+
     fn take(&mut self, report: Report<P>) {
+        let Self { target, reactors, connections, barriers, outputs, now, .. } = self;
         match report {
             Report::Command { tag, command, length, data } => {
-                self.target.command(tag, &command, length, &data, self.now)
+                target.command(tag, &command, length, &data, *now)
             }
             Report::Failed(queue, command, status) => {
-                self.target.command_failed(queue, &command, status)
+                target.command_failed(queue, &command, status)
             }
-            Report::Opened(queue) => self.opened(queue),
-            Report::Lost(queue, reason) => self.target.queue_closed(queue, &reason, self.now),
-            Report::Closed(queue) => self.closed(queue),
+            Report::Opened(queue) => {
+                outputs.extend(connections.is_open(queue).then_some(Output::Accept(queue)))
+            }
+            Report::Lost(queue, reason) => target.queue_closed(queue, &reason, *now),
+            Report::Closed(queue) => outputs.extend(connections.closed(reactors, queue, *now)),
             Report::Drained(queue, qp) => {
                 drop(qp);
-                self.destroyed(queue);
+                outputs.extend(connections.destroyed(reactors, queue));
             }
             Report::DeviceRemoved(fabric) => drop(fabric),
-            Report::Retired(backing) => self.outputs.push_back(Output::Retired(backing)),
-            Report::Reached(barrier, volume) => self.reached(barrier, volume),
-            Report::WantBarrier(job, volume, extent) => {
-                self.want_barrier(barriers::Owner::Fused(job), volume, extent)
+            Report::Retired(store) => outputs.push_back(Output::Retired(store)),
+            Report::Reached(barrier, store) => {
+                barriers.reached(reactors, barrier, store).inspect(|&own| self.pass_on(own));
             }
-            Report::DoneWithBarrier(volume) => self.lift(volume),
-            Report::FencesDown => self.broadcast(Order::Recheck),
-            Report::Job(id, backing, job) => {
-                self.outputs.push_back(Output::Task(Task::Job(id, backing, job)))
+            Report::WantBarrier(job, store, extent) => {
+                barriers.want(reactors, Purpose::Fused(job), (store, extent), *now)
+            }
+            Report::DoneWithBarrier(store) => barriers.lift(reactors, store),
+            Report::FencesDown => reactors.broadcast(Order::Recheck),
+            Report::Job(id, store, job) => {
+                outputs.push_back(Output::Task(Task::Job(id, store, job)))
             }
             Report::Inspect(inspection) => self.inspections.push_back(inspection),
-            Report::Counted(number, counters, usage) => self.counted(number, counters, usage),
+            Report::Counted(number, counts, usage) => {
+                outputs.extend(self.counting.add(number, counts, usage, &self.stores))
+            }
+        }
+    }
+
+    fn pass_on(&mut self, (purpose, in_time): Verdict) {
+        match purpose {
+            Purpose::Reservation(ticket) => self.target.barrier_reached(ticket, in_time),
+            Purpose::Fused(job) => {
+                self.reactors.order(job.reactor, Order::Grant(job.request, in_time))
+            }
+            Purpose::Change(number) => self.outputs.push_back(Output::Settled(number, in_time)),
         }
     }
 
@@ -196,60 +257,57 @@ impl<P: Platform> Control<P> {
     }
 
     fn act(&mut self, action: Action) {
+        let Self { reactors, connections, controllers, stores, barriers, outputs, .. } = self;
         match action {
-            Action::Complete { tag, status, result, data } => {
-                self.order(tag.queue, Order::Complete { tag, status, result, data });
-            }
+            Action::Complete { tag, status, result, data } => connections.order(
+                reactors,
+                tag.queue,
+                Order::Complete { tag, status, result, data },
+            ),
             Action::Connected { queue, qid, entries, sq_flow_control } => {
-                self.order(queue, Order::Connected { queue, qid, entries, sq_flow_control });
-                self.connected(queue, qid);
+                let order = Order::Connected { queue, qid, entries, sq_flow_control };
+                connections.order(reactors, queue, order);
+                if qid == Qid::ADMIN {
+                    connections.became_admin(reactors, queue);
+                }
             }
-            Action::Serve { queue, controller } => self.serve(queue, controller),
-            Action::Disconnect { queue } => self.disconnect(queue),
+            Action::Serve { queue, controller } => connections.serve(reactors, queue, controller),
+            Action::Disconnect { queue } => {
+                let written = stores.get(controllers.stores(connections.controller(queue)));
+                outputs.extend(connections.close(reactors, queue, written));
+            }
             Action::AddController { controller, host, subsystem } => {
-                self.add_controller(controller, (subsystem, host))
+                controllers.add(reactors, controller, (subsystem, host))
             }
-            Action::RemoveController { controller } => self.remove_controller(controller),
-            Action::Attach { controller, changes } => self.attach(controller, changes),
+            Action::RemoveController { controller } => controllers.remove(reactors, controller),
+            Action::Attach { controller, changes } => {
+                controllers.attach(reactors, controller, changes)
+            }
             Action::KeepAlive { controller, deadline } => {
-                let ns = deadline.map_or(u64::MAX, |deadline| deadline.as_nanos() as u64);
-                self.controllers
-                    .get(&controller)
-                    .inspect(|served| served.deadline_ns.store(ns, Relaxed));
+                controllers.keep_alive(controller, deadline)
             }
-            Action::RaiseBarrier { ticket, volume } => {
-                self.want_barrier(barriers::Owner::Target(ticket), volume, io::Extent::ALL);
+            Action::RaiseBarrier { ticket, volume: store } => barriers.want(
+                reactors,
+                Purpose::Reservation(ticket),
+                (store, Extent::ALL),
+                self.now,
+            ),
+            Action::LiftBarrier { ticket } => {
+                barriers.withdraw(reactors, Purpose::Reservation(ticket))
             }
-            Action::LiftBarrier { ticket } => self.withdraw(ticket),
-            Action::AbortCommands { volume, controllers } => {
-                self.broadcast(Order::Abort(volume, controllers.into()))
+            Action::AbortCommands { volume: store, controllers } => {
+                reactors.broadcast(Order::Abort(store, controllers.into()))
             }
             Action::StoreReservations { ticket, subsystem, nsid, record } => {
-                self.outputs.push_back(Output::Task(Task::Store {
-                    ticket,
-                    subsystem,
-                    nsid,
-                    record,
-                }));
+                outputs.push_back(Output::Task(Task::Store { ticket, subsystem, nsid, record }))
             }
-            Action::Flush { ticket, volumes } => {
-                self.outputs
-                    .push_back(Output::Task(Task::Flush(ticket, self.backings(volumes).collect())));
+            Action::Flush { ticket, volumes: ids } => {
+                outputs.push_back(Output::Task(Task::Flush(ticket, stores.get(ids))))
             }
-            Action::QueryHealth { ticket, volumes } => self.query_health(ticket, volumes),
-            Action::Report(event) => self.outputs.push_back(Output::Report(event)),
+            Action::QueryHealth { ticket, volumes: ids } => {
+                self.counting.start(reactors, Some((ticket, ids)));
+            }
+            Action::Report(event) => outputs.push_back(Output::Report(event)),
         }
-    }
-
-    /// To every reactor that serves I/O.
-    fn broadcast(&mut self, order: Order) {
-        for lane in &mut self.reactors[ADMIN_REACTOR + 1..] {
-            lane.send(Message::Order(order.clone()));
-        }
-    }
-
-    fn number(&mut self) -> u64 {
-        self.last_number += 1;
-        self.last_number
     }
 }

@@ -1,41 +1,29 @@
 //! One thread's share of the data plane.
-//!
-//! A Write, or a disk's answer, goes through the functions named `_inline`, which become one stretch of code.
-//! Every other caller shares one copy, under the plain name.
 
-mod admission;
-mod commands;
-mod disk;
-mod failures;
-mod flush;
-mod gate;
-mod intake;
+mod closing;
 mod orders;
 mod pace;
-mod queues;
-mod request;
-mod respond;
-mod sampler;
-mod shortcut;
-mod state;
-mod table;
-mod zoned;
 
 use std::sync::Arc;
 
-pub(crate) use intake::Data;
-pub(crate) use request::{List, NONE};
-pub(crate) use state::Core;
+use controller::Transport;
+use memory::Pool;
 
 use self::pace::Pace;
 use crate::limits::BATCH;
-use crate::message::{Message, Order};
-use crate::transport::{Rdma, Tcp};
-use crate::*;
+use crate::mailbox::Mailbox;
+use crate::message::{Event, Message, ReactorHandle, Report};
+use crate::path::index::{Position, QueueIndex, RequestIndex};
+use crate::path::stages::Path;
+use crate::platform::Platform;
+use crate::ring::{Done, Ring, Source};
+use crate::stats::PoolUsage;
+use crate::transport::rdma::Rdma;
+use crate::transport::tcp::Tcp;
 
 /// Owns some queues, a pool and a ring, and shares nothing.
 pub struct Reactor<P: Platform> {
-    core: Core<P>,
+    path: Path<P>,
     rdma: Rdma<P>,
     tcp: Tcp,
     inbox: ReactorHandle<P>,
@@ -47,7 +35,7 @@ pub struct Reactor<P: Platform> {
 }
 
 impl<P: Platform> Reactor<P> {
-    /// `index` is its place among the handles that [`Control`] has.
+    /// `index` is its place among the handles that [`Control`](crate::Control) has.
     pub fn new(
         index: usize,
         mut ring: P::Ring,
@@ -58,7 +46,7 @@ impl<P: Platform> Reactor<P> {
         Self {
             pace: Pace::new(&mut ring),
             rdma: Rdma::new(&pool),
-            core: Core::new(index, ring, pool, events),
+            path: Path::new(index, ring, pool, events),
             tcp: Tcp::default(),
             inbox,
             done: Vec::with_capacity(BATCH),
@@ -77,15 +65,15 @@ impl<P: Platform> Reactor<P> {
     /// A turn, and then the ring, in which it sleeps unless its [`Pace`] has it spin.
     #[inline]
     pub fn step(&mut self) {
-        let (worked, now_ns) = (self.turn(), self.core.now_ns);
+        let (worked, now_ns) = (self.turn(), self.path.now_ns);
         if worked {
-            self.pace.worked(now_ns, self.core.requests.in_use() - self.core.forwarded);
+            self.pace.worked(now_ns, self.path.requests.in_use() - self.path.forwarded.count());
         }
         // If sleep is likely to follow, one more look lets a single call submit and sleep.
         self.deferred = worked
             && self.pace.spin_ns() == 0
             && !self.deferred
-            && self.core.ring.has_unsubmitted();
+            && self.path.ring.has_unsubmitted();
         if self.deferred {
             self.rdma.arm();
             return;
@@ -95,9 +83,9 @@ impl<P: Platform> Reactor<P> {
         if sleep {
             self.pace.fall_asleep();
         } else if !worked && self.pace.is_patient() {
-            self.core.ring.give_way();
+            self.path.ring.give_way();
         }
-        self.core.ring.enter(sleep.then(|| self.next_deadline_ns()));
+        self.path.ring.enter(sleep.then(|| self.next_deadline_ns()));
     }
 
     /// Advances everything that can be, and returns whether anything was. The caller then enters
@@ -105,71 +93,89 @@ impl<P: Platform> Reactor<P> {
     #[inline]
     pub fn turn(&mut self) -> bool {
         let mut worked = self.rdma.poll();
-        self.core.ring.reap(&mut self.done);
-        self.core.now_ns = self.core.ring.now_ns();
+        self.path.ring.reap(&mut self.done);
+        self.path.now_ns = self.path.ring.now_ns();
         // After polling: a change that a host could know of then holds for the commands just seen.
         while let Some(message) = self.inbox.0.pop() {
             self.receive(message);
             worked = true;
         }
         worked |= !self.done.is_empty();
-        for index in 0..self.done.len() {
-            let Done { source, result, extra } = self.done[index];
+        let (path, queue) = (&mut self.path, QueueIndex::new);
+        for &Done { source, result, extra } in &self.done {
             match source {
-                Source::Disk(r) => self.core.disk_done(r, result, extra),
-                Source::Receive(q) => self.tcp.received(&mut self.core, q, result),
-                Source::Send(q) => self.tcp.sent(&mut self.core, q, result, extra != 0),
-                Source::Returned(q) => self.tcp.returned(&mut self.core, q, extra as u8),
+                Source::Disk(number) => path.ended(RequestIndex::new(number), result, extra),
+                Source::Receive(number) => self.tcp.received(path, queue(number), result),
+                Source::Send(number) => self.tcp.sent(path, queue(number), result, extra != 0),
+                Source::Returned(number) => self.tcp.returned(path, queue(number), extra as u8),
                 Source::Device(device) => self.rdma.notified(device),
             }
         }
         self.done.clear();
-        self.rdma.process(&mut self.core);
-        self.tcp.expire(&mut self.core);
+        self.rdma.process(&mut self.path);
+        self.tcp.expire(&mut self.path);
         self.transmit();
-        if std::mem::take(&mut self.core.reported) {
-            self.core.events.ring();
-        }
+        self.path.outbox.ring();
         worked
     }
 
     /// Rings each doorbell once.
     #[inline]
     fn transmit(&mut self) {
-        self.core.admit_waiting();
-        while let Some(q) = self.core.dirty.pop() {
-            let queue = &mut self.core.queues[q];
-            queue.dirty = false;
-            match queue.tcp {
-                false => self.rdma.transmit(&mut self.core, q),
-                true => self.tcp.transmit(&mut self.core, q),
+        self.close_lost();
+        self.path.admit_waiting();
+        loop {
+            self.close_lost();
+            let Some(queue) = self.path.queues.next_dirty() else { return };
+            match self.path.queues[queue].transport() {
+                Transport::Rdma => self.rdma.transmit(&mut self.path, queue),
+                Transport::Tcp => self.tcp.transmit(&mut self.path, queue),
             }
+        }
+    }
+
+    #[inline(always)]
+    fn close_lost(&mut self) {
+        if self.path.queues.has_lost() {
+            closing::close_lost(&mut self.path);
         }
     }
 
     /// When a turn is next needed, if nothing comes before.
     pub fn next_deadline_ns(&self) -> u64 {
-        let retry = if self.core.waiting.is_empty() { u64::MAX } else { self.core.retry_at_ns };
-        retry.min(self.tcp.next_deadline_ns())
+        self.path.admission.next_deadline_ns().min(self.tcp.next_deadline_ns())
     }
 
     pub fn ring(&mut self) -> &mut P::Ring {
-        &mut self.core.ring
+        &mut self.path.ring
     }
 
     #[cold]
     fn receive(&mut self, message: Message<P>) {
-        let core = &mut self.core;
+        let path = &mut self.path;
         match message {
-            Message::Order(Order::Count(ticket)) => core.count(ticket, self.rdma.receives_posted()),
-            Message::Order(order) => core.obey(order),
-            Message::AddDevice(id, fabric) => self.rdma.add_device(core, id, fabric),
-            Message::RemoveDevice(id) => self.rdma.remove_device(core, id),
-            Message::OpenRdma(id, queue) => self.rdma.open(core, id, queue),
-            Message::OpenTcp(id, socket) => self.tcp.open(core, id, socket),
-            Message::Drain(id) => self.rdma.drain(core, id),
-            Message::Release(id) => self.rdma.release(core, id),
+            Message::Count(number) => self.count(number),
+            Message::Order(order) => orders::obey(path, order),
+            Message::AddDevice(id, fabric) => self.rdma.add_device(path, id, fabric),
+            Message::RemoveDevice(id) => self.rdma.remove_device(path, id),
+            Message::OpenRdma(id, queue) => self.rdma.open(path, id, queue),
+            Message::OpenTcp(id, socket) => self.tcp.open(path, id, socket),
+            Message::Drain(id) => self.rdma.drain(path, id),
+            Message::Release(id) => self.rdma.release(path, id),
             Message::Stop => self.stopped = true,
         }
+    }
+
+    fn count(&mut self, number: u64) {
+        let (path, receives_posted) = (&mut self.path, self.rdma.receives_posted());
+        let buffers = path.admission.buffers();
+        let usage = PoolUsage {
+            pool_bytes: buffers.memory().bytes() as u64,
+            buffers_in_use: buffers.taken() - receives_posted,
+            receives_posted,
+            queues: path.queues.count() as u64,
+            commands: path.requests.in_use() as u64,
+        };
+        path.outbox.report(Report::Counted(number, path.flows.count(), usage));
     }
 }

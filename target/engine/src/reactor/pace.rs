@@ -3,8 +3,8 @@
 //! It spins only while work keeps coming within the time that it would spin. It is more patient
 //! while commands come one at a time, since the host then waits out every wake-up.
 
-use crate::Ring;
 use crate::limits::{MAX_PATIENCE_NS, MAX_SPIN_NS, PATIENCE_IN_YIELDS};
+use crate::ring::Ring;
 
 /// Short gaps before a reactor becomes patient: more than Keep Alive commands make.
 const STEADY_STREAK: u32 = 16;

@@ -144,7 +144,7 @@ impl Daemon {
             }
             None => ("ok", view.full.clone().map(words)),
         };
-        let (backend, cache) = open.map(|open| open.backing.medium.describe()).unzip();
+        let (backend, cache) = open.map(|open| open.backing.mode()).unzip();
         view::Namespace {
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),

@@ -1,194 +1,159 @@
 //! Requests for data and answers go out together, in one send at a time.
 
-use controller::limits::MAX_TRANSFER_BYTES;
-use nvme::tcp::{Header, Initialize, PduType, Terminate, Transfer};
-use verbs::Span;
-use zerocopy::{IntoBytes, transmute};
+use nvme::tcp::{PduType, Transfer};
+use zerocopy::transmute;
 
-use super::pdu::{DIGEST_BYTES, Fatal, SHORT_HLEN, Terms};
-use super::*;
-use crate::limits::MIN_LENT_BYTES;
+use super::loans::Loans;
+use super::stream::Stream;
+use super::writer::Writer;
+use crate::limits::{MIN_LENT_BYTES, TCP_STALL_NS};
+use crate::path::index::{Position, QueueIndex, RequestIndex};
+use crate::path::list::List;
+use crate::path::request;
+use crate::path::stages::Path;
+use crate::platform::Platform;
+use crate::ring::{MAX_SEND_PARTS, Place, Ring};
 
-/// The most staging that one answer takes: a padded data header, a digest and a response.
-const ANSWER_BYTES: u32 = 192;
+/// Answers that one send carries.
+pub const MAX_ANSWERS: u32 = 128;
 
-/// Lays PDUs out in a link's staging memory and its parts.
-struct Writer<'a> {
-    link: &'a mut Link,
-    terms: Terms,
-    at: u32,
+pub struct Sender {
+    /// ICResp has been sent.
+    greeted: bool,
+    /// What is being sent.
+    parts: Vec<Place>,
+    held: Held,
+    deadline_ns: u64,
 }
 
-impl Writer<'_> {
-    fn has_room(&self) -> bool {
-        self.link.parts.len() + 3 <= MAX_SEND_PARTS
-            && self.at + ANSWER_BYTES <= RECEIVE_BYTES + SEND_BYTES
-    }
+/// Requests whose buffers the socket needs.
+#[derive(Default)]
+struct Held {
+    /// Until the send ends.
+    answered: List,
+    loans: Loans,
+}
 
-    fn bytes(&mut self, bytes: &[u8]) {
-        let span = Span { offset: self.at, length: bytes.len() as u32 };
-        self.link.staging.bytes_mut(span).copy_from_slice(bytes);
-        self.at += span.length;
-        match self.link.parts.last_mut() {
-            Some(Place::Staging(last)) => last.length += span.length,
-            _ => self.link.parts.push(Place::Staging(span)),
-        }
-    }
-
-    /// The head of a PDU that carries `data_bytes`.
-    fn head(&mut self, kind: PduType, specific: [u8; 16], data_bytes: u32) {
-        let Terms { header_digest, data_digest, alignment } = self.terms;
-        let digested = SHORT_HLEN + u32::from(header_digest) * DIGEST_BYTES;
-        let mut header = Header {
-            kind,
-            flags: header_digest.into(),
-            hlen: SHORT_HLEN as u8,
-            pdo: 0,
-            plen: digested.into(),
-        };
-        let mut length = digested;
-        if data_bytes > 0 {
-            length = digested.next_multiple_of(alignment);
-            header.pdo = length as u8;
-            header.flags |= Header::LAST_PDU | if data_digest { Header::DDGST } else { 0 };
-            header.plen.set(length + data_bytes + u32::from(data_digest) * DIGEST_BYTES);
-        }
-        let mut head = [0; 160];
-        head[..8].copy_from_slice(header.as_bytes());
-        head[8..24].copy_from_slice(&specific);
-        if header_digest {
-            let digest = crc32c::crc32c(&head[..24]);
-            head[24..28].copy_from_slice(&digest.to_le_bytes());
-        }
-        self.bytes(&head[..length as usize]);
-    }
-
-    fn greeting(&mut self) {
-        let size = size_of::<Initialize>() as u8;
-        let header = Header {
-            kind: PduType::IC_RESP,
-            flags: 0,
-            hlen: size,
-            pdo: 0,
-            plen: u32::from(size).into(),
-        };
-        let dgst = u8::from(self.terms.header_digest) * Header::HDGST
-            + u8::from(self.terms.data_digest) * Header::DDGST;
-        self.bytes(
-            Initialize { header, dgst, limit: MAX_TRANSFER_BYTES.into(), ..Initialize::default() }
-                .as_bytes(),
-        );
-    }
-
-    fn solicit<P: Platform>(&mut self, core: &Core<P>, r: u32, tag: usize) {
-        let request = &core.requests[r];
-        let (cccid, ttag, length) =
-            (request.command.cid, (tag as u16).into(), request.data.length.into());
-        self.head(
-            PduType::R2T,
-            transmute!(Transfer { cccid, ttag, length, ..Transfer::default() }),
-            0,
-        );
-        self.link.solicited[tag] = r;
-        self.link.solicited_count += 1;
-        if self.link.solicited_count == 1 {
-            self.link.restart_data_deadline(core.now_ns);
-        }
-    }
-
-    fn answer<P: Platform>(&mut self, core: &mut Core<P>, r: u32) {
-        let completion = core.completion(r);
-        let request = &core.requests[r];
-        let large = request.has_buffer && request.data.length >= MIN_LENT_BYTES;
-        let loan = large.then(|| self.link.loans.open(r)).flatten();
-        if request.sends_data {
-            let transfer = Transfer {
-                cccid: completion.cid,
-                length: request.data.length.into(),
-                ..Transfer::default()
-            };
-            self.head(PduType::C2H_DATA, transmute!(transfer), request.data.length);
-            self.link.parts.push(
-                loan.map_or(Place::Pool(request.data), |loan| Place::Lent(request.data, loan)),
-            );
-            if self.terms.data_digest {
-                self.bytes(&crc32c::crc32c(core.pool.bytes(request.data)).to_le_bytes());
-            }
-        }
-        self.head(PduType::CAPSULE_RESP, transmute!(completion), 0);
-        match (request.has_buffer, loan) {
-            (false, _) => core.retire(r),
-            (true, None) => self.link.answered.push(&mut core.requests, r),
-            (true, Some(_)) => {}
-        }
+impl Default for Sender {
+    fn default() -> Self {
+        let parts = Vec::with_capacity(MAX_SEND_PARTS);
+        Self { greeted: false, parts, held: Held::default(), deadline_ns: u64::MAX }
     }
 }
 
-impl Link {
-    pub(super) fn send_more<P: Platform>(&mut self, core: &mut Core<P>) {
-        let (Some(terms), true, q) = (self.terms, self.parts.is_empty(), self.q) else { return };
-        let mut writer = Writer { link: self, terms, at: RECEIVE_BYTES };
-        if std::mem::take(&mut writer.link.greet) {
+impl Sender {
+    pub fn is_busy(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    /// The socket holds nothing that we sent.
+    pub fn is_idle(&self) -> bool {
+        !self.is_busy() && self.held.loans.is_empty()
+    }
+
+    pub fn deadline_ns(&self) -> u64 {
+        self.deadline_ns
+    }
+
+    pub fn send<P: Platform>(&mut self, path: &mut Path<P>, stream: &mut Stream) {
+        let (Some(terms), false, queue) = (stream.terms, self.is_busy(), stream.queue) else {
+            return;
+        };
+        let mut writer = Writer::new(&mut stream.staging, &mut self.parts, terms);
+        if !std::mem::replace(&mut self.greeted, true) {
             writer.greeting();
         }
-        while let Some(r) = core.queues[q].fetches.front()
-            && let Some(tag) = writer.link.solicited.iter().position(|&r| r == NONE)
+        while !stream.solicited.is_full()
+            && let Some(index) = path.queues[queue].fetches.pop(&mut path.requests)
         {
-            core.queues[q].fetches.pop(&core.requests);
-            writer.solicit(core, r, tag);
+            let (work, tag) =
+                (&path.requests[index].work, stream.solicited.add(index, path.now_ns));
+            let (cccid, ttag, length) = (work.command.cid, tag.into(), work.data.length.into());
+            let transfer = Transfer { cccid, ttag, length, ..Transfer::default() };
+            writer.head(PduType::R2T, transmute!(transfer), 0);
         }
         for _ in 0..MAX_ANSWERS {
-            let next = writer.has_room().then(|| core.queues[q].responses.pop(&core.requests));
-            let Some(r) = next.flatten() else { break };
-            writer.answer(core, r);
+            let next =
+                writer.has_room().then(|| path.queues[queue].responses.pop(&mut path.requests));
+            let Some(index) = next.flatten() else { break };
+            self.held.answer(path, &mut writer, index);
         }
-        if !self.parts.is_empty() {
+        if self.is_busy() {
             // Not a restart: a host must not keep a loan by asking for more.
-            self.send_deadline_ns = self.send_deadline_ns.min(core.now_ns + TCP_STALL_NS);
-            core.ring.send(q, &self.parts);
+            self.deadline_ns = self.deadline_ns.min(path.now_ns + TCP_STALL_NS);
+            path.ring.send(queue.number(), &self.parts);
         }
     }
 
-    /// The socket took `count` bytes.
-    pub(super) fn advance<P: Platform>(&mut self, core: &mut Core<P>, mut count: u32) {
-        let closed = core.queues[self.q].closed;
+    /// The socket took `count` bytes, and with `kept` has kept the loan that they started with.
+    pub fn sent<P: Platform>(
+        &mut self,
+        path: &mut Path<P>,
+        queue: QueueIndex,
+        mut count: u32,
+        kept: bool,
+    ) {
+        let (open, Held { answered, loans }) = (path.queues[queue].is_open(), &mut self.held);
+        if let (true, Place::Lent(_, loan)) = (kept, self.parts[0]) {
+            loans.hold(loan);
+        }
         self.parts.retain_mut(|part| {
             let (Place::Pool(span) | Place::Staging(span) | Place::Lent(span, _)) = part;
             let taken = count.min(span.length);
             (*span, count) = (span.part(taken, span.length - taken), count - taken);
-            let stays = span.length > 0 && !closed;
+            let stays = span.length > 0 && open;
             if let (false, &mut Place::Lent(_, loan)) = (stays, part) {
                 // The host may delay its acknowledgement, which is no part of the command's time.
-                core.stop_clock(self.loans.request(loan));
-                self.loans.release(loan).into_iter().for_each(|r| core.retire(r));
+                path.stop_clock(loans.request(loan));
+                loans.release(loan).inspect(|&index| path.retire(index));
             }
             stays
         });
         if !self.parts.is_empty() {
-            return core.ring.send(self.q, &self.parts);
+            return path.ring.send(queue.number(), &self.parts);
         }
-        if self.is_idle() {
-            self.send_deadline_ns = u64::MAX;
+        if loans.is_empty() {
+            self.deadline_ns = u64::MAX;
         }
-        core.mark_dirty(self.q);
-        while let Some(r) = self.answered.pop(&core.requests) {
-            core.retire(r);
+        path.queues.mark_dirty(queue);
+        while let Some(index) = answered.pop(&mut path.requests) {
+            path.retire(index);
+        }
+    }
+
+    pub fn returned<P: Platform>(&mut self, path: &mut Path<P>, queue: QueueIndex, loan: u8) {
+        if let Some(index) = self.held.loans.release(loan) {
+            path.retire(index);
+            self.deadline_ns = if self.is_idle() { u64::MAX } else { path.now_ns + TCP_STALL_NS };
+            path.queues.mark_dirty(queue);
         }
     }
 }
 
-pub fn termination(Fatal(fes, fei, _): Fatal) -> [u8; SHORT_HLEN as usize] {
-    let header = Header {
-        kind: PduType::C2H_TERM_REQ,
-        flags: 0,
-        hlen: SHORT_HLEN as u8,
-        pdo: 0,
-        plen: SHORT_HLEN.into(),
-    };
-    let mut pdu = [0; SHORT_HLEN as usize];
-    pdu[..8].copy_from_slice(header.as_bytes());
-    pdu[8..].copy_from_slice(
-        Terminate { fes: fes.0.into(), fei: fei.into(), reserved: [0; 10] }.as_bytes(),
-    );
-    pdu
+impl Held {
+    #[inline(always)]
+    fn answer<P: Platform>(
+        &mut self,
+        path: &mut Path<P>,
+        writer: &mut Writer,
+        index: RequestIndex,
+    ) {
+        let request = &path.requests[index];
+        let (completion, data) = (path.queues[request.queue()].complete(request), request.data());
+        let large = request.has_buffer() && data.length >= MIN_LENT_BYTES;
+        let loan = large.then(|| self.loans.open(index)).flatten();
+        if request.transfer == request::Transfer::Send {
+            let (cccid, length) = (completion.cid, data.length.into());
+            let transfer = Transfer { cccid, length, ..Transfer::default() };
+            writer.head(PduType::C2H_DATA, transmute!(transfer), data.length);
+            let place = loan.map_or(Place::Pool(data), |loan| Place::Lent(data, loan));
+            writer.payload(place, || crc32c::crc32c(&path.admission.buffers().bytes(data)));
+        }
+        writer.head(PduType::CAPSULE_RESP, transmute!(completion), 0);
+        match (request.has_buffer(), loan) {
+            (false, _) => path.retire(index),
+            (true, None) => self.answered.push(&mut path.requests, index),
+            (true, Some(_)) => {}
+        }
+    }
 }

@@ -1,0 +1,107 @@
+//! An open device, and whether it is still there.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use controller::io::Extent;
+
+use super::anchor::Anchor;
+use super::descriptors::Descriptors;
+use super::sysfs::Disk;
+use crate::description::Reading;
+use crate::handle::{Grown, Handle};
+use crate::problem::Problem;
+use crate::spec::Spec;
+
+/// It is always taken to be in place: what is written to it stays on it, whatever its path names.
+pub struct OpenDevice {
+    name: &'static str,
+    descriptors: Descriptors,
+    has_smart_log: bool,
+    hold: ArcSwapOption<Hold>,
+}
+
+struct Hold {
+    anchor: Anchor,
+    node: u64,
+    /// The kernel gives a disk's number again, but never its place in the sequence.
+    sequence: u64,
+    identity: String,
+}
+
+impl OpenDevice {
+    pub fn new(name: &'static str, descriptors: Descriptors) -> Self {
+        Self { name, descriptors, has_smart_log: false, hold: ArcSwapOption::empty() }
+    }
+
+    pub fn with_smart_log(self) -> Self {
+        Self { has_smart_log: true, ..self }
+    }
+}
+
+impl Handle for OpenDevice {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn descriptors(&self) -> Option<&Descriptors> {
+        Some(&self.descriptors)
+    }
+
+    fn measure(&self, _at_least: Option<u64>) -> io::Result<Option<Grown>> {
+        let bytes = Disk::of_open(self.descriptors.blocks())?.bytes();
+        Ok(Some(Grown { bytes, synced: Ok(()) }))
+    }
+
+    fn discard(&self, extent: Extent) -> Result<(), i32> {
+        nvme_sys::discard(self.descriptors.data().as_fd(), extent.offset, extent.bytes)
+            .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+    }
+
+    fn has_smart_log(&self) -> bool {
+        self.has_smart_log
+    }
+
+    fn anchor(&self, spec: &Spec, bytes: u64) -> Result<bool, Problem> {
+        let failed = |error| Problem::io(&spec.path, &error);
+        let node = self.descriptors.data().metadata().map_err(failed)?.rdev();
+        let disk = Disk::of_open(self.descriptors.blocks()).map_err(failed)?;
+        let (anchor, sequence) = (Anchor::new(spec, bytes)?, disk.sequence());
+        self.hold.store(Some(Arc::new(Hold { anchor, node, sequence, identity: disk.identity() })));
+        Ok(true)
+    }
+
+    fn is_anchored(&self) -> bool {
+        self.hold.load().is_some()
+    }
+
+    fn inspect(&self, errno: Option<i32>, met_end: bool) -> Result<Reading, Problem> {
+        let Some(hold) = self.hold.load_full() else { return Ok(Reading::default()) };
+        let (file, anchor) = (self.descriptors.blocks(), &hold.anchor);
+        let present = |disk: &Disk| disk.sequence() == hold.sequence && !disk.is_offline();
+        // Neither call needs a descriptor, so running out of them does not look like a loss.
+        let bytes = rustix::fs::seek(file, rustix::fs::SeekFrom::End(0)).unwrap_or(0);
+        let disk = Disk::of_open(file).ok().filter(|_| bytes > 0);
+        let disk = disk.filter(|disk| disk.sequence() == 0 || present(disk));
+        let disk = disk.ok_or_else(|| anchor.gone("its device was removed"))?;
+        let renamed_to = match anchor.path().metadata() {
+            // One disk can have several nodes.
+            Ok(named) if named.rdev() != hold.node => {
+                let other = match named.file_type().is_char_device() {
+                    true => Disk::of_generic(named.rdev()),
+                    false => Disk::of_block(named.rdev()).ok(),
+                };
+                if other.is_none_or(|other| other.identity() != hold.identity) {
+                    return Err(anchor.changed("came to name another store while it was served"));
+                }
+                None
+            }
+            Ok(_) => None,
+            Err(_) => Some(disk.node()),
+        };
+        anchor.judge(file, Reading { bytes, room: None, renamed_to }, met_end, errno)
+    }
+}

@@ -1,0 +1,42 @@
+//! Block devices.
+
+mod driver;
+
+use controller::io::Extent;
+
+use crate::blocks::{Blocks, Durability};
+use crate::composite::Composite;
+use crate::driver::Driver;
+use crate::kernel::zeroing;
+use crate::operation::{Job, Port};
+use crate::store::{Medium, Store};
+use crate::work::Work;
+
+pub const DRIVER: Option<&dyn Driver> = Some(&driver::Devices);
+pub type Own = Composite<Device>;
+
+pub fn channel(store: &Store) -> Option<Own> {
+    let Medium::Block { direct } = store.medium else { return None };
+    Some(Composite(Device { direct }))
+}
+
+#[derive(Clone, Copy)]
+pub struct Device {
+    direct: bool,
+}
+
+impl Blocks for Device {
+    #[inline(always)]
+    fn durability(&self) -> Durability {
+        if self.direct { Durability::BySync } else { Durability::ByFlush }
+    }
+
+    fn zero(&self, work: &mut Work, port: &mut impl Port, rest: Extent) -> bool {
+        zeroing::clear(work, port, rest);
+        true
+    }
+
+    fn deallocate(&self, _work: &mut Work, port: &mut impl Port, extent: Extent) {
+        port.run(Job::Discard(extent));
+    }
+}

@@ -1,0 +1,130 @@
+//! NVMe namespaces through their character devices, still bound to the kernel's driver.
+
+mod command;
+mod driver;
+mod zoned;
+
+use controller::io::{self, Extent};
+use memory::Span;
+use nvme::Status;
+use nvme::nvm::{BlockDword12, DsmDword11, Opcode};
+
+use self::command::{command, transfer};
+use crate::blocks::{Blocks, Durability, Outcome};
+use crate::channel::{Flushed, Step};
+use crate::composite::Composite;
+use crate::driver::Driver;
+use crate::operation::Port;
+use crate::store::{Medium, Passthrough, Store};
+use crate::work::Work;
+
+/// The most that one Write Zeroes covers; devices need take no more than a transfer.
+const ZERO_CHUNK_BYTES: u64 = 1 << 20;
+
+pub const DRIVER: Option<&dyn Driver> = Some(&driver::Namespaces);
+pub type Own = Composite<Namespace>;
+
+pub fn channel(store: &Store) -> Option<Own> {
+    let Medium::Nvme(device) = store.medium else { return None };
+    Some(Composite(Namespace(device)))
+}
+
+#[derive(Clone, Copy)]
+pub struct Namespace(Passthrough);
+
+impl Blocks for Namespace {
+    #[inline(always)]
+    fn durability(&self) -> Durability {
+        Durability::ByDevice
+    }
+
+    #[inline(always)]
+    fn read(&self, work: &mut Work, port: &mut impl Port, to: Span, offset: u64) {
+        transfer(&self.0, work, port, (Opcode::READ, false), to, offset);
+    }
+
+    #[inline(always)]
+    fn write(&self, work: &mut Work, port: &mut impl Port, from: Span, offset: u64, durable: bool) {
+        transfer(&self.0, work, port, (Opcode::WRITE, durable), from, offset);
+    }
+
+    fn zero(&self, work: &mut Work, port: &mut impl Port, rest: Extent) -> bool {
+        if !self.0.writes_zeroes {
+            return false;
+        }
+        let shift = port.geometry().block_shift;
+        work.chunk = rest.bytes.min(ZERO_CHUNK_BYTES).min(self.0.max_bytes.into()) as u32;
+        let dword = BlockDword12::new().with_nlb_0based(((work.chunk >> shift) - 1) as u16);
+        let more = [dword.with_deac(work.command.block_dword12().deac()).into(), 0];
+        let slba = rest.offset >> shift;
+        port.submit(command(&self.0, Opcode::WRITE_ZEROES, slba, more, Span::default()));
+        true
+    }
+
+    /// The device takes the whole list.
+    fn deallocate(&self, work: &mut Work, port: &mut impl Port, _extent: Extent) {
+        let ranges = io::dsm_ranges(&work.command, &port.buffers().bytes(work.data)).len();
+        work.cursor = ranges as u16 - 1;
+        let dword11 = u32::from(DsmDword11::new().with_ad(true));
+        let dwords = u64::from(dword11) << 32 | u64::from(work.cursor);
+        port.submit(command(&self.0, Opcode::DATASET_MANAGEMENT, dwords, [0; 2], work.data));
+    }
+
+    fn start_zoned(&self, work: &mut Work, port: &mut impl Port) -> Step {
+        zoned::start(&self.0, work, port)
+    }
+
+    fn zoned_done(&self, work: &mut Work, port: &mut impl Port, result: u64) -> Step {
+        zoned::done(&self.0, work, port, result)
+    }
+
+    #[inline(always)]
+    fn outcome(&self, work: &Work, result: i32) -> Outcome {
+        match result {
+            ..0 => Outcome::Errno(-result),
+            0 => Outcome::Moved(work.chunk),
+            _ => refusal(Status::from_field(result as u16)),
+        }
+    }
+
+    fn sync(&self, port: &mut impl Port) {
+        port.submit(command(&self.0, Opcode::FLUSH, 0, [0; 2], Span::default()));
+    }
+
+    fn synced(&self, result: i32) -> Flushed {
+        match -result {
+            0 => Flushed::Done,
+            // The kernel took the command back to reset the device, so it has not failed.
+            libc::EINTR | libc::EAGAIN => Flushed::Again,
+            _ => Flushed::Failed,
+        }
+    }
+}
+
+#[cold]
+fn refusal(status: Status) -> Outcome {
+    let code = status.code();
+    // These describe our way to the device, and not the host's command.
+    if code >= Status::INTERNAL_PATH_ERROR.code() || code == Status::INVALID_NAMESPACE.code() {
+        return Outcome::Errno(libc::ENODEV);
+    }
+    // Its retry delay is not one that we advertise.
+    let own = Status::from_field(code);
+    Outcome::Device(if status.do_not_retry() { own.permanent() } else { own })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_devices_path_error_is_a_lost_store_and_its_retry_delay_is_dropped() {
+        for field in [0x300, 0x371, 0x400b] {
+            assert!(refusal(Status::from_field(field)) == Outcome::Errno(libc::ENODEV));
+        }
+        for (field, passed) in [(0x1281, 0x281), (0x4281, 0x4281)] {
+            let outcome = refusal(Status::from_field(field));
+            assert!(outcome == Outcome::Device(Status::from_field(passed)));
+        }
+    }
+}

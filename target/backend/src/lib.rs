@@ -1,0 +1,36 @@
+//! Stores of each kind, behind one seam. Nothing outside asks what kind a store is.
+//!
+//! | part | thread | does |
+//! |---|---|---|
+//! | [`describe`] and [`open`] | a worker; may block | find the kind's driver, and ask it |
+//! | [`Store`] | shared | holds what reactors must agree on, and the calls that may block |
+//! | [`Channel`] | one reactor | takes a command's [`Work`] through its operations |
+//!
+//! Each kind is a folder of `kinds`, and a line of `kinds/mod.rs`.
+
+mod blocks;
+mod channel;
+mod composite;
+mod description;
+mod driver;
+mod failure;
+mod handle;
+mod kernel;
+mod kinds;
+mod opening;
+mod operation;
+mod problem;
+mod spec;
+mod store;
+mod work;
+
+pub use channel::{Channel, Fault, Flushed, Step};
+pub use description::{Abilities, Description, Details, Kind, Reading, Room, Site};
+pub use kinds::AnyChannel;
+pub use kinds::file::driver::direct_obstacle;
+pub use opening::{abilities, describe, details, open, why_buffered};
+pub use operation::{Clear, Job, Op, Port};
+pub use problem::{Problem, ProblemKind};
+pub use spec::{Cache, Spec};
+pub use store::{Medium, Opened, Passthrough, Store};
+pub use work::Work;

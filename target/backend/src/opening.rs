@@ -1,0 +1,73 @@
+//! Looks at stores and opens them, each through its kind's driver. All of it may block.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use controller::StoreId;
+use rustix::fs::Access;
+
+use crate::description::{Abilities, Description, Details};
+use crate::driver::Driver;
+use crate::kinds::DRIVERS;
+use crate::problem::{Problem, ProblemKind};
+use crate::spec::Spec;
+use crate::store::Opened;
+
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
+fn drivers() -> impl Iterator<Item = &'static dyn Driver> {
+    DRIVERS.iter().flatten().copied()
+}
+
+fn driver(description: &Description) -> &'static dyn Driver {
+    drivers().find(|driver| driver.has_described(description)).expect("each kind has a driver")
+}
+
+pub fn describe(spec: &Spec) -> Result<Description, Problem> {
+    let path = &spec.path;
+    let at = match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        other => Some(other.map_err(|error| Problem::io(path, &error))?),
+    };
+    if at.is_some() {
+        let access = if spec.read_only { Access::READ_OK } else { Access::WRITE_OK };
+        rustix::fs::access(path, access).map_err(|error| Problem::io(path, &error.into()))?;
+    }
+    drivers().find_map(|driver| driver.describe(spec, at.as_ref())).unwrap_or_else(|| {
+        let cure = "name a file, a block device or /dev/ngXnY";
+        Err(Problem::unfit(path, "is not a file or a disk", cure))
+    })
+}
+
+/// This alone does not block.
+pub fn abilities(description: &Description) -> Abilities {
+    driver(description).abilities()
+}
+
+pub fn details(spec: &Spec, description: &Description) -> Details {
+    driver(description).details(spec, description).unwrap_or_default()
+}
+
+/// Why it would be served buffered, where the operator did not ask for that.
+pub fn why_buffered(spec: &Spec, description: &Description) -> Option<String> {
+    driver(description).why_buffered(spec, description)
+}
+
+/// Opens a store, and creates or grows it where it can. It waits for a lock until `patience`, since
+/// a killed target's lock lasts until its last request ends.
+pub fn open(
+    spec: &Spec,
+    description: &Description,
+    id: StoreId,
+    reactors: usize,
+    patience: Instant,
+) -> Result<Opened, Problem> {
+    loop {
+        match driver(description).open(spec, description, id, reactors) {
+            Err(problem) if problem.kind == ProblemKind::Busy && Instant::now() < patience => {
+                std::thread::sleep(LOCK_POLL);
+            }
+            other => return other,
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! An open store, as every reactor shares it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
+
+use controller::io::{Extent, Kind};
+use controller::{Geometry, StoreId};
+
+use crate::description::Reading;
+use crate::handle::{Handle, Nothing};
+use crate::problem::Problem;
+use crate::spec::Spec;
+
+/// In `fences`: the store has lost data, and takes no more writes.
+const BROKEN: u32 = 1 << 31;
+
+/// How a store is reached. Only the kinds ask; all others ask the store or its channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Medium {
+    Null,
+    File { direct: bool },
+    Block { direct: bool },
+    Nvme(Passthrough),
+}
+
+/// What an NVMe device can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Passthrough {
+    pub nsid: u32,
+    pub max_bytes: u32,
+    pub writes_zeroes: bool,
+}
+
+impl Medium {
+    pub fn is_buffered(self) -> bool {
+        matches!(self, Self::File { direct: false } | Self::Block { direct: false })
+    }
+}
+
+/// A store that is open and claimed.
+pub struct Opened {
+    pub backing: Store,
+    pub geometry: Geometry,
+    /// Why it is not served with O_DIRECT, where the operator did not ask for that.
+    pub why_buffered: Option<String>,
+    /// Files and folders that must be synced before the new size can be relied on.
+    pub unsynced: Vec<PathBuf>,
+}
+
+pub struct Store {
+    pub id: StoreId,
+    pub medium: Medium,
+    handle: Box<dyn Handle>,
+    /// Writes of dead queues that may yet land. New writes wait until there are none.
+    fences: AtomicU32,
+    /// Why it is broken.
+    loss: OnceLock<Problem>,
+    /// A write has ended since a flush last began.
+    written: AtomicBool,
+    /// Of two flushes through one open file, only one would hear of a failure.
+    flushing: Mutex<()>,
+    /// Failed flushes since the last were forgiven.
+    flush_failures: AtomicU64,
+    flush_failure_recorded: AtomicBool,
+}
+
+impl Store {
+    /// A store with no file: the null backend, or one that a simulated ring provides.
+    pub fn new(id: StoreId, medium: Medium) -> Self {
+        Self::with_handle(id, medium, Nothing)
+    }
+
+    pub fn null(id: StoreId) -> Self {
+        Self::new(id, Medium::Null)
+    }
+
+    pub(crate) fn with_handle(id: StoreId, medium: Medium, handle: impl Handle) -> Self {
+        Self {
+            id,
+            medium,
+            handle: Box::new(handle),
+            fences: AtomicU32::new(0),
+            loss: OnceLock::new(),
+            written: AtomicBool::new(false),
+            flushing: Mutex::new(()),
+            flush_failures: AtomicU64::new(0),
+            flush_failure_recorded: AtomicBool::new(false),
+        }
+    }
+
+    /// Its kind's name, and its cache mode if it has one, as `status` shows them.
+    pub fn mode(&self) -> (&'static str, Option<&'static str>) {
+        let cache = match self.medium {
+            Medium::File { direct } | Medium::Block { direct } => Some(direct),
+            Medium::Null | Medium::Nvme(_) => None,
+        };
+        (self.handle.name(), cache.map(|direct| if direct { "direct" } else { "buffered" }))
+    }
+
+    /// For a reactor's ring: the file for data, and the one for flushes.
+    pub fn descriptors(&self, reactor: usize) -> Option<[BorrowedFd<'_>; 2]> {
+        let own = self.handle.descriptors()?;
+        Some([own.data().as_fd(), own.for_flushes(reactor).as_fd()])
+    }
+
+    #[inline]
+    pub fn is_fenced(&self) -> bool {
+        self.fences.load(SeqCst) != 0
+    }
+
+    pub fn fence(&self) {
+        self.fences.fetch_add(1, SeqCst);
+    }
+
+    /// Returns whether that was the last.
+    pub fn unfence(&self) -> bool {
+        self.fences.fetch_sub(1, SeqCst) & !BROKEN == 1
+    }
+
+    /// A write past a shrunken file's end would leave a hole that reads as zeroes.
+    pub fn set_broken(&self) {
+        self.fences.fetch_or(BROKEN, SeqCst);
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.fences.load(SeqCst) & BROKEN != 0
+    }
+
+    /// From now on, and again after growth or a new path: hosts hear of a flush or an error only
+    /// once the store is known to be in place, for which reactors ask to have it inspected.
+    pub fn anchor(&self, spec: &Spec, bytes: u64) -> Result<(), Problem> {
+        if !self.handle.anchor(spec, bytes)? {
+            self.set_broken();
+        }
+        Ok(())
+    }
+
+    pub fn is_anchored(&self) -> bool {
+        self.handle.is_anchored()
+    }
+
+    /// Never waits for a disk, and so may fail to tell.
+    pub fn is_surely_in_place(&self) -> bool {
+        !self.is_broken() && self.handle.is_surely_in_place()
+    }
+
+    /// Fails with `Missing` if the store has gone, and with `Unconfirmed` if data is at stake.
+    /// Either breaks it for good. `errno` is that of a command that has just failed.
+    pub fn inspect(&self, errno: Option<i32>) -> Result<Reading, Problem> {
+        if let Some(loss) = self.loss.get() {
+            return Err(loss.clone());
+        }
+        // Only a read that met the end breaks a store without saying why.
+        self.handle.inspect(errno, self.is_broken()).map_err(|problem| {
+            let first = self.loss.get_or_init(|| problem).clone();
+            self.set_broken();
+            first
+        })
+    }
+
+    /// A path at which changes to its contents raise events, whatever has become of its own.
+    pub fn path_to_watch(&self) -> Option<PathBuf> {
+        self.handle.path_to_watch()
+    }
+
+    /// A command is done, and not yet durable.
+    #[inline(always)]
+    pub fn note(&self, kind: Kind) {
+        // Reading first keeps the cache line shared among the reactors.
+        if kind.writes() && !self.written.load(SeqCst) {
+            self.written.store(true, SeqCst);
+        }
+    }
+
+    pub fn note_flush(&self) {
+        self.written.store(false, SeqCst);
+    }
+
+    /// Whether an acknowledged write may still be in a volatile cache.
+    pub fn has_unflushed_writes(&self) -> bool {
+        self.written.load(SeqCst)
+    }
+
+    pub fn flush_failed(&self) -> bool {
+        self.flush_failures.load(SeqCst) > 0
+    }
+
+    /// Fails every flush from now on.
+    pub fn fail_flushes(&self) {
+        self.flush_failures.fetch_add(1, SeqCst);
+    }
+
+    pub fn flush_failure_recorded(&self) -> bool {
+        self.flush_failure_recorded.load(SeqCst)
+    }
+
+    /// Follows the state folder: sets the failure that it holds, or clears one.
+    pub fn set_recorded_flush_failure(&self, failed: bool) {
+        self.flush_failure_recorded.store(failed, SeqCst);
+        match failed {
+            true => self.flush_failures.fetch_max(1, SeqCst),
+            false => self.flush_failures.swap(0, SeqCst),
+        };
+    }
+
+    /// How many flushes have failed, for [`forgive`](Self::forgive).
+    pub fn flush_failures(&self) -> u64 {
+        self.flush_failures.load(SeqCst)
+    }
+
+    /// Lets flushes succeed again, unless more than `failures` have failed by now.
+    pub fn forgive(&self, failures: u64) -> bool {
+        let same = self.flush_failures.compare_exchange(failures, 0, SeqCst, SeqCst).is_ok();
+        self.flush_failure_recorded.fetch_and(!same, SeqCst);
+        same
+    }
+
+    /// Makes completed writes durable, and waits for it. A failure sticks.
+    pub fn flush(&self) -> bool {
+        let _alone = self.flushing.lock();
+        if !self.handle.sync(false) {
+            self.fail_flushes();
+        }
+        !self.flush_failed()
+    }
+
+    /// Flushes through every open file, since each is told of an old failure once and would
+    /// otherwise bring it back. Returns whether all succeeded.
+    pub fn flush_everywhere(&self) -> bool {
+        let _alone = self.flushing.lock();
+        self.handle.sync(true)
+    }
+
+    /// Its size now, after growing it to `at_least` if it can. An error if it has gone.
+    pub fn measure(&self, at_least: Option<u64>) -> io::Result<Option<u64>> {
+        let Some(grown) = self.handle.measure(at_least)? else { return Ok(None) };
+        // That sync covers hosts' writes too, and may be the only one to hear of their loss.
+        grown.synced.inspect_err(|_| self.fail_flushes()).map(|()| Some(grown.bytes))
+    }
+
+    /// Takes all of its room, so that no write can fail for want of it. `path` is for the error.
+    pub fn preallocate(&self, path: &Path) -> Result<(), Problem> {
+        self.handle.preallocate(path)
+    }
+
+    /// Does a [`Job::Discard`](crate::Job::Discard), and waits for it.
+    pub fn discard(&self, extent: Extent) -> Result<(), i32> {
+        self.handle.discard(extent)
+    }
+
+    /// Does a [`Job::Copy`](crate::Job::Copy), by sharing blocks where it can, and waits for it.
+    pub fn copy(&self, from: Extent, to: u64) -> Result<(), i32> {
+        self.handle.copy(from, to)
+    }
+
+    pub fn has_smart_log(&self) -> bool {
+        self.handle.has_smart_log()
+    }
+
+    /// `None` if it has none of its own.
+    pub fn smart_log(&self) -> Option<io::Result<[u8; 512]>> {
+        let own = self.handle.descriptors().filter(|_| self.has_smart_log())?;
+        Some(nvme_sys::smart_log(own.data().as_fd()))
+    }
+}

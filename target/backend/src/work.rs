@@ -1,0 +1,87 @@
+//! A command, and how far its store has got with it.
+
+use controller::io::{Extent, Io, Kind};
+use memory::{Class, SCRATCH_BYTES, Span};
+use nvme::Command;
+
+/// The operation that a command has at its store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// The first way to try.
+    #[default]
+    Start,
+    Punch,
+    ZeroRange,
+    WriteZeroes,
+    CopyRead,
+    CopyWrite,
+    /// A FUA write failed, and is tried without its sync.
+    WriteAlone,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub command: Command,
+    pub io: Io,
+    /// The transfer; `offset` is valid once it has a buffer.
+    pub data: Span,
+    /// For the completion.
+    pub result: u64,
+    /// Bytes done, of the whole or of the current range.
+    pub(crate) progress: u64,
+    /// The bytes of the current operation, where its result will not say.
+    pub(crate) chunk: u32,
+    /// The current range of a list.
+    pub(crate) cursor: u16,
+    pub(crate) phase: Phase,
+}
+
+/// Where scratch space starts in a buffer that holds `length` bytes of data.
+fn scratch_offset(length: u32) -> u32 {
+    length.next_multiple_of(4096)
+}
+
+/// Every command that reaches a store takes a buffer, so the pool bounds them. Flushes are merged.
+#[inline(always)]
+pub fn usual_buffer(kind: Kind, length: u32) -> Option<Class> {
+    match kind {
+        Kind::Read | Kind::Write => Some(Class::holding(length)),
+        Kind::Flush => None,
+        Kind::Compare | Kind::ZoneReceive => {
+            let data = scratch_offset(length);
+            Some(Class::holding(data + data.min(SCRATCH_BYTES)))
+        }
+        Kind::Verify | Kind::Copy => Some(Class::Medium),
+        _ => Some(Class::holding(length)),
+    }
+}
+
+impl Work {
+    #[inline(always)]
+    pub fn new(command: &Command, length: u32) -> Self {
+        Self { command: *command, data: Span { offset: 0, length }, ..Self::default() }
+    }
+
+    /// If it is given up now, a sync may have failed unheard.
+    pub fn doubts_sync(&self) -> bool {
+        self.phase == Phase::WriteAlone
+    }
+
+    #[inline(always)]
+    pub(crate) fn rest(&self) -> Extent {
+        let Extent { offset, bytes } = self.io.extent;
+        Extent { offset: offset + self.progress, bytes: bytes - self.progress }
+    }
+
+    #[inline(always)]
+    pub(crate) fn rest_of_data(&self) -> Span {
+        self.data.part(self.progress as u32, self.data.length - self.progress as u32)
+    }
+
+    /// Up to `bytes` of its buffer, after its data.
+    pub(crate) fn scratch(&self, bytes: u64) -> Span {
+        let start = scratch_offset(self.data.length);
+        let whole = usual_buffer(self.io.kind, self.data.length).map_or(0, Class::bytes);
+        self.data.part(start, bytes.min((whole - start).min(SCRATCH_BYTES).into()) as u32)
+    }
+}

@@ -1,0 +1,336 @@
+//! The [`Ring`] on io_uring.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use backend::{Clear, Op, Store};
+use io_uring::squeue::{Entry128, Flags};
+use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
+use io_uring::{IoUring, cqueue, opcode};
+use memory::{Memory, Span};
+use rustix::process::{Resource, getrlimit};
+use zerocopy::IntoBytes;
+
+use super::socket::Socket;
+use crate::message::ReactorHandle;
+use crate::platform::Platform;
+use crate::ring::{Done, Place, Ring, Source};
+
+const SUBMISSION_ENTRIES: u32 = 512;
+/// The kernel keeps what overflows, so this is for speed alone.
+const COMPLETION_ENTRIES: u32 = 4096;
+const MAX_FIXED_FILES: u64 = 16_384;
+/// Kernel threads for operations that block. A stalled disk must not be able to take them all.
+const MAX_WORKERS: u32 = 4096;
+const ENTER_GETEVENTS: u32 = 1;
+
+// The high half of an entry's user data; the low half is an index.
+const DISK: u64 = 0;
+const RECEIVE: u64 = 1 << 32;
+const SEND: u64 = 2 << 32;
+const DEVICE: u64 = 3 << 32;
+const MAILBOX: u64 = 4 << 32;
+const IGNORED: u64 = 5 << 32;
+/// A loan's number is the top byte.
+const LOAN_SHIFT: u32 = 56;
+
+/// The clock of every reactor and of the control plane.
+pub fn monotonic() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    // From a day before, so that no deadline or allowance is cut short at zero.
+    START.elapsed() + Duration::from_secs(86_400)
+}
+
+/// Must be made on the thread that uses it.
+pub struct Uring {
+    ring: IoUring<Entry128, cqueue::Entry32>,
+    pool: Memory,
+    fixed: bool,
+    system_calls: u64,
+    reactor: usize,
+    mailbox: RawFd,
+    /// For each store, its data file and then the one to flush.
+    files: Vec<(Fd, Flags)>,
+    devices: Vec<Option<RawFd>>,
+    sockets: Vec<Option<Box<Socket>>>,
+}
+
+impl Uring {
+    pub fn new<P: Platform>(
+        pool: &Memory,
+        reactor: usize,
+        handle: &ReactorHandle<P>,
+    ) -> io::Result<Self> {
+        let ring: IoUring<Entry128, cqueue::Entry32> = IoUring::builder()
+            .setup_cqsize(COMPLETION_ENTRIES)
+            .setup_submit_all()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .build(SUBMISSION_ENTRIES)?;
+        let whole =
+            libc::iovec { iov_base: pool.pointer(Span::default()).cast(), iov_len: pool.bytes() };
+        // The first reactor has only admin queues. Without the lockable memory, I/O still works.
+        // SAFETY: the kernel pins the pages, and the ring keeps the mapping.
+        let fixed = reactor > 0 && unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        ring.submitter().register_files_sparse(descriptors.min(MAX_FIXED_FILES) as u32)?;
+        ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, 0])?;
+        let (files, devices, sockets) = Default::default();
+        let mailbox = handle.0.as_raw_fd();
+        let mut uring = Self {
+            ring,
+            pool: pool.clone(),
+            fixed,
+            system_calls: 0,
+            reactor,
+            mailbox,
+            files,
+            devices,
+            sockets,
+        };
+        uring.poll(mailbox, MAILBOX);
+        Ok(uring)
+    }
+
+    /// Whether the pool is registered; if not, the kernel pins pages for each operation.
+    pub fn has_fixed_buffers(&self) -> bool {
+        self.fixed
+    }
+
+    /// Those that it has made to enter the ring or to give way.
+    pub fn system_calls(&self) -> u64 {
+        self.system_calls
+    }
+
+    fn poll(&mut self, fd: RawFd, data: u64) {
+        self.queue(opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build(), data);
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, entry: impl Into<Entry128>, data: u64) {
+        let entry = entry.into().user_data(data);
+        // SAFETY: entries point only into the pool, or into a socket's boxed state and staging,
+        // which `close_socket` and `drop` do not free while the kernel may use them.
+        while unsafe { self.ring.submission().push(&entry) }.is_err() {
+            let _ = self.ring.submit();
+        }
+    }
+
+    fn socket(&mut self, queue: u32) -> &mut Socket {
+        self.sockets[queue as usize].as_mut().expect("the socket is open")
+    }
+
+    fn set_file(&mut self, slot: usize, fd: RawFd) {
+        if self.files.len() <= slot {
+            self.files.resize(slot + 1, (Fd(-1), Flags::empty()));
+        }
+        self.files[slot] = match self.ring.submitter().register_files_update(slot as u32, &[fd]) {
+            Ok(_) => (Fd(slot as i32), Flags::FIXED_FILE),
+            Err(_) => (Fd(fd), Flags::empty()),
+        };
+    }
+
+    /// Passes a completion on, or renews a watch that the kernel has ended.
+    #[inline]
+    fn done(&mut self, entry: &cqueue::Entry32) -> Option<Done> {
+        let (data, index, result) = (entry.user_data(), entry.user_data() as u32, entry.result());
+        let more = cqueue::more(entry.flags());
+        let (source, extra) = match data & (0xff << 32) {
+            DISK => (Source::Disk(index), entry.big_cqe()[0]),
+            RECEIVE => {
+                self.socket(index).received();
+                (Source::Receive(index), 0)
+            }
+            SEND if cqueue::notif(entry.flags()) => {
+                self.sockets[index as usize].iter_mut().for_each(|socket| socket.returned(result));
+                (Source::Returned(index), data >> LOAN_SHIFT)
+            }
+            SEND => {
+                self.socket(index).sent(more);
+                (Source::Send(index), more.into())
+            }
+            DEVICE => {
+                let fd = self.devices[index as usize]?;
+                if !more && result >= 0 {
+                    self.poll(fd, data);
+                }
+                (Source::Device(index), 0)
+            }
+            MAILBOX if !more && result >= 0 => {
+                self.poll(self.mailbox, data);
+                return None;
+            }
+            _ => return None,
+        };
+        Some(Done { source, result, extra })
+    }
+}
+
+fn set<T>(table: &mut Vec<Option<T>>, index: u32, value: T) {
+    if table.len() <= index as usize {
+        table.resize_with(index as usize + 1, || None);
+    }
+    table[index as usize] = Some(value);
+}
+
+impl Ring for Uring {
+    type Socket = OwnedFd;
+
+    #[inline]
+    fn now_ns(&mut self) -> u64 {
+        monotonic().as_nanos() as u64
+    }
+
+    fn attach(&mut self, store: u32, shared: &Store) {
+        if let Some([data, for_flushes]) = shared.descriptors(self.reactor) {
+            self.set_file(store as usize * 2, data.as_raw_fd());
+            self.set_file(store as usize * 2 + 1, for_flushes.as_raw_fd());
+        }
+    }
+
+    fn detach(&mut self, store: u32) {
+        self.set_file(store as usize * 2, -1);
+        self.set_file(store as usize * 2 + 1, -1);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, request: u32, store: u32, op: Op) {
+        let (fd, flags) = self.files[store as usize * 2 + usize::from(matches!(op, Op::Sync))];
+        let entry: Entry128 = match op {
+            Op::Read { to, offset } => {
+                let (to, length) = (self.pool.pointer(to), to.length);
+                match self.fixed {
+                    true => opcode::ReadFixed::new(fd, to, length, 0).offset(offset).build().into(),
+                    false => opcode::Read::new(fd, to, length).offset(offset).build().into(),
+                }
+            }
+            Op::Write { from, offset, durable } => {
+                let (from, length) = (self.pool.pointer(from), from.length);
+                let flags = if durable { libc::RWF_DSYNC } else { 0 };
+                match self.fixed {
+                    true => opcode::WriteFixed::new(fd, from, length, 0)
+                        .offset(offset)
+                        .rw_flags(flags)
+                        .build()
+                        .into(),
+                    false => opcode::Write::new(fd, from, length)
+                        .offset(offset)
+                        .rw_flags(flags)
+                        .build()
+                        .into(),
+                }
+            }
+            Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
+            Op::Clear(how, extent) => {
+                let mode = match how {
+                    Clear::PunchHole => libc::FALLOC_FL_PUNCH_HOLE,
+                    Clear::ZeroRange => libc::FALLOC_FL_ZERO_RANGE,
+                };
+                let clear = opcode::Fallocate::new(fd, extent.bytes).offset(extent.offset);
+                clear.mode(mode | libc::FALLOC_FL_KEEP_SIZE).build().into()
+            }
+            Op::Nvme(mut command, data) => {
+                let has_data = data.length > 0;
+                command.addr = if has_data { self.pool.pointer(data) as u64 } else { 0 };
+                (command.data_len, command.metadata, command.metadata_len) = (data.length, 0, 0);
+                let mut bytes = [0; 80];
+                bytes[..size_of_val(&command)].copy_from_slice(command.as_bytes());
+                let passthrough = opcode::UringCmd80::new(fd, nvme_sys::NVME_URING_CMD_IO);
+                passthrough.cmd(bytes).buf_index((has_data && self.fixed).then_some(0)).build()
+            }
+        };
+        self.queue(entry.flags(flags), DISK | u64::from(request));
+    }
+
+    fn watch(&mut self, device: u32, fd: RawFd) {
+        set(&mut self.devices, device, fd);
+        self.poll(fd, DEVICE | u64::from(device));
+    }
+
+    fn unwatch(&mut self, device: u32) {
+        self.devices[device as usize] = None;
+        self.queue(opcode::PollRemove::new(DEVICE | u64::from(device)).build(), IGNORED);
+    }
+
+    fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
+        set(&mut self.sockets, queue, Socket::new(fd, staging, &self.pool, self.fixed));
+    }
+
+    fn receive(&mut self, queue: u32, to: Place, whole: bool) {
+        let entry = self.socket(queue).receive(to, whole);
+        self.queue(entry, RECEIVE | u64::from(queue));
+    }
+
+    fn send(&mut self, queue: u32, parts: &[Place]) {
+        let loan = if let Place::Lent(_, loan) = parts[0] { loan } else { 0 };
+        let entry = self.socket(queue).send(parts);
+        self.queue(entry, u64::from(loan) << LOAN_SHIFT | SEND | u64::from(queue));
+    }
+
+    fn shut_down(&mut self, queue: u32, farewell: &[u8]) {
+        self.socket(queue).shut_down(farewell);
+    }
+
+    fn close_socket(&mut self, queue: u32) {
+        assert!(!self.socket(queue).is_busy());
+        self.sockets[queue as usize] = None;
+    }
+
+    fn give_way(&mut self) {
+        std::thread::yield_now();
+        self.system_calls += 1;
+    }
+
+    #[inline]
+    fn has_unsubmitted(&mut self) -> bool {
+        !self.ring.submission().is_empty()
+    }
+
+    #[inline]
+    fn enter(&mut self, sleep_until_ns: Option<u64>) {
+        // An error is a timeout, a signal or a passing lack of memory: the next turn tries again.
+        let _ = match sleep_until_ns {
+            Some(u64::MAX) => self.ring.submit_and_wait(1),
+            Some(until) => {
+                let timeout =
+                    Timespec::from(Duration::from_nanos(until.saturating_sub(self.now_ns())));
+                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
+            }
+            None => {
+                let queue = self.ring.submission();
+                let (count, owed) = (queue.len() as u32, queue.taskrun() || queue.cq_overflow());
+                drop(queue);
+                if count == 0 && !owed {
+                    return;
+                }
+                // SAFETY: passes no argument.
+                unsafe {
+                    self.ring.submitter().enter::<libc::sigset_t>(count, 0, ENTER_GETEVENTS, None)
+                }
+            }
+        };
+        self.system_calls += 1;
+    }
+
+    #[inline]
+    fn reap(&mut self, into: &mut Vec<Done>) {
+        while into.len() < into.capacity() {
+            let Some(entry) = self.ring.completion().next() else { return };
+            if let Some(done) = self.done(&entry) {
+                into.push(done);
+            }
+        }
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        // The kernel ends a ring's operations after it is closed, so a busy socket's memory stays.
+        let busy = self.sockets.drain(..).flatten().filter(|socket| socket.is_busy());
+        busy.for_each(std::mem::forget);
+    }
+}

@@ -1,0 +1,146 @@
+//! The [`Fabric`] on libibverbs.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+
+use controller::QueueId;
+use memory::{Memory, Span};
+use verbs::{
+    Chain, CompletionQueue, Device, QueuePair, Receives, Region, Remote, SharedReceiveQueue,
+    WorkCompletion,
+};
+
+use crate::fabric::{Fabric, FabricTraits};
+use crate::limits::{IO_SEND_ENTRIES, MAX_CQ_ENTRIES, MAX_SHARED_RECEIVES};
+
+/// The control plane's side of a [`Verbs`]: it makes the queue pairs.
+#[derive(Clone)]
+pub struct VerbsPort {
+    shared_receives: u32,
+    cq: Arc<CompletionQueue>,
+    srq: Option<Arc<SharedReceiveQueue>>,
+}
+
+impl VerbsPort {
+    pub fn shared_receives(&self) -> u32 {
+        self.shared_receives
+    }
+
+    /// `receives` matters only without a shared receive queue.
+    pub fn create_qp(
+        &self,
+        queue: QueueId,
+        send_entries: u32,
+        receives: u32,
+    ) -> io::Result<QueuePair> {
+        let receives = self.srq.clone().map_or(Receives::Own(receives), Receives::Shared);
+        QueuePair::new(&self.cq, send_entries, receives, queue.0)
+    }
+}
+
+pub struct Verbs {
+    port: VerbsPort,
+    region: Region,
+    chain: Chain,
+    traits: FabricTraits,
+}
+
+impl Verbs {
+    /// `receives` is how many the pool can spare; with none, pairs have their own.
+    pub fn new(
+        device: &Arc<Device>,
+        pool: &Memory,
+        receives: u32,
+        vector: u32,
+    ) -> io::Result<(Self, VerbsPort)> {
+        let limits = device.limits();
+        let cq_entries = limits.max_cqe.min(MAX_CQ_ENTRIES);
+        let most = if limits.max_srq_sge >= 2 { limits.max_srq_wr } else { 0 };
+        let shared_receives = receives.min(most).min(MAX_SHARED_RECEIVES).min(cq_entries / 4);
+        let traits = FabricTraits {
+            shared_receives,
+            cq_entries,
+            send_with_invalidate: limits.send_with_invalidate,
+            loses_receives: limits.soft_roce,
+        };
+        let region = device.register(pool)?;
+        let cq = CompletionQueue::new(device, cq_entries, vector)?;
+        let srq = (shared_receives > 0).then(|| SharedReceiveQueue::new(device, shared_receives));
+        let port = VerbsPort { shared_receives, cq, srq: srq.transpose()? };
+        let other = port.clone();
+        Ok((Self { port, region, chain: Chain::new(IO_SEND_ENTRIES as usize), traits }, other))
+    }
+}
+
+impl Fabric for Verbs {
+    type Qp = QueuePair;
+
+    fn traits(&self) -> FabricTraits {
+        self.traits
+    }
+
+    fn qp_number(qp: &QueuePair) -> u32 {
+        qp.number()
+    }
+
+    #[inline]
+    fn poll(&mut self, into: &mut Vec<WorkCompletion>) {
+        self.port.cq.poll(into);
+    }
+
+    #[inline]
+    fn post_receives(
+        &mut self,
+        qp: Option<&QueuePair>,
+        receives: impl Iterator<Item = (u64, [Span; 2])>,
+    ) -> io::Result<()> {
+        match (qp, &self.port.srq) {
+            (Some(qp), _) => qp.post_receives(&self.region, receives),
+            (None, Some(srq)) => srq.post(&self.region, receives),
+            (None, None) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, id: u64, from: Span, to: Remote) {
+        self.chain.write(id, &self.region, from, to);
+    }
+
+    #[inline]
+    fn read(&mut self, id: u64, to: Span, from: Remote) {
+        self.chain.read(id, &self.region, to, from);
+    }
+
+    #[inline]
+    fn send(&mut self, id: u64, message: [u8; 16], invalidate: Option<u32>) {
+        self.chain.send_short(id, message, invalidate);
+    }
+
+    #[inline]
+    fn signal(&mut self) {
+        self.chain.signal();
+    }
+
+    #[inline]
+    fn post(&mut self, qp: &mut QueuePair) -> io::Result<()> {
+        self.chain.post(qp)
+    }
+
+    // These fail only on a device that has gone, which the control plane learns by an event.
+    fn fail(&mut self, qp: &QueuePair) {
+        let _ = qp.fail();
+    }
+
+    fn arm(&mut self) {
+        let _ = self.port.cq.arm();
+    }
+
+    fn acknowledge(&mut self) {
+        self.port.cq.acknowledge();
+    }
+
+    fn descriptor(&self) -> RawFd {
+        self.port.cq.as_raw_fd()
+    }
+}

@@ -1,0 +1,227 @@
+//! A reactor's flows, with the controllers and stores that they join. Each of those lasts as long as
+//! it has a flow, and each flow's [`Obstacles`] follow them.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use backend::Store;
+use controller::io::Extent;
+use controller::{ControllerId, Geometry, StoreId};
+use memory::Class;
+use rustc_hash::FxHashMap;
+
+use super::controller::ServedController;
+use super::flow::{Flow, Obstacles};
+use super::index::{ControllerIndex, FlowIndex, StoreIndex};
+use super::request::{Request, Requests};
+use super::share::Shares;
+use super::store::ServedStore;
+use super::table::Table;
+use crate::limiter::Limiter;
+use crate::message::Count;
+
+pub struct Flows {
+    flows: Table<FlowIndex, Flow>,
+    controllers: Table<ControllerIndex, ServedController>,
+    stores: Table<StoreIndex, ServedStore>,
+    controller_ids: FxHashMap<ControllerId, ControllerIndex>,
+    store_ids: FxHashMap<StoreId, StoreIndex>,
+}
+
+/// A store that this reactor is done with.
+pub type Retired = (StoreIndex, Arc<Store>);
+
+impl Flows {
+    pub fn new() -> Self {
+        let (flows, controllers, stores, controller_ids, store_ids) = Default::default();
+        let mut own = Self { flows, controllers, stores, controller_ids, store_ids };
+        own.controllers.insert(ServedController::new(None, Arc::default()));
+        own.stores.insert(ServedStore::default());
+        assert_eq!(own.add(ControllerIndex::NONE, StoreIndex::NONE), FlowIndex::NONE);
+        own
+    }
+
+    pub fn find_controller(&self, id: ControllerId) -> Option<ControllerIndex> {
+        self.controller_ids.get(&id).copied()
+    }
+
+    pub fn find_store(&self, id: StoreId) -> Option<StoreIndex> {
+        self.store_ids.get(&id).copied()
+    }
+
+    /// Vacant ones too.
+    pub fn stores(&self) -> impl Iterator<Item = StoreIndex> + use<> {
+        self.stores.indexes()
+    }
+
+    /// Vacant ones too.
+    pub fn len(&self) -> usize {
+        self.flows.indexes().len()
+    }
+
+    pub(super) fn add(&mut self, controller: ControllerIndex, store: StoreIndex) -> FlowIndex {
+        let flow = self.flows.insert(Flow::new(controller, store));
+        self.controllers[controller].refer();
+        // That one has a flow for each queue, no obstacles, and no end.
+        if store != StoreIndex::NONE {
+            self.stores[store].add_flow(flow);
+        }
+        self.review(flow);
+        flow
+    }
+
+    pub(super) fn remove_if_spent(&mut self, index: FlowIndex) -> Option<Retired> {
+        let flow = self.flows[index].is_spent().then(|| self.flows.remove(index))?;
+        self.stores[flow.store()].remove_flow(index, &flow.tally.totals());
+        self.let_go(flow.controller());
+        self.retire_if_spent(flow.store())
+    }
+
+    pub fn add_controller(&mut self, id: ControllerId, keep_alive_deadline_ns: Arc<AtomicU64>) {
+        let controller = ServedController::new(Some(id), keep_alive_deadline_ns);
+        self.controller_ids.insert(id, self.controllers.insert(controller));
+    }
+
+    /// Returns its flows, which must be detached.
+    pub fn remove_controller(&mut self, id: ControllerId) -> Vec<FlowIndex> {
+        let Some(index) = self.controller_ids.remove(&id) else { return Vec::new() };
+        let flows = self.controllers[index].take_flows().collect();
+        self.let_go(index);
+        flows
+    }
+
+    fn let_go(&mut self, controller: ControllerIndex) {
+        if self.controllers[controller].let_go() {
+            self.controllers.remove(controller);
+        }
+    }
+
+    pub fn limit_controller(&mut self, index: ControllerIndex, limiter: Option<Arc<Limiter>>) {
+        self.controllers[index].limiter = limiter;
+        for flow in self.flows.indexes() {
+            if self.flows[flow].controller() == index {
+                self.review(flow);
+            }
+        }
+    }
+
+    pub fn add_store(&mut self, store: Arc<Store>) -> StoreIndex {
+        let (id, index) = (store.id, self.stores.insert(ServedStore::new(store)));
+        self.store_ids.insert(id, index);
+        index
+    }
+
+    pub fn set_store(
+        &mut self,
+        index: StoreIndex,
+        geometry: Geometry,
+        limit: Option<Arc<Limiter>>,
+    ) {
+        (self.stores[index].geometry, self.stores[index].limiter) = (geometry, limit);
+        self.review_store(index);
+    }
+
+    pub(super) fn remove_store(&mut self, index: StoreIndex) -> Option<Retired> {
+        self.stores[index].mark_removed();
+        self.retire_if_spent(index)
+    }
+
+    fn retire_if_spent(&mut self, index: StoreIndex) -> Option<Retired> {
+        let store = self.stores[index].is_spent().then(|| self.stores.remove(index))?;
+        self.store_ids.remove(&store.shared().id);
+        Some((index, store.shared().clone()))
+    }
+
+    /// Returns whether the barrier is reached already.
+    pub fn raise(&mut self, index: StoreIndex, barrier: (u64, Extent), all: &mut Requests) -> bool {
+        let own = |request: &Request| self.flows[request.flow()].store() == index;
+        let reached = self.stores[index].gate.raise(barrier, all, own);
+        self.review_store(index);
+        reached
+    }
+
+    pub fn lift(&mut self, index: StoreIndex, requests: &mut Requests) {
+        let own = |request: &Request| self.flows[request.flow()].store() == index;
+        self.stores[index].gate.lift(requests, own);
+        self.review_store(index);
+    }
+
+    fn review_store(&mut self, store: StoreIndex) {
+        for place in 0..self.stores[store].flows().len() {
+            self.review(self.stores[store].flows()[place]);
+        }
+    }
+
+    fn review(&mut self, index: FlowIndex) {
+        let limited = self.limiters(index).next().is_some();
+        let flow = &mut self.flows[index];
+        flow.set_obstacle(Obstacles::LIMIT, limited);
+        flow.set_obstacle(Obstacles::BARRIER, self.stores[flow.store()].gate.has_barrier());
+    }
+
+    pub(super) fn limiters(&self, index: FlowIndex) -> impl Iterator<Item = &Arc<Limiter>> {
+        let flow = &self.flows[index];
+        self.controllers[flow.controller()].limiter.iter().chain(&self.stores[flow.store()].limiter)
+    }
+
+    #[inline(always)]
+    pub(super) fn shares(&mut self, index: FlowIndex) -> Shares<'_> {
+        let flow = &mut self.flows[index];
+        let controller = &mut self.controllers[flow.controller()].held;
+        Shares { controller, store: &mut self.stores[flow.store()].held, flow: &mut flow.held }
+    }
+
+    /// Its shares, if they allow it another buffer while `free` are left.
+    #[inline(always)]
+    pub(super) fn allow(
+        &mut self,
+        index: FlowIndex,
+        class: Class,
+        free: u32,
+    ) -> Option<Shares<'_>> {
+        let flow = &mut self.flows[index];
+        let controller = &mut self.controllers[flow.controller()].held;
+        let ServedStore { held: store, inside, gate, .. } = &mut self.stores[flow.store()];
+        let shares = Shares { controller, store, flow: &mut flow.held };
+        shares.allow(class, free, || inside.of(class) < free && !gate.holds_any()).then_some(shares)
+    }
+
+    /// Also has each flow time its next command, so that one that is used between two counts has a
+    /// latency to show for it.
+    pub fn count(&mut self) -> Vec<Count> {
+        self.flows.indexes().for_each(|index| self.flows[index].sampler.time_next());
+        let past = self.store_ids.iter().map(|(&id, &own)| (None, id, self[own].past().clone()));
+        let flows = self.flows.indexes().map(|index| &self.flows[index]);
+        let live = flows.filter(|flow| flow.store() != StoreIndex::NONE).map(|flow| {
+            (self[flow.controller()].id(), self[flow.store()].shared().id, flow.tally.totals())
+        });
+        past.chain(live).collect()
+    }
+}
+
+macro_rules! lookup {
+    ($($table:ident[$index:ty] -> $entry:ty),*) => {$(
+        impl Index<$index> for Flows {
+            type Output = $entry;
+
+            #[inline(always)]
+            fn index(&self, index: $index) -> &$entry {
+                &self.$table[index]
+            }
+        }
+
+        impl IndexMut<$index> for Flows {
+            #[inline(always)]
+            fn index_mut(&mut self, index: $index) -> &mut $entry {
+                &mut self.$table[index]
+            }
+        }
+    )*};
+}
+
+lookup!(
+    flows[FlowIndex] -> Flow,
+    controllers[ControllerIndex] -> ServedController,
+    stores[StoreIndex] -> ServedStore
+);

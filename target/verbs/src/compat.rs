@@ -1,0 +1,3 @@
+//! Released names of what has moved.
+
+pub use memory::{Memory, Span};
