@@ -296,6 +296,6 @@ pub fn file(path: &str) -> (Backing, Geometry) {
     let (survey, deadline) =
         (storage::survey(&spec).unwrap(), Instant::now() + Duration::from_secs(5));
     let opened = storage::open(&spec, &survey, VolumeId(1), 2, deadline).unwrap();
-    storage::anchor(&opened.backing, &spec, opened.geometry.blocks << 12).unwrap();
+    opened.backing.anchor(&spec, opened.geometry.blocks << 12).unwrap();
     (opened.backing, opened.geometry)
 }

@@ -5,7 +5,7 @@ use initiator_tests::host::{Data, Host, Queue};
 use initiator_tests::kernel::{Connection, Load, attribute};
 use initiator_tests::shell::{assert_has, until};
 use initiator_tests::target::{Target, subsystem, subsystem_for};
-use initiator_tests::{NQN, Transport, host_nqn, nvmet, sh};
+use initiator_tests::{NQN, Transport, host_nqn, nvmet};
 use rustix::process::Signal;
 
 use crate::Suite;

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::Store;
+use backend::{Problem, Reading};
 use config::{Diagnostic, Skipped};
-use controller::{Geometry, VolumeId};
-use engine::Backing;
-use engine::storage::{Home, Kind, Problem, Reading};
+use controller::{Geometry, StoreId};
 use tokio::sync::{Mutex, Notify, Semaphore};
 use uuid::Uuid;
 
@@ -27,7 +27,7 @@ const FLUSHES_PER_DOMAIN: usize = 64;
 #[derive(Default)]
 pub struct Book {
     pub entries: BTreeMap<Uuid, Entry>,
-    pub openings: BTreeMap<VolumeId, Rc<Opening>>,
+    pub openings: BTreeMap<StoreId, Rc<Opening>>,
     pub domains: BTreeMap<DomainId, Rc<Domain>>,
     pub faults: Faults,
     pub identities: Identities,
@@ -54,7 +54,7 @@ pub struct Failed {
     /// What hosts last knew of it.
     pub geometry: Option<Geometry>,
     /// The opening that a retry is making.
-    pub retrying: Option<VolumeId>,
+    pub retrying: Option<StoreId>,
 }
 
 /// What must be known of an open store until its last command has ended.
@@ -63,7 +63,7 @@ pub struct Opening {
     pub uuid: Cell<Option<Uuid>>,
     pub title: String,
     /// Let go before it closes, since dropping the last reference may block.
-    backing: RefCell<Option<Arc<Backing>>>,
+    store: RefCell<Option<Arc<Store>>>,
     pub found: Option<Found>,
     pub key: Option<StoreKey>,
     writable: bool,
@@ -91,8 +91,8 @@ pub type DomainId = Option<u64>;
 /// Stores that stall together.
 pub struct Domain {
     /// Those that are being served.
-    pub members: RefCell<BTreeSet<VolumeId>>,
-    pub suspects: RefCell<BTreeSet<VolumeId>>,
+    pub members: RefCell<BTreeSet<StoreId>>,
+    pub suspects: RefCell<BTreeSet<StoreId>>,
     pub wake: Notify,
     /// Also ends the pause between two inspections.
     pub urgent: Notify,
@@ -132,15 +132,15 @@ impl Entry {
 }
 
 impl Book {
-    pub fn next_id(&mut self) -> VolumeId {
+    pub fn next_id(&mut self) -> StoreId {
         self.last_id += 1;
-        VolumeId(self.last_id)
+        StoreId(self.last_id)
     }
 
     /// The namespace that this opening still serves.
-    pub fn served_by(&self, id: VolumeId) -> Option<(&Wanted, &Open)> {
+    pub fn served_by(&self, id: StoreId) -> Option<(&Wanted, &Open)> {
         let entry = self.entries.get(&self.openings.get(&id)?.uuid.get()?)?;
-        Some((&entry.wanted, entry.open().filter(|open| open.backing.id == id)?))
+        Some((&entry.wanted, entry.open().filter(|open| open.store.id == id)?))
     }
 
     /// Those that serve no namespace, and are not closed yet.
@@ -150,10 +150,8 @@ impl Book {
     }
 
     pub fn add_opening(&mut self, wanted: &Wanted, open: &Open) -> Rc<Opening> {
-        let domain_id = open.found.as_ref().map(|found| match found.survey.home {
-            Home::Inode(device, _) | Home::Disk(device) => device,
-            Home::Unborn(_) => 0,
-        });
+        let domain_id =
+            open.found.as_ref().and_then(|found| found.description.home.failure_domain());
         // The book's own reference is the last one to a domain that has nothing open.
         self.domains.retain(|_, domain| Rc::strong_count(domain) > 1);
         let domain = self.domains.entry(domain_id).or_insert_with(|| {
@@ -171,7 +169,7 @@ impl Book {
             key: open.key(),
             writable: open.writable && open.found.is_some(),
             listed: false.into(),
-            backing: Some(open.backing.clone()).into(),
+            store: Some(open.store.clone()).into(),
             shared: wanted.namespace.shared,
             domain: domain.clone(),
             jobs: Arc::new(Semaphore::new(JOBS_PER_STORE)),
@@ -183,29 +181,24 @@ impl Book {
             inspected: 0.into(),
             errno: None.into(),
         });
-        self.openings.insert(open.backing.id, opening.clone());
+        self.openings.insert(open.store.id, opening.clone());
         opening
     }
 }
 
 impl Opening {
-    pub fn backing(&self) -> Option<Arc<Backing>> {
-        self.backing.borrow().clone()
+    pub fn store(&self) -> Option<Arc<Store>> {
+        self.store.borrow().clone()
     }
 
     pub fn close(&self) {
-        self.backing.take();
+        self.store.take();
     }
 
     /// Its store, if that may hold writes that only a flush from here would make durable.
-    pub fn to_flush(&self) -> Option<Arc<Backing>> {
+    pub fn to_flush(&self) -> Option<Arc<Store>> {
         // Flushing a disk that has gone fails, and should count only if something was at stake.
-        let at_stake =
-            |own: &Backing| !own.is_broken() || own.has_unflushed_writes() && !self.shared;
-        self.backing().filter(|own| self.writable && at_stake(own))
-    }
-
-    pub fn is_file(&self) -> bool {
-        self.found.as_ref().is_some_and(|found| found.survey.kind == Kind::File)
+        let at_stake = |own: &Store| !own.is_broken() || own.has_unflushed_writes() && !self.shared;
+        self.store().filter(|own| self.writable && at_stake(own))
     }
 }

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::Store;
 use config::{Diagnostic, Skipped, printable};
-use controller::VolumeId;
-use engine::Backing;
+use controller::StoreId;
 use futures_lite::future::or;
 use slog::{Logger, error, info, o, warn};
 use tokio::sync::{Mutex, RwLock};
@@ -66,7 +66,7 @@ impl<W: World> Catalog<W> {
                 return View { problem, last_geometry, ..View::default() };
             }
         };
-        let (opening, spec) = (&book.openings[&open.backing.id], entry.wanted.spec());
+        let (opening, spec) = (&book.openings[&open.store.id], entry.wanted.spec());
         let reading = opening.reading.borrow().clone();
         View {
             open: Some(open.clone()),
@@ -89,29 +89,29 @@ impl<W: World> Catalog<W> {
         let book = self.book.borrow();
         let claims = book.entries.values().filter_map(|entry| {
             let open = entry.open()?;
-            let room = book.openings[&open.backing.id].reading.borrow().room?;
+            let room = book.openings[&open.store.id].reading.borrow().room?;
             Claim::new(entry.wanted.spec()?, open.bytes(), room)
         });
         book.warnings.iter().cloned().chain(room::overcommitted(claims)).collect()
     }
 
     /// The namespace that an opening was made for.
-    pub fn title(&self, id: VolumeId) -> Option<String> {
+    pub fn title(&self, id: StoreId) -> Option<String> {
         Some(self.book.borrow().openings.get(&id)?.title.clone())
     }
 
     /// Runs blocking work on a store, within that store's share of the threads.
     pub async fn on_store<T: Send + 'static>(
         &self,
-        backing: Arc<Backing>,
-        work: impl FnOnce(&Backing) -> T + Send + 'static,
+        store: Arc<Store>,
+        work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
-        let jobs = self.book.borrow().openings.get(&backing.id).map(|own| own.jobs.clone());
+        let jobs = self.book.borrow().openings.get(&store.id).map(|own| own.jobs.clone());
         let place = match jobs {
             Some(jobs) => jobs.acquire_owned().await.ok(),
             None => None,
         };
-        self.world.blocking(move || (work(&backing), place).0).await
+        self.world.blocking(move || (work(&store), place).0).await
     }
 
     /// Returns whether they are durable.
@@ -180,7 +180,7 @@ impl<W: World> Catalog<W> {
     /// It takes effect at the next `publish`.
     pub(crate) fn set_state(self: &Rc<Self>, wanted: Wanted, state: State) {
         let before = self.book.borrow_mut().entries.remove(&wanted.uuid());
-        let id = |open: &Open| open.backing.id;
+        let id = |open: &Open| open.store.id;
         let old_id = before.as_ref().and_then(Entry::open).map(id);
         let entry = Entry { wanted, state };
         if old_id != entry.open().map(id) {
@@ -198,18 +198,18 @@ impl<W: World> Catalog<W> {
 
     fn begin_serving(self: &Rc<Self>, wanted: &Wanted, open: &Open) {
         let log = self.log_for(&wanted.title);
-        let (backend, cache) = open.backing.mode();
+        let (backend, cache) = open.store.mode();
         info!(log, "serving"; "backend" => backend, "cache" => cache, "bytes" => open.bytes(),
             "block_size" => 1u32 << open.geometry.block_shift);
         open.why_buffered.iter().for_each(|why| warn!(log, "serving buffered"; "reason" => why));
         let opening = self.book.borrow_mut().add_opening(wanted, open);
         if self.book.borrow().faults.flush_failed(wanted.uuid(), opening.key.as_ref()) {
-            open.backing.set_recorded_flush_failure(true);
+            open.store.set_recorded_flush_failure(true);
             opening.listed.set(true);
             error!(log, "a flush failed earlier, so flushes keep failing"; "cure" => printable(&flush_cure(&wanted.title)));
         }
         if open.found.is_some() {
-            self.watch(open.backing.id, &opening.domain);
+            self.watch(open.store.id, &opening.domain);
         }
     }
 }

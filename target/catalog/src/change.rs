@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use backend::{Description, Problem, ProblemKind};
 use config::{Config, Diagnostic, Loaded, printable};
-use engine::storage::{Problem, ProblemKind, Survey};
 use slog::{error, warn};
 use tokio::sync::OwnedMutexGuard;
 use uuid::Uuid;
@@ -85,7 +85,7 @@ impl<W: World> Catalog<W> {
         let changing = self.changing.clone().lock_owned().await;
         let loaded = self.world.blocking(load).await.map_err(|error| vec![error])?;
         let knowledge = self.knowledge();
-        // A store that stays is not surveyed again, so a stalled one cannot hold that up.
+        // A store that stays is not described again, so a stalled one cannot hold that up.
         let known = |wanted: Wanted| {
             let found = self.suitable(&wanted).filter(|(_, same_path)| *same_path);
             (wanted, found.and_then(|(open, _)| open.found))
@@ -119,10 +119,13 @@ impl<W: World> Catalog<W> {
 
     fn keep(&self, finding: &Finding) -> Option<(Uuid, Open)> {
         let (mut open, _) = self.suitable(&finding.wanted)?;
-        let place = |survey: &Survey| (survey.kind, survey.home.clone(), survey.range.start);
+        let place = |description: &Description| {
+            (description.kind, description.home.clone(), description.range.start)
+        };
         if let Some(own) = &mut open.found {
-            let now = finding.found().filter(|now| place(&now.survey) == place(&own.survey))?;
-            own.survey.identity = now.survey.identity.clone();
+            let now =
+                finding.found().filter(|now| place(&now.description) == place(&own.description))?;
+            own.description.identity = now.description.identity.clone();
         }
         Some((finding.wanted.uuid(), open))
     }
@@ -189,9 +192,9 @@ impl<W: World> Catalog<W> {
                 failed.retrying = None;
             }
         }
-        let staying: BTreeSet<_> = kept.values().map(|open| open.backing.id).collect();
+        let staying: BTreeSet<_> = kept.values().map(|open| open.store.id).collect();
         let leaving: Vec<_> = (book.openings.iter().filter(|(id, _)| !staying.contains(id)))
-            .filter_map(|(_, opening)| Some(opening.found.as_ref()?.survey.clone()))
+            .filter_map(|(_, opening)| Some(opening.found.as_ref()?.description.clone()))
             .collect();
         let order = |finding: Finding| {
             let failed = book.entries.get(&finding.wanted.uuid()).and_then(|entry| {
@@ -205,7 +208,7 @@ impl<W: World> Catalog<W> {
                 // A retry opens it, since only that knows what to expect of it.
                 (.., Some(failed)) => Step::Leave(failed.problem.clone()),
                 (_, Ok(Some(found)), _)
-                    if leaving.iter().any(|old| overlap(old, &found.survey)) =>
+                    if leaving.iter().any(|old| overlap(old, &found.description)) =>
                 {
                     Step::Leave(still_closing())
                 }
@@ -271,7 +274,7 @@ impl<W: World> Catalog<W> {
         let (entries, removed) = entries.into_iter().partition(|(uuid, _)| staying.contains(uuid));
         self.book.borrow_mut().entries = entries;
         for (_, entry) in BTreeMap::<Uuid, Entry>::into_iter(removed) {
-            entry.open().inspect(|open| self.unwatch(open.backing.id));
+            entry.open().inspect(|open| self.unwatch(open.store.id));
             opened.removed.push(entry.wanted);
         }
         std::mem::take(&mut opened.orders).into_iter().for_each(|order| self.conclude(order));
@@ -327,8 +330,8 @@ impl<W: World> Catalog<W> {
     pub async fn tidy(self: &Rc<Self>, opened: Opened) -> Option<Diagnostic> {
         let put_away = self.put_away(opened.removed).await;
         let broken: Vec<_> = (self.book.borrow().entries.values())
-            .filter_map(|entry| entry.open().filter(|open| open.backing.is_broken()))
-            .map(|open| open.backing.id)
+            .filter_map(|entry| entry.open().filter(|open| open.store.is_broken()))
+            .map(|open| open.store.id)
             .collect();
         for id in broken {
             self.within(PATIENCE, self.inspect(id, None)).await;

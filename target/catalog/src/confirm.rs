@@ -30,7 +30,7 @@ impl<W: World> Catalog<W> {
     async fn accept(self: &Rc<Self>, uuid: Uuid) -> Result<(), Diagnostic> {
         // A loss that came before the operator's word is covered by it.
         if let Some(open) = self.open(uuid) {
-            self.inspect(open.backing.id, None).await;
+            self.inspect(open.store.id, None).await;
         }
         self.await_retry(uuid).await;
         if let Some(retry) = self.retry(uuid, true, PATIENCE) {
@@ -64,20 +64,20 @@ impl<W: World> Catalog<W> {
 
     async fn forgive(self: &Rc<Self>, uuid: Uuid, open: Open) -> Result<(), Diagnostic> {
         // Flushing a healthy store here could swallow a failure that nobody has heard of yet.
-        if !open.backing.flush_failed() {
+        if !open.store.flush_failed() {
             return Ok(());
         }
         let machine = self.folder.machine.clone();
-        let proven = self.on_store(open.backing.clone(), move |backing| {
+        let proven = self.on_store(open.store.clone(), move |store| {
             // The first takes the old failure from each open file; the second must find none.
-            machine.flush_everywhere(backing);
-            let failures = backing.flush_failures();
-            machine.flush_everywhere(backing).then_some(failures)
+            machine.flush_everywhere(store);
+            let failures = store.flush_failures();
+            machine.flush_everywhere(store).then_some(failures)
         });
-        if !proven.await.is_some_and(|failures| open.backing.forgive(failures)) {
+        if !proven.await.is_some_and(|failures| open.store.forgive(failures)) {
             return Err(Diagnostic::new("its flushes are still failing", "repair the disk first"));
         }
-        self.book.borrow().openings.get(&open.backing.id).inspect(|own| own.listed.set(false));
+        self.book.borrow().openings.get(&open.store.id).inspect(|own| own.listed.set(false));
         self.change_faults(|faults| faults.confirm(uuid, open.key().as_ref()));
         Ok(())
     }

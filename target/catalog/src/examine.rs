@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use backend::{Description, Problem, Site};
 use config::{Diagnostic, Loaded};
-use engine::storage::{Home, Kind, Problem, Survey};
 
 use crate::finding::{Expectation, Finding, Knowledge};
 use crate::room::{self, Claim};
@@ -40,7 +40,7 @@ pub fn identify(loaded: &Loaded, identities: &Identities) -> impl Iterator<Item 
     })
 }
 
-pub fn overlap(a: &Survey, b: &Survey) -> bool {
+pub fn overlap(a: &Description, b: &Description) -> bool {
     a.home == b.home && a.range.start < b.range.end && b.range.start < a.range.end
 }
 
@@ -96,7 +96,7 @@ impl Examination {
     fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
         self.findings.iter().filter_map(|finding| {
             let (spec, found) = (finding.wanted.spec()?, finding.found()?);
-            Claim::new(spec, found.survey.bytes.max(spec.size)?, found.details.room?)
+            Claim::new(spec, found.description.bytes.max(spec.size)?, found.details.room?)
         })
     }
 
@@ -118,7 +118,7 @@ impl Examination {
     /// Namespaces that share a store, or a UUID that one of them took over.
     fn clashes(&self) -> Vec<Diagnostic> {
         let (mut errors, mut uuids) = (Vec::new(), HashMap::new());
-        let mut homes: HashMap<&Home, Vec<(&Wanted, &Survey)>> = HashMap::new();
+        let mut sites: HashMap<&Site, Vec<(&Wanted, &Description)>> = HashMap::new();
         for finding @ Finding { wanted, .. } in &self.findings {
             let name = |other: &Wanted| {
                 let (nqn, id) = other.title.rsplit_once(' ').unwrap_or_default();
@@ -130,13 +130,14 @@ impl Examination {
             if let Some(other) = uuids.insert(wanted.uuid(), wanted) {
                 refuse(format!("{} has the same UUID", name(other)), "change or remove `uuid`");
             }
-            let Some((spec, Found { survey, .. })) = wanted.spec().zip(finding.found()) else {
+            let Some((spec, Found { description, .. })) = wanted.spec().zip(finding.found()) else {
                 continue;
             };
-            let neighbours = homes.entry(&survey.home).or_default();
+            let neighbours = sites.entry(&description.home).or_default();
             let clash = neighbours.iter().find(|(other, theirs)| {
                 let only_read = wanted.namespace.read_only && other.namespace.read_only;
-                overlap(survey, theirs) && !(only_read && survey.kind == Kind::File)
+                overlap(description, theirs)
+                    && !(only_read && backend::abilities(description).shares_reading)
             });
             if let Some((other, _)) = clash {
                 refuse(
@@ -144,7 +145,7 @@ impl Examination {
                     "give each namespace its own store; only a file can be in two, both read-only",
                 );
             }
-            neighbours.push((wanted, survey));
+            neighbours.push((wanted, description));
         }
         errors
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use engine::storage::{Kind, Problem, ProblemKind, Spec};
+use backend::{Problem, ProblemKind, Spec};
 use uuid::Uuid;
 
 use crate::state::{Faults, Folder, Identities, Record, Removed, StoreKey};
@@ -72,7 +72,7 @@ impl Finding {
 impl Examiner<'_> {
     pub fn examine(&self, wanted: Wanted, expectation: &Expectation) -> Finding {
         let machine = &self.knowledge.folder.machine;
-        let found = wanted.spec().map(|spec| machine.survey(spec)).transpose();
+        let found = wanted.spec().map(|spec| machine.describe(spec)).transpose();
         let mut finding = Finding::new(wanted, found);
         self.find_succession(&mut finding);
         if let Err(problem) = self.judge(&mut finding, expectation) {
@@ -90,7 +90,7 @@ impl Examiner<'_> {
             return;
         };
         let (now, old) = (self.describe(finding), finding.wanted.uuid());
-        let exists = finding.found().is_some_and(|found| found.survey.bytes.is_some());
+        let exists = finding.found().is_some_and(|found| found.description.bytes.is_some());
         // In doubt it returns, so that another store would still need confirming.
         if finding.verdict.is_err() || !removed.is_replaced_by(now.as_ref(), exists) {
             finding.succession = Some(Succession::Return(removed.clone()));
@@ -127,14 +127,14 @@ impl Examiner<'_> {
         else {
             return Ok(());
         };
-        let exists = found.survey.bytes.is_some();
+        let exists = found.description.bytes.is_some();
         // What a host has since written to a file must not change its block size.
         if let Some(record) = &finding.record
-            && found.survey.kind == Kind::File
+            && found.abilities().any_block_size
             && spec.block_size.is_none()
             && (!confirmed || exists && record.stands_for(&now))
         {
-            (found.survey.block_size, now.block_size) = (record.block_size, record.block_size);
+            (found.description.block_size, now.block_size) = (record.block_size, record.block_size);
         }
         if !confirmed && let Some((how, lasts)) = change(&finding.record, &now, &key, expectation) {
             let cause = format!("{} {how}", spec.path.display());

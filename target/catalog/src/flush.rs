@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::Store;
 use config::printable;
-use engine::Backing;
 use slog::error;
 
 use crate::book::Opening;
@@ -29,10 +29,10 @@ impl<W: World> Catalog<W> {
     /// Side by side. Returns whether all succeeded.
     pub fn flush_all(
         self: &Rc<Self>,
-        backings: Vec<Arc<Backing>>,
+        stores: Vec<Arc<Store>>,
     ) -> impl Future<Output = bool> + use<W> {
         let flushes: Vec<_> =
-            backings.into_iter().map(|backing| self.apart(self.clone().flush(backing))).collect();
+            stores.into_iter().map(|store| self.apart(self.clone().flush(store))).collect();
         async {
             let mut success = true;
             for flush in flushes {
@@ -42,36 +42,36 @@ impl<W: World> Catalog<W> {
         }
     }
 
-    async fn flush(self: Rc<Self>, backing: Arc<Backing>) -> bool {
-        let Some(opening) = self.opening(&backing) else { return !backing.flush_failed() };
+    async fn flush(self: Rc<Self>, store: Arc<Store>) -> bool {
+        let Some(opening) = self.opening(&store) else { return !store.flush_failed() };
         let place = opening.domain.flushes.acquire().await;
-        let (machine, before) = (self.folder.machine.clone(), backing.flush_failures());
-        let success = self.on_store(backing.clone(), move |own| machine.flush(own)).await;
+        let (machine, before) = (self.folder.machine.clone(), store.flush_failures());
+        let success = self.on_store(store.clone(), move |own| machine.flush(own)).await;
         drop(place);
         // One that is only remembered may have been confirmed under another ID since.
-        if backing.flush_failures() > before || !success && !opening.listed.get() {
-            self.record_flush_failure(&backing).await;
+        if store.flush_failures() > before || !success && !opening.listed.get() {
+            self.record_flush_failure(&store).await;
         }
         success
     }
 
     /// Returns once the failure would outlast this process, so that a host may hear of it.
-    pub async fn record_flush_failure(self: &Rc<Self>, backing: &Arc<Backing>) {
-        let Some(opening) = self.opening(backing) else { return };
+    pub async fn record_flush_failure(self: &Rc<Self>, store: &Arc<Store>) {
+        let Some(opening) = self.opening(store) else { return };
         // The list comes first, since looking at a failing disk may take for ever. But what hosts
         // wrote to a shared device that has gone is flushed through the other target.
         if !opening.shared {
             self.list_flush_failure(&opening);
             self.faults_stored().await;
         }
-        self.inspect(backing.id, Some(libc::EIO)).await;
-        if opening.shared && !backing.is_broken() {
+        self.inspect(store.id, Some(libc::EIO)).await;
+        if opening.shared && !store.is_broken() {
             self.list_flush_failure(&opening);
             self.faults_stored().await;
         }
         // Later flushes then fail without asking.
         if opening.listed.get() {
-            backing.set_recorded_flush_failure(true);
+            store.set_recorded_flush_failure(true);
         }
     }
 
@@ -84,15 +84,15 @@ impl<W: World> Catalog<W> {
     fn record_unlisted<'a>(self: &Rc<Self>, openings: impl Iterator<Item = &'a Rc<Opening>>) {
         let unknown = |own: &&Rc<Opening>| {
             let counts =
-                |store: Arc<Backing>| store.flush_failed() && !(own.shared && store.is_broken());
-            !own.listed.get() && own.backing().is_some_and(counts)
+                |store: Arc<Store>| store.flush_failed() && !(own.shared && store.is_broken());
+            !own.listed.get() && own.store().is_some_and(counts)
         };
         openings.filter(unknown).for_each(|opening| self.list_flush_failure(opening));
     }
 
     fn list_flush_failure(self: &Rc<Self>, opening: &Opening) {
         // It may have been confirmed while the report was on its way.
-        if opening.backing().is_some_and(|backing| !backing.flush_failed()) {
+        if opening.store().is_some_and(|store| !store.flush_failed()) {
             return;
         }
         self.change_faults(|faults| {
@@ -108,32 +108,32 @@ impl<W: World> Catalog<W> {
         for open in book.entries.iter().filter_map(|(&uuid, entry)| {
             entry.open().filter(|open| book.faults.flush_failed(uuid, open.key().as_ref()))
         }) {
-            if !open.backing.flush_failed() {
-                open.backing.fail_flushes();
+            if !open.store.flush_failed() {
+                open.store.fail_flushes();
             }
         }
     }
 
-    fn opening(&self, backing: &Backing) -> Option<Rc<Opening>> {
-        self.book.borrow().openings.get(&backing.id).cloned()
+    fn opening(&self, store: &Store) -> Option<Rc<Opening>> {
+        self.book.borrow().openings.get(&store.id).cloned()
     }
 
     /// The engine's control and each of its reactors give a store back; then it is flushed and closed.
-    pub fn retired(self: &Rc<Self>, backing: Arc<Backing>) {
-        let Some(opening) = self.opening(&backing) else { return };
+    pub fn retired(self: &Rc<Self>, store: Arc<Store>) {
+        let Some(opening) = self.opening(&store) else { return };
         opening.retired.set(opening.retired.get() + 1);
         if opening.retired.get() < self.users || self.book.borrow().stopping {
             return;
         }
         let catalog = self.clone();
         self.world.spawn(async move {
-            if let Some(backing) = opening.to_flush() {
-                catalog.clone().flush(backing).await;
+            if let Some(store) = opening.to_flush() {
+                catalog.clone().flush(store).await;
             }
             catalog.record_unlisted(std::iter::once(&opening));
-            let id = backing.id;
+            let id = store.id;
             opening.close();
-            catalog.in_folder(move |folder| folder.machine.close(backing)).await;
+            catalog.in_folder(move |folder| folder.machine.close(store)).await;
             catalog.book.borrow_mut().openings.remove(&id);
         });
     }

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use config::Store;
-use controller::{Geometry, VolumeId};
-use engine::storage::{Kind, Problem, ProblemKind, Spec};
-use engine::{Backing, Medium};
+use backend::Store;
+use backend::{Abilities, Problem, ProblemKind, Spec};
+use controller::{Geometry, StoreId};
 
 use crate::finding::{Finding, Succession};
 use crate::state::{Folder, Record, StoreKey};
@@ -21,7 +20,7 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Open {
-    pub backing: Arc<Backing>,
+    pub store: Arc<Store>,
     pub geometry: Geometry,
     /// As last stored.
     pub reservations: Option<Vec<u8>>,
@@ -39,23 +38,27 @@ impl Open {
         self.geometry.blocks << self.geometry.block_shift
     }
 
+    pub(crate) fn abilities(&self) -> Abilities {
+        self.found.as_ref().map(Found::abilities).unwrap_or_default()
+    }
+
     pub(crate) fn key(&self) -> Option<StoreKey> {
         StoreKey::of(self.found.as_ref()?)
     }
 
     /// Whether it can go on serving when its settings change, if the path still leads to it.
-    pub(crate) fn suits(&self, old: &Store, new: &Store) -> bool {
+    pub(crate) fn suits(&self, old: &config::Store, new: &config::Store) -> bool {
         let block_size = 1 << self.geometry.block_shift;
         match (old, new) {
-            (Store::Path(old), Store::Path(new)) => {
-                let is_file = self.found.as_ref().is_some_and(|f| f.survey.kind == Kind::File);
+            (config::Store::Path(old), config::Store::Path(new)) => {
+                let keeps_its_own = self.abilities().any_block_size || old.block_size.is_none();
                 (new.cache, new.shared) == (old.cache, old.shared)
-                    && new
-                        .block_size
-                        .map_or(is_file || old.block_size.is_none(), |n| n == block_size)
+                    && new.block_size.map_or(keeps_its_own, |asked| asked == block_size)
                     && (self.writable || new.read_only && new.size == old.size)
             }
-            (Store::Null { .. }, Store::Null { block_size: new, .. }) => *new == block_size,
+            (config::Store::Null { .. }, config::Store::Null { block_size: new, .. }) => {
+                *new == block_size
+            }
             _ => false,
         }
     }
@@ -63,14 +66,14 @@ impl Open {
     fn resize(&mut self, bytes: u64) {
         self.geometry.blocks = self.geometry.blocks.max(bytes >> self.geometry.block_shift);
         let served = self.bytes();
-        self.found.iter_mut().for_each(|found| found.survey.bytes = Some(served));
+        self.found.iter_mut().for_each(|found| found.description.bytes = Some(served));
     }
 }
 
 pub enum Step {
     /// Before it is carried out, and afterwards with any growth.
     Keep(Box<Open>),
-    Open(VolumeId),
+    Open(StoreId),
     Opened(Box<Open>),
     Leave(Problem),
 }
@@ -117,7 +120,7 @@ impl Batch {
         // Growth cannot be undone, so it comes last.
         orders.sort_by_key(|order| {
             let (spec, found) = (order.finding.wanted.spec(), order.finding.found());
-            spec.zip(found.and_then(|found| found.survey.bytes))
+            spec.zip(found.and_then(|found| found.description.bytes))
                 .is_some_and(|(s, b)| s.size > Some(b))
         });
         let failure = orders.iter_mut().find_map(|order| {
@@ -141,7 +144,7 @@ impl Batch {
         self.created.iter().for_each(|file| drop(self.folder.machine.remove(file)));
         for order in self.orders {
             if let Step::Opened(open) = order.step {
-                self.folder.machine.close(open.backing);
+                self.folder.machine.close(open.store);
             }
         }
     }
@@ -153,7 +156,7 @@ impl Batch {
                 && changed(wanted, open)
             {
                 // It fails only for a store that has gone, as the next inspection finds.
-                let _ = self.folder.machine.anchor(&open.backing, spec, open.bytes());
+                let _ = self.folder.machine.anchor(&open.store, spec, open.bytes());
             }
         }
     }
@@ -175,7 +178,7 @@ impl Batch {
         Ok(())
     }
 
-    fn open(&mut self, finding: &Finding, id: VolumeId) -> Result<Open, Problem> {
+    fn open(&mut self, finding: &Finding, id: StoreId) -> Result<Open, Problem> {
         let wanted = &finding.wanted;
         let reservations = match &finding.succession {
             Some(Succession::Return(removed)) => removed.reservations.clone().map(Vec::from),
@@ -185,7 +188,7 @@ impl Batch {
         let mut open = match wanted.spec().zip(finding.found()) {
             Some((spec, found)) => self.open_path(wanted, spec, found.clone(), id)?,
             None => Open {
-                backing: Arc::new(Backing::new(id, Medium::Null)),
+                store: Arc::new(Store::null(id)),
                 geometry: Geometry::default(),
                 reservations: None,
                 found: None,
@@ -196,7 +199,7 @@ impl Batch {
         };
         self.apply_settings(&mut open, wanted)?;
         if let Some(spec) = wanted.spec() {
-            self.folder.machine.anchor(&open.backing, spec, open.bytes())?;
+            self.folder.machine.anchor(&open.store, spec, open.bytes())?;
         }
         Ok(Open { reservations, ..open })
     }
@@ -206,25 +209,25 @@ impl Batch {
         wanted: &Wanted,
         spec: &Spec,
         mut found: Found,
-        id: VolumeId,
+        id: StoreId,
     ) -> Result<Open, Problem> {
         let machine = &self.folder.machine;
-        let opened = machine.open(spec, &found.survey, id, self.patience);
+        let opened = machine.open(spec, &found.description, id, self.patience);
         // One wait serves them all.
         let mut opened = opened.inspect_err(|problem| {
             self.patience *= u32::from(problem.kind != ProblemKind::Busy);
         })?;
-        if found.survey.bytes.is_none() {
+        if found.description.bytes.is_none() {
             self.created.push(spec.path.clone());
-            let born = machine.survey(spec)?;
-            (found.survey.home, found.details) = (born.survey.home, born.details);
+            let born = machine.describe(spec)?;
+            (found.description.home, found.details) = (born.description.home, born.details);
         } else if !opened.unsynced.is_empty() {
             // The sync of its new size may be the only one to hear that older writes were lost.
             machine.flush(&opened.backing);
         }
         self.unsynced.append(&mut opened.unsynced);
         let mut open = Open {
-            backing: Arc::new(opened.backing),
+            store: Arc::new(opened.backing),
             geometry: opened.geometry,
             reservations: None,
             found: Some(found),
@@ -240,13 +243,12 @@ impl Batch {
     fn adjust(&self, open: &mut Open, wanted: &Wanted) -> Result<(), Problem> {
         if let Some(spec) = wanted.spec() {
             // Growing a file that has shrunk would hide the loss behind zeroes.
-            let Ok(reading) = self.folder.machine.inspect(&open.backing, None) else {
+            let Ok(reading) = self.folder.machine.inspect(&open.store, None) else {
                 return Ok(());
             };
-            let is_file = open.found.as_ref().is_some_and(|found| found.survey.kind == Kind::File);
-            let larger = spec.size.filter(|&size| size > reading.bytes && is_file);
+            let larger = spec.size.filter(|&size| size > reading.bytes && open.abilities().grows);
             if let Some(size) = larger {
-                self.folder.machine.grow(&open.backing, size).map_err(|error| {
+                self.folder.machine.grow(&open.store, size).map_err(|error| {
                     let cause = format!("cannot grow {}: {error}", spec.path.display());
                     Problem::new(ProblemKind::Unfit, cause, "check `size`, and the file system")
                 })?;
@@ -258,21 +260,21 @@ impl Batch {
 
     fn apply_settings(&self, open: &mut Open, wanted: &Wanted) -> Result<(), Problem> {
         match &wanted.namespace.store {
-            &Store::Null { bytes, block_size } => {
+            &config::Store::Null { bytes, block_size } => {
                 (open.geometry.block_shift, open.discard_bytes) =
                     (block_size.ilog2() as u8, block_size);
                 open.geometry.deallocated_reads_zero = true;
                 open.resize(bytes);
             }
-            Store::Path(spec) if wanted.options.preallocate => {
-                self.folder.machine.preallocate(&open.backing, &spec.path)?
+            config::Store::Path(spec) if wanted.options.preallocate => {
+                self.folder.machine.preallocate(&open.store, &spec.path)?
             }
-            Store::Path(_) => {}
+            config::Store::Path(_) => {}
         }
         // A hole would give back the room that was set aside.
         open.geometry.discard_bytes =
             if wanted.options.preallocate { 0 } else { open.discard_bytes };
-        if open.found.as_ref().is_some_and(|found| found.survey.kind == Kind::File) {
+        if open.abilities().grows {
             open.geometry.deallocated_reads_zero = open.geometry.discard_bytes > 0;
         }
         Ok(())

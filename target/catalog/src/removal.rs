@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
-use engine::storage::Problem;
+use backend::Problem;
 
 use crate::catalog::Catalog;
 use crate::opening::PATIENCE;

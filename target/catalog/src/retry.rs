@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use controller::VolumeId;
-use engine::storage::Problem;
+use backend::Problem;
+use controller::StoreId;
 use uuid::Uuid;
 
 use crate::book::{Entry, Failed, State};
@@ -75,7 +75,7 @@ impl<W: World> Catalog<W> {
     async fn attempt(
         self: Rc<Self>,
         wanted: Wanted,
-        id: VolumeId,
+        id: StoreId,
         expectation: Expectation,
         patience: Duration,
     ) -> Result<(), Problem> {
@@ -98,7 +98,7 @@ impl<W: World> Catalog<W> {
         };
         if !self.is_current(uuid, id) {
             if let Step::Opened(open) = order.step {
-                self.in_folder(move |folder| folder.machine.close(open.backing)).await;
+                self.in_folder(move |folder| folder.machine.close(open.store)).await;
             }
             return Err(still_closing());
         }
@@ -113,7 +113,7 @@ impl<W: World> Catalog<W> {
     }
 
     /// A reload, a `confirm` or a stop may have taken over meanwhile.
-    fn is_current(&self, uuid: Uuid, id: VolumeId) -> bool {
+    fn is_current(&self, uuid: Uuid, id: StoreId) -> bool {
         let book = self.book.borrow();
         let failed = book.entries.get(&uuid).and_then(Entry::failed);
         !book.stopping && matches!(failed, Some(Failed { retrying, .. }) if *retrying == Some(id))
@@ -126,7 +126,7 @@ impl<W: World> Catalog<W> {
         let in_the_way = || {
             let book = self.book.borrow();
             book.closing().any(|old| {
-                old.found.as_ref().is_some_and(|old| overlap(&old.survey, &found.survey))
+                old.found.as_ref().is_some_and(|old| overlap(&old.description, &found.description))
             })
         };
         while in_the_way() {
@@ -138,7 +138,7 @@ impl<W: World> Catalog<W> {
         Ok(())
     }
 
-    async fn carry_out(self: &Rc<Self>, order: Order, id: VolumeId) -> Order {
+    async fn carry_out(self: &Rc<Self>, order: Order, id: StoreId) -> Order {
         if !matches!(order.step, Step::Open(_)) {
             return order;
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use backend::{Room, Spec};
 use config::{Diagnostic, format_size};
-use engine::storage::{Room, Spec};
 
 /// With less than this left, a file system takes no ordinary write.
 pub const LEAST_FREE_BYTES: u64 = 64 << 10;

@@ -1,7 +1,7 @@
 //! A namespace as the configuration asks for it.
 
+use backend::{Problem, ProblemKind, Spec};
 use config::{Diagnostic, Loaded, Namespace, Options, Store, Subsystem};
-use engine::storage::{Problem, ProblemKind, Spec};
 use uuid::Uuid;
 
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use backend::{Problem, ProblemKind, Reading};
 use config::printable;
-use controller::VolumeId;
-use engine::storage::{Problem, ProblemKind, Reading};
+use controller::StoreId;
 use futures_lite::future::or;
 use slog::{error, info, warn};
 
@@ -24,7 +24,7 @@ const FULL_FOR: Duration = Duration::from_secs(60);
 
 impl<W: World> Catalog<W> {
     /// The store's contents may have changed or, if `urgent`, its name.
-    pub fn suspect(&self, id: VolumeId, urgent: bool) {
+    pub fn suspect(&self, id: StoreId, urgent: bool) {
         if let Some(opening) = self.book.borrow().openings.get(&id) {
             opening.domain.suspects.borrow_mut().insert(id);
             opening.domain.wake.notify_one();
@@ -41,7 +41,7 @@ impl<W: World> Catalog<W> {
 
     /// Looks at a store now, for a command that waits. If it is lost, the engine and the state
     /// folder know before this returns. Callers that come together share one look.
-    pub async fn inspect(self: &Rc<Self>, id: VolumeId, errno: Option<i32>) {
+    pub async fn inspect(self: &Rc<Self>, id: StoreId, errno: Option<i32>) {
         let Some(opening) = self.book.borrow().openings.get(&id).cloned() else { return };
         let wanted = opening.inspections.get() + 1;
         opening.errno.set(opening.errno.get().or(errno));
@@ -57,7 +57,7 @@ impl<W: World> Catalog<W> {
         }
     }
 
-    pub(crate) fn watch(self: &Rc<Self>, id: VolumeId, domain: &Rc<Domain>) {
+    pub(crate) fn watch(self: &Rc<Self>, id: StoreId, domain: &Rc<Domain>) {
         domain.members.borrow_mut().insert(id);
         self.suspect(id, true);
         if !domain.watched.replace(true) {
@@ -65,7 +65,7 @@ impl<W: World> Catalog<W> {
         }
     }
 
-    pub(crate) fn unwatch(&self, id: VolumeId) {
+    pub(crate) fn unwatch(&self, id: StoreId) {
         if let Some(opening) = self.book.borrow().openings.get(&id) {
             opening.domain.members.borrow_mut().remove(&id);
         }
@@ -94,19 +94,19 @@ impl<W: World> Catalog<W> {
     /// Returns whether any was lost.
     pub(crate) async fn look_at(
         self: &Rc<Self>,
-        ids: impl IntoIterator<Item = VolumeId>,
+        ids: impl IntoIterator<Item = StoreId>,
         errno: Option<i32>,
     ) -> bool {
-        let backing = |id| self.book.borrow().openings.get(&id)?.backing();
-        let backings: Vec<_> = ids.into_iter().filter_map(backing).collect();
-        if backings.is_empty() {
+        let store = |id| self.book.borrow().openings.get(&id)?.store();
+        let stores: Vec<_> = ids.into_iter().filter_map(store).collect();
+        if stores.is_empty() {
             return false;
         }
         let results = self.in_folder(move |folder| {
-            let inspect = |backing: &std::sync::Arc<engine::Backing>| {
-                (backing.id, folder.machine.inspect(backing, errno))
+            let inspect = |store: &std::sync::Arc<backend::Store>| {
+                (store.id, folder.machine.inspect(store, errno))
             };
-            backings.iter().map(inspect).collect::<Vec<_>>()
+            stores.iter().map(inspect).collect::<Vec<_>>()
         });
         let mut lost = false;
         for (id, result) in results.await {
@@ -123,7 +123,7 @@ impl<W: World> Catalog<W> {
         lost
     }
 
-    fn lose(self: &Rc<Self>, id: VolumeId, mut problem: Problem) -> bool {
+    fn lose(self: &Rc<Self>, id: StoreId, mut problem: Problem) -> bool {
         let served = self.book.borrow().served_by(id).map(|(a, b)| (a.clone(), b.clone()));
         let Some((wanted, open)) = served else { return false };
         if problem.kind == ProblemKind::Unconfirmed {
@@ -132,14 +132,14 @@ impl<W: World> Catalog<W> {
             });
             problem = wanted.needs_confirming(problem.cause);
         }
-        let file = open.key().filter(|_| self.book.borrow().openings[&id].is_file());
+        let file = open.key().filter(|_| open.abilities().known_by_path);
         let expectation = file.map_or(Expectation::Nothing, Expectation::File);
         let failed = Failed { problem, expectation, geometry: Some(open.geometry), retrying: None };
         self.set_state(wanted, State::Failed(failed));
         true
     }
 
-    fn take_reading(&self, id: VolumeId, reading: Reading, errno: Option<i32>) {
+    fn take_reading(&self, id: StoreId, reading: Reading, errno: Option<i32>) {
         let book = self.book.borrow();
         let Some((wanted, open)) = book.served_by(id) else { return };
         let (opening, Some(spec)) = (&book.openings[&id], wanted.spec()) else { return };

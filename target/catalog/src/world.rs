@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use controller::VolumeId;
-use engine::Backing;
-use engine::storage::{Details, Opened, Problem, Reading, Spec, Survey};
+use backend::Store;
+use backend::{Abilities, Description, Details, Opened, Problem, Reading, Spec};
+use controller::StoreId;
 
 /// Time, tasks and the engine, on the catalog's own thread.
 pub trait World: 'static {
@@ -22,7 +22,7 @@ pub trait World: 'static {
     /// Tells the engine at once what the catalog holds. The future ends when that is in force, with
     /// false if a stalled disk still has commands from before.
     fn publish(&self) -> impl Future<Output = bool> + 'static;
-    fn set_allocated(&self, volume: VolumeId, bytes: u64);
+    fn set_allocated(&self, store: StoreId, bytes: u64);
 }
 
 /// Calls that may block.
@@ -34,36 +34,40 @@ impl<T: Stores + Files + Send + Sync> Machine for T {}
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Found {
-    pub survey: Survey,
+    pub description: Description,
     pub details: Details,
 }
 
 impl Found {
-    pub fn new(survey: Survey, details: Details) -> Self {
-        Self { survey, details }
+    pub fn new(description: Description, details: Details) -> Self {
+        Self { description, details }
+    }
+
+    pub(crate) fn abilities(&self) -> Abilities {
+        backend::abilities(&self.description)
     }
 }
 
-/// Each is as in [`engine::storage`] or [`Backing`].
+/// Each is as in [`backend`] or [`Store`].
 pub trait Stores {
-    fn survey(&self, spec: &Spec) -> Result<Found, Problem>;
+    fn describe(&self, spec: &Spec) -> Result<Found, Problem>;
     fn open(
         &self,
         spec: &Spec,
-        survey: &Survey,
-        id: VolumeId,
+        description: &Description,
+        id: StoreId,
         patience: Duration,
     ) -> Result<Opened, Problem>;
-    fn grow(&self, backing: &Backing, bytes: u64) -> io::Result<()>;
-    fn preallocate(&self, backing: &Backing, path: &Path) -> Result<(), Problem>;
-    fn anchor(&self, backing: &Backing, spec: &Spec, bytes: u64) -> Result<(), Problem>;
+    fn grow(&self, store: &Store, bytes: u64) -> io::Result<()>;
+    fn preallocate(&self, store: &Store, path: &Path) -> Result<(), Problem>;
+    fn anchor(&self, store: &Store, spec: &Spec, bytes: u64) -> Result<(), Problem>;
     /// Also watches the store, so that its next change comes to [`Catalog::suspect`].
     ///
     /// [`Catalog::suspect`]: crate::Catalog::suspect
-    fn inspect(&self, backing: &Backing, errno: Option<i32>) -> Result<Reading, Problem>;
-    fn flush(&self, backing: &Backing) -> bool;
-    fn flush_everywhere(&self, backing: &Backing) -> bool;
-    fn close(&self, backing: Arc<Backing>);
+    fn inspect(&self, store: &Store, errno: Option<i32>) -> Result<Reading, Problem>;
+    fn flush(&self, store: &Store) -> bool;
+    fn flush_everywhere(&self, store: &Store) -> bool;
+    fn close(&self, store: Arc<Store>);
 }
 
 /// Plain files. Nothing is durable before it is synced.

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use backend::Spec;
 use controller::{AnaState, Limits, Referral, Transport};
 use engine::Rate;
-use engine::storage::Spec;
 use nvme::{Cntlid, Nqn, Nsid};
 use uuid::Uuid;
 

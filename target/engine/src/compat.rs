@@ -20,21 +20,6 @@ pub mod storage {
     pub fn measure(store: &backend::Store, at_least: Option<u64>) -> std::io::Result<Option<u64>> {
         store.measure(at_least)
     }
-
-    // TEMPORARY
-    pub use backend::{Details, Reading, Room, details};
-    pub fn anchor(store: &backend::Store, spec: &Spec, bytes: u64) -> Result<(), Problem> {
-        store.anchor(spec, bytes)
-    }
-    pub fn inspect(store: &backend::Store, errno: Option<i32>) -> Result<Reading, Problem> {
-        store.inspect(errno)
-    }
-    pub fn preallocate(store: &backend::Store, path: &std::path::Path) -> Result<(), Problem> {
-        store.preallocate(path)
-    }
-    pub fn link_to_file(store: &backend::Store) -> Option<std::path::PathBuf> {
-        store.path_to_watch()
-    }
 }
 
 impl<P: Platform> Control<P> {

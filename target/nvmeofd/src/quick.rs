@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use backend::{Cache, Spec};
 use config::*;
 use controller::Transport;
-use engine::storage::{Cache, Spec};
 use nvme::Nsid;
 
 use crate::cli;

@@ -6,7 +6,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use engine::storage::{Home, Problem};
+use backend::{Problem, Site};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -33,12 +33,18 @@ pub struct StoreKey {
 impl StoreKey {
     /// `None` for a file that does not exist yet.
     pub fn of(found: &Found) -> Option<Self> {
-        let numbers = match found.survey.home {
-            Home::Unborn(_) => return None,
-            Home::Inode(device, inode) if found.survey.range.start == 0 => Some((device, inode)),
+        let numbers = match found.description.home {
+            Site::Unborn(_) => return None,
+            Site::Inode(device, inode) if found.description.range.start == 0 => {
+                Some((device, inode))
+            }
             _ => None,
         };
-        Some(Self { identity: found.survey.identity.clone(), inode: found.details.inode, numbers })
+        Some(Self {
+            identity: found.description.identity.clone(),
+            inode: found.details.inode,
+            numbers,
+        })
     }
 
     pub fn is(&self, other: &Self) -> bool {

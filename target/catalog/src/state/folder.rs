@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use engine::storage::{Problem, ProblemKind};
+use backend::{Problem, ProblemKind};
 use uuid::Uuid;
 
 use crate::world::Machine;

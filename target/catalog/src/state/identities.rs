@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use engine::storage::Problem;
+use backend::Problem;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use backend::Problem;
 use controller::Geometry;
-use engine::storage::{Kind, Problem};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -29,19 +29,20 @@ pub struct Record {
 impl Record {
     /// `folder` is the real path of the state folder.
     pub fn of(title: &str, found: &Found, folder: &Path) -> Self {
-        let survey = &found.survey;
+        let description = &found.description;
         let relative = folder.ancestors().enumerate().find_map(|(ups, above)| {
-            let below = Path::new(&survey.identity).strip_prefix(above).ok()?;
+            let below = Path::new(&description.identity).strip_prefix(above).ok()?;
             Some("../".repeat(ups) + below.to_str()?)
         });
         Self {
             version: VERSION,
             namespace: title.into(),
-            identity: survey.identity.clone(),
+            identity: description.identity.clone(),
             inode: found.details.inode,
-            relative: relative.filter(|_| survey.kind == Kind::File && survey.bytes.is_some()),
-            block_size: survey.block_size,
-            bytes: survey.bytes.unwrap_or(0),
+            relative: relative
+                .filter(|_| found.abilities().known_by_path && description.bytes.is_some()),
+            block_size: description.block_size,
+            bytes: description.bytes.unwrap_or(0),
         }
     }
 

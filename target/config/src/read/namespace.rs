@@ -1,6 +1,6 @@
 //! A namespace, and its store.
 
-use engine::storage::{Cache, Spec};
+use backend::{Cache, Spec};
 use nvme::Nqn;
 use uuid::Uuid;
 

@@ -4,7 +4,6 @@ use std::os::unix::fs::MetadataExt;
 
 use catalog::Found;
 use config::{Diagnostic, Loaded, Store, format_size};
-use engine::storage::{self, Cache, Home, Kind};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
@@ -60,20 +59,18 @@ pub fn stores(loaded: Loaded) -> (Vec<Finding>, Vec<u64>) {
     let mut findings: Vec<_> = errors.map(error).collect();
     let mut disks = Vec::new();
     for ((_, namespace), found) in examination.loaded.config.namespaces().zip(examination.found()) {
-        let (Store::Path(spec), Some(Found { survey, .. })) = (&namespace.store, found) else {
+        let (Store::Path(spec), Some(Found { description, .. })) = (&namespace.store, found) else {
             continue;
         };
-        disks.extend(match &survey.home {
-            Home::Inode(device, _) | Home::Disk(device) => Some(*device),
-            Home::Unborn(path) => {
-                path.parent().and_then(|folder| folder.metadata().ok()).map(|folder| folder.dev())
-            }
-        });
-        let is_auto_file =
-            survey.kind == Kind::File && survey.bytes.is_some() && spec.cache == Cache::Auto;
-        findings.extend(is_auto_file.then(|| storage::direct_obstacle(&spec.path, survey.block_size)).flatten().map(|why| {
-            let cure = "move it to ext4 or XFS, or raise `block_size`; `cache: buffered` accepts it";
-            Finding::warning(format!("{} will be served buffered: {why}", spec.path.display()), cure)
+        let folder = || Some(spec.path.parent()?.metadata().ok()?.dev());
+        disks.extend(description.home.failure_domain().or_else(folder));
+        findings.extend(backend::why_buffered(spec, description).map(|why| {
+            let cure =
+                "move it to ext4 or XFS, or raise `block_size`; `cache: buffered` accepts it";
+            Finding::warning(
+                format!("{} will be served buffered: {why}", spec.path.display()),
+                cure,
+            )
         }));
     }
     if findings.is_empty() {

@@ -8,10 +8,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backend::Store;
+use backend::{Description, Opened, Problem, Reading, Spec};
 use catalog::{Found, Stores};
-use controller::VolumeId;
-use engine::Backing;
-use engine::storage::{self, Opened, Problem, Reading, Spec, Survey};
+use controller::StoreId;
 
 pub use watches::Watches;
 
@@ -26,55 +26,55 @@ pub struct Local {
 }
 
 impl Stores for Local {
-    fn survey(&self, spec: &Spec) -> Result<Found, Problem> {
-        let survey = storage::survey(spec)?;
-        let details = storage::details(spec, &survey);
-        Ok(Found::new(survey, details))
+    fn describe(&self, spec: &Spec) -> Result<Found, Problem> {
+        let description = backend::describe(spec)?;
+        let details = backend::details(spec, &description);
+        Ok(Found::new(description, details))
     }
 
     fn open(
         &self,
         spec: &Spec,
-        survey: &Survey,
-        id: VolumeId,
+        description: &Description,
+        id: StoreId,
         patience: Duration,
     ) -> Result<Opened, Problem> {
-        storage::open(spec, survey, id, self.reactors, Instant::now() + patience)
+        backend::open(spec, description, id, self.reactors, Instant::now() + patience)
     }
 
-    fn grow(&self, backing: &Backing, bytes: u64) -> io::Result<()> {
-        storage::measure(backing, Some(bytes)).map(drop)
+    fn grow(&self, store: &Store, bytes: u64) -> io::Result<()> {
+        store.measure(Some(bytes)).map(drop)
     }
 
-    fn preallocate(&self, backing: &Backing, path: &Path) -> Result<(), Problem> {
-        storage::preallocate(backing, path)
+    fn preallocate(&self, store: &Store, path: &Path) -> Result<(), Problem> {
+        store.preallocate(path)
     }
 
-    fn anchor(&self, backing: &Backing, spec: &Spec, bytes: u64) -> Result<(), Problem> {
-        storage::anchor(backing, spec, bytes)?;
-        self.watches.iter().for_each(|watches| watches.add(backing.id, &spec.path));
+    fn anchor(&self, store: &Store, spec: &Spec, bytes: u64) -> Result<(), Problem> {
+        store.anchor(spec, bytes)?;
+        self.watches.iter().for_each(|watches| watches.add(store.id, &spec.path));
         Ok(())
     }
 
-    fn inspect(&self, backing: &Backing, errno: Option<i32>) -> Result<Reading, Problem> {
+    fn inspect(&self, store: &Store, errno: Option<i32>) -> Result<Reading, Problem> {
         // First, so that any change is either seen now or raises an event.
-        self.watches.iter().for_each(|watches| watches.arm(backing));
-        storage::inspect(backing, errno)
+        self.watches.iter().for_each(|watches| watches.arm(store));
+        store.inspect(errno)
     }
 
-    fn flush(&self, backing: &Backing) -> bool {
-        backing.flush()
+    fn flush(&self, store: &Store) -> bool {
+        store.flush()
     }
 
-    fn flush_everywhere(&self, backing: &Backing) -> bool {
-        backing.flush_everywhere()
+    fn flush_everywhere(&self, store: &Store) -> bool {
+        store.flush_everywhere()
     }
 
-    fn close(&self, backing: Arc<Backing>) {
-        self.watches.iter().for_each(|watches| watches.remove(backing.id));
+    fn close(&self, store: Arc<Store>) {
+        self.watches.iter().for_each(|watches| watches.remove(store.id));
         // An inspection may still hold it, and with it the lock that the next opening needs.
         let deadline = Instant::now() + CLOSE_PATIENCE;
-        while Arc::strong_count(&backing) > 1 && Instant::now() < deadline {
+        while Arc::strong_count(&store) > 1 && Instant::now() < deadline {
             std::thread::sleep(CLOSE_POLL);
         }
     }

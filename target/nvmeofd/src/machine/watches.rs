@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once};
 
-use controller::VolumeId;
-use engine::Backing;
+use backend::Store;
+use controller::StoreId;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use slog::{Logger, warn};
@@ -28,15 +28,15 @@ pub struct Watches {
 
 #[derive(Default)]
 struct Book {
-    stores: HashMap<VolumeId, Store>,
+    stores: HashMap<StoreId, Watched>,
     /// By watch. Each fires once, since every write of a host raises an event.
-    files: HashMap<i32, Vec<VolumeId>>,
+    files: HashMap<i32, Vec<StoreId>>,
     /// By the watch of a folder, and a name in it.
-    names: HashMap<(i32, OsString), HashSet<VolumeId>>,
+    names: HashMap<(i32, OsString), HashSet<StoreId>>,
 }
 
 #[derive(Default)]
-struct Store {
+struct Watched {
     path: PathBuf,
     file_watched: bool,
     names_watched: bool,
@@ -46,7 +46,7 @@ struct Store {
 #[derive(Default)]
 pub struct Suspects {
     /// Each with whether it is more than a write.
-    pub some: Vec<(VolumeId, bool)>,
+    pub some: Vec<(StoreId, bool)>,
     pub all: bool,
 }
 
@@ -67,13 +67,13 @@ impl Watches {
     }
 
     /// It is watched from the next [`arm`](Self::arm) on.
-    pub fn add(&self, id: VolumeId, path: &Path) {
+    pub fn add(&self, id: StoreId, path: &Path) {
         let mut book = self.book();
         let store = book.stores.entry(id).or_default();
         (store.path, store.names_watched) = (path.into(), false);
     }
 
-    pub fn remove(&self, id: VolumeId) {
+    pub fn remove(&self, id: StoreId) {
         let mut book = self.book();
         for key in book.stores.remove(&id).into_iter().flat_map(|store| store.names) {
             if book.names.get_mut(&key).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
@@ -90,8 +90,8 @@ impl Watches {
     }
 
     /// Sets the watches that a store lacks. It may block.
-    pub fn arm(&self, backing: &Backing) {
-        let id = backing.id;
+    pub fn arm(&self, store: &Store) {
+        let id = store.id;
         let Some((path, file_watched)) = self.book().stores.get_mut(&id).map(|store| {
             let path =
                 (!std::mem::replace(&mut store.names_watched, true)).then(|| store.path.clone());
@@ -102,7 +102,7 @@ impl Watches {
         path.inspect(|path| self.watch_names(id, path));
         let flags =
             WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::ONESHOT;
-        let link = engine::storage::link_to_file(backing).filter(|_| !file_watched);
+        let link = store.path_to_watch().filter(|_| !file_watched);
         if let Some(watch) = link.and_then(|link| self.watch(&link, flags)) {
             let mut book = self.book();
             let ids = book.files.entry(watch).or_default();
@@ -111,7 +111,7 @@ impl Watches {
     }
 
     /// Follows a path as the kernel does, through its links.
-    fn watch_names(&self, id: VolumeId, path: &Path) {
+    fn watch_names(&self, id: StoreId, path: &Path) {
         let flags =
             WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ONLYDIR;
         let (mut folder, mut rest, mut links) = (PathBuf::new(), path.to_path_buf(), 0);
@@ -134,7 +134,7 @@ impl Watches {
         }
     }
 
-    fn note_name(&self, id: VolumeId, watch: i32, name: &OsStr) {
+    fn note_name(&self, id: StoreId, watch: i32, name: &OsStr) {
         let (book, key) = (&mut *self.book(), (watch, name.to_owned()));
         if let Some(store) = book.stores.get_mut(&id)
             && book.names.entry(key.clone()).or_default().insert(id)

@@ -39,7 +39,7 @@ use world::Catalog;
 
 /// How long to wait after a failed accept, which would otherwise fail again at once.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Threads for blocking work. Each volume may use only two, so a stalled one cannot take all.
+/// Threads for blocking work. Each store may use only two, so a stalled one cannot take all.
 const MAX_BLOCKING_THREADS: usize = 1024;
 
 struct Daemon {
@@ -52,7 +52,7 @@ struct Daemon {
     pools: Vec<reactors::PoolHandle>,
     catalog: Rc<Catalog>,
     /// The openings whose devices have refused their SMART logs.
-    smart_refused: HashSet<controller::VolumeId>,
+    smart_refused: HashSet<controller::StoreId>,
     listeners: listeners::Listeners,
     rdma: rdma::Rdma,
     counts: HashMap<u64, oneshot::Sender<Snapshot>>,

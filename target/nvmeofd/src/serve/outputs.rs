@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use backend::{Job, Store};
 use config::printable;
 use controller::{EventKind, Health};
-use engine::{Backing, Inspection, Job, Output, Task};
+use engine::{Inspection, Output, Task};
 use slog::warn;
 
 use super::*;
@@ -32,9 +33,9 @@ impl Daemon {
                 let _ = self.changes.remove(&number).map(|tell| tell.send(in_time));
             }
             Output::Task(task) => drop(spawn_local(run(handle.clone(), task))),
-            Output::Retired(backing) => {
-                self.smart_refused.remove(&backing.id);
-                self.catalog.retired(backing)
+            Output::Retired(store) => {
+                self.smart_refused.remove(&store.id);
+                self.catalog.retired(store)
             }
         }
     }
@@ -43,16 +44,16 @@ impl Daemon {
 async fn run(handle: Handle, task: Task) {
     let catalog = handle.catalog();
     match task {
-        Task::Job(id, backing, job) => {
+        Task::Job(id, store, job) => {
             let result = match job {
                 Job::Discard(extent) => {
-                    catalog.on_store(backing, move |own| own.discard(extent)).await
+                    catalog.on_store(store, move |own| own.discard(extent)).await
                 }
                 Job::Copy { from, to } => {
-                    catalog.on_store(backing, move |own| own.copy(from, to)).await
+                    catalog.on_store(store, move |own| own.copy(from, to)).await
                 }
                 Job::RecordFlushFailure => {
-                    catalog.record_flush_failure(&backing).await;
+                    catalog.record_flush_failure(&store).await;
                     Ok(())
                 }
             };
@@ -65,13 +66,13 @@ async fn run(handle: Handle, task: Task) {
             let stored = catalog.store_reservations(namespace.uuid, record).await;
             handle.with(|daemon| daemon.control.target.stored(ticket, stored));
         }
-        Task::Flush(ticket, backings) => {
-            let success = catalog.flush_all(backings).await;
+        Task::Flush(ticket, stores) => {
+            let success = catalog.flush_all(stores).await;
             handle.with(|daemon| daemon.control.target.flushed(ticket, success));
         }
         Task::Health(ticket, mut health, devices) => {
-            for (backing, ours) in devices {
-                health.add(smart(&handle, backing).await.unwrap_or(ours));
+            for (store, ours) in devices {
+                health.add(smart(&handle, store).await.unwrap_or(ours));
             }
             handle.with(|daemon| daemon.control.target.health(ticket, &health));
         }
@@ -83,9 +84,9 @@ pub async fn inspect(handle: Handle, inspection: Inspection) {
     handle.with(|daemon| daemon.control.job_done(inspection.job, Ok(())));
 }
 
-async fn smart(handle: &Handle, backing: Arc<Backing>) -> Option<Health> {
-    let (id, catalog) = (backing.id, handle.catalog());
-    match tokio::time::timeout(SMART_PATIENCE, catalog.on_store(backing, Backing::smart_log)).await.ok()?? {
+async fn smart(handle: &Handle, store: Arc<Store>) -> Option<Health> {
+    let (id, catalog) = (store.id, handle.catalog());
+    match tokio::time::timeout(SMART_PATIENCE, catalog.on_store(store, Store::smart_log)).await.ok()?? {
         Ok(log) => Some(Health { device_logs: vec![log], ..Health::default() }),
         Err(error) => handle.with(|daemon| {
             let title = catalog.title(id).filter(|_| daemon.smart_refused.insert(id))?;

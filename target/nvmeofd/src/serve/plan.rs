@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use catalog::Change;
 use config::{Listener, Namespace, Store, Subsystem, format_size};
-use controller::{ControllerView, VolumeId};
+use controller::{ControllerView, StoreId};
 
 use super::Daemon;
 
@@ -52,10 +52,10 @@ impl Plan {
 
 impl Daemon {
     /// In words, once a change is adopted.
-    pub fn growth_since(&self, sizes: &HashMap<VolumeId, u64>) -> Vec<String> {
+    pub fn growth_since(&self, sizes: &HashMap<StoreId, u64>) -> Vec<String> {
         let grown = self.config.namespaces().filter_map(|(subsystem, namespace)| {
             let open = self.catalog.open(namespace.uuid)?;
-            (open.bytes() > *sizes.get(&open.backing.id)?)
+            (open.bytes() > *sizes.get(&open.store.id)?)
                 .then(|| grow(subsystem, namespace, open.bytes()))
         });
         grown.collect()
@@ -201,9 +201,9 @@ impl Daemon {
 }
 
 /// Of the openings that a change keeps.
-pub fn sizes(change: &Change) -> HashMap<VolumeId, u64> {
+pub fn sizes(change: &Change) -> HashMap<StoreId, u64> {
     let kept = change.config().namespaces().filter_map(|(_, ns)| change.kept(ns.uuid));
-    kept.map(|open| (open.backing.id, open.bytes())).collect()
+    kept.map(|open| (open.store.id, open.bytes())).collect()
 }
 
 fn grow(subsystem: &Subsystem, namespace: &Namespace, bytes: u64) -> String {

@@ -138,13 +138,13 @@ impl Daemon {
         let open = view.open.as_ref();
         let (state, problem) = match view.problem {
             Some(problem) => ("failed", Some(format!("{}; {}", problem.cause, problem.cure))),
-            None if open.is_some_and(|open| open.backing.flush_failed()) => {
+            None if open.is_some_and(|open| open.store.flush_failed()) => {
                 let cure = catalog::flush_cure(&catalog::title(subsystem, namespace));
                 ("flush_failed", Some(format!("a flush failed; {cure}")))
             }
             None => ("ok", view.full.clone().map(words)),
         };
-        let (backend, cache) = open.map(|open| open.backing.mode()).unzip();
+        let (backend, cache) = open.map(|open| open.store.mode()).unzip();
         view::Namespace {
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),
@@ -166,7 +166,7 @@ impl Daemon {
             warning: view.warning.map(words),
             limits: limits(namespace.rate),
             counters: open
-                .and_then(|open| snapshot.volumes.get(&open.backing.id))
+                .and_then(|open| snapshot.volumes.get(&open.store.id))
                 .map(Into::into)
                 .unwrap_or_default(),
         }
@@ -183,7 +183,7 @@ impl Daemon {
         };
         let namespaces = subsystem.namespaces.iter().filter_map(|namespace| {
             let counters =
-                snapshot.controllers.get(&(c.id, self.catalog.open(namespace.uuid)?.backing.id))?;
+                snapshot.controllers.get(&(c.id, self.catalog.open(namespace.uuid)?.store.id))?;
             Some(view::Use { id: namespace.id.get(), counters: counters.into() })
         });
         view::Controller {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use config::Namespace;
 use controller::limits::MAX_ANA_GROUP;
-use controller::{AnaState, Port, Topology, Volume};
+use controller::{AnaState, Port, Store, Topology};
 
 use super::*;
 
@@ -41,10 +41,10 @@ impl Daemon {
                 view.last_geometry
                     .inspect(|&last| target.set_last_geometry(namespace.uuid.into_bytes(), last));
                 if let Some(open) = view.open {
-                    view.reading.room.inspect(|room| {
-                        target.set_allocated(open.backing.id, room.allocated_bytes)
-                    });
-                    self.control.set_volume(&open.backing, open.geometry, namespace.rate);
+                    view.reading
+                        .room
+                        .inspect(|room| target.set_allocated(open.store.id, room.allocated_bytes));
+                    self.control.set_store(&open.store, open.geometry, namespace.rate);
                 }
             }
         }
@@ -100,9 +100,7 @@ impl Daemon {
             ana_group: namespace.ana_group,
             read_only: namespace.read_only,
             shared: namespace.shared,
-            volume: open
-                .as_ref()
-                .map(|open| Volume { id: open.backing.id, geometry: open.geometry }),
+            volume: open.as_ref().map(|open| Store { id: open.store.id, geometry: open.geometry }),
             stored_reservations: open.and_then(|open| open.reservations),
         }
     }

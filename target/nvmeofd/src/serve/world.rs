@@ -5,7 +5,7 @@ use std::fs::File;
 use std::rc::Weak;
 use std::sync::Arc;
 
-use controller::VolumeId;
+use controller::StoreId;
 
 use super::*;
 use crate::machine::Watches;
@@ -49,9 +49,9 @@ impl catalog::World for Process {
         }
     }
 
-    fn set_allocated(&self, volume: VolumeId, bytes: u64) {
+    fn set_allocated(&self, store: StoreId, bytes: u64) {
         if let Some(Handle(shared)) = self.handle() {
-            shared.daemon.borrow_mut().control.target.set_allocated(volume, bytes);
+            shared.daemon.borrow_mut().control.target.set_allocated(store, bytes);
         }
     }
 }
