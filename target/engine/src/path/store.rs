@@ -39,6 +39,8 @@ impl Default for ServedStore {
 
 impl ServedStore {
     pub(super) fn new(shared: Arc<Store>) -> Self {
+        // A thread's first look at an anchor allocates, so it must not be left to a command.
+        shared.is_anchored();
         Self {
             gate: Gate::default(),
             flushes: Flushes::default(),
