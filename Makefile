@@ -25,6 +25,7 @@ lint:
 	@scripts/setup build lint
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	scripts/circles
 	shellcheck $(SCRIPTS)
 	build/lint/bin/ruff check $(PYTHON)
 	build/lint/bin/mypy $(PYTHON)

@@ -32,6 +32,10 @@ pub fn add(suite: &mut Suite) {
     suite.here(putting_the_file_back_still_needs_confirm);
     suite.here(a_renamed_file_is_served_with_a_warning);
     suite.here(a_file_restored_while_stopped_is_served);
+    suite.here(files_swapped_while_stopped_need_confirm);
+    suite.here(only_the_same_file_may_appear_after_a_start_without_it);
+    suite.here(emptied_lists_of_faults_are_damaged);
+    suite.guest(a_namespace_added_again_without_its_mount_is_not_made_anew);
     suite.here(what_hosts_and_backups_do_is_no_accident);
     suite.guest(a_mount_or_an_unmount_on_the_path_is_an_accident);
     suite.guest(a_link_that_comes_to_name_another_device_is_an_accident);
@@ -124,6 +128,58 @@ fn a_file_restored_while_stopped_is_served() {
     target.run("cp data/a.img backup.img; rm data/a.img; cp backup.img data/a.img");
     target.start();
     assert!(Host::new(target.endpoint, 1).read(1, 900, 4096) == [1; 4096]);
+}
+
+fn files_swapped_while_stopped_need_confirm() {
+    let (mut target, _host) =
+        serving("truncate -s 4M a.img b.img", &["path: a.img", "path: b.img"]);
+    target.stop();
+    target.run("mv a.img c.img; mv b.img a.img; mv c.img b.img");
+    target.start();
+    await_problem(&target, &format!("is the file that {NQN} 2 was served from"));
+    target.admin("reload");
+    assert_eq!([1, 2].map(|nsid| target.namespace(nsid)["state"].clone()), ["failed"; 2]);
+    target.admin(&format!("confirm {NQN} 2"));
+    assert!(Host::new(target.endpoint, 1).read(2, 900, 4096) == [1; 4096]);
+}
+
+fn only_the_same_file_may_appear_after_a_start_without_it() {
+    for (script, served) in [("mv away.img data/a.img", true), ("cp away.img data/a.img", false)] {
+        let (mut target, _host) = serving(LAYOUT, STORES);
+        target.stop();
+        target.run("mv data/a.img away.img");
+        target.start();
+        assert_eq!(target.namespace(1)["state"], "failed");
+        target.run(script);
+        if served {
+            until("it is served", || target.namespace(1)["state"] == "ok");
+        } else {
+            let problem = || target.namespace(1)["problem"].to_string();
+            until("it is known for a copy", || problem().contains("is another file"));
+        }
+    }
+}
+
+fn emptied_lists_of_faults_are_damaged() {
+    let (mut target, _host) = serving(LAYOUT, STORES);
+    target.stop();
+    target.run("truncate -c -s 0 state/faults.0.json state/faults.1.json");
+    assert_has(
+        &target.attempt("timeout 10 nvmeofd serve --config nvmeofd.yaml").1,
+        "faults.1.json is damaged",
+    );
+}
+
+fn a_namespace_added_again_without_its_mount_is_not_made_anew() {
+    let stores = ["path: b.img, size: 4M", "path: data/a.img, size: 4M"];
+    let (target, _host) = serving("mkdir data; mount -t tmpfs none data", &stores);
+    target.configure(&subsystem(&stores[..1]));
+    target.admin("reload --force");
+    target.run("umount -l data");
+    target.configure(&subsystem(&stores));
+    target.admin("reload --force");
+    assert_has(target.namespace(2)["problem"].as_str().unwrap(), "has vanished");
+    target.run("test ! -e data/a.img");
 }
 
 fn what_hosts_and_backups_do_is_no_accident() {

@@ -15,6 +15,7 @@ use crate::catalog::Catalog;
 use crate::examine::{Examination, identify, overlap, plain};
 use crate::finding::{Expectation, Finding, Succession};
 use crate::opening::{Batch, Open, Order, PATIENCE, Step};
+use crate::removal::Removal;
 use crate::state::Record;
 use crate::wanted::Wanted;
 use crate::world::World;
@@ -65,7 +66,7 @@ impl Change {
 pub struct Opened {
     loaded: Loaded,
     orders: Vec<Order>,
-    removed: Vec<Wanted>,
+    removed: Vec<Removal>,
     _changing: OwnedMutexGuard<()>,
 }
 
@@ -275,7 +276,9 @@ impl<W: World> Catalog<W> {
         self.book.borrow_mut().entries = entries;
         for (_, entry) in BTreeMap::<Uuid, Entry>::into_iter(removed) {
             entry.open().inspect(|open| self.unwatch(open.store.id));
-            opened.removed.push(entry.wanted);
+            let room = entry.open().and_then(|open| open.found.as_ref()?.details.room);
+            let file_system = room.map(|room| room.file_system);
+            opened.removed.push(Removal { wanted: entry.wanted, file_system });
         }
         std::mem::take(&mut opened.orders).into_iter().for_each(|order| self.conclude(order));
 
@@ -293,6 +296,10 @@ impl<W: World> Catalog<W> {
 
     /// Sets a namespace's state by an order that has been carried out.
     pub(crate) fn conclude(self: &Rc<Self>, Order { finding, step, .. }: Order) {
+        if let Step::Opened(open) = &step {
+            self.tell_of_stand_in(&finding, open);
+        }
+        let awaited = finding.expectation();
         let Finding { wanted, record, loss, .. } = finding;
         if let Some((store, cause)) = loss {
             self.change_faults(|faults| faults.add_loss(wanted.uuid(), store, cause));
@@ -307,7 +314,10 @@ impl<W: World> Catalog<W> {
             let expectation = before.filter(|_| same_path).map(|old| old.expectation.clone());
             let geometry =
                 before.and_then(|old| old.geometry).or(record.as_ref().map(Record::geometry));
-            let expectation = expectation.unwrap_or(Expectation::Nothing);
+            let expectation = match expectation {
+                None | Some(Expectation::Nothing) => awaited.clone(),
+                Some(own) => own,
+            };
             State::Failed(Failed { problem, expectation, geometry, retrying: None })
         };
         let state = match (step, entry.map(|entry| &entry.state)) {
@@ -323,6 +333,19 @@ impl<W: World> Catalog<W> {
         };
         drop(book);
         self.set_state(wanted, state);
+    }
+
+    /// Hosts cannot tell that a store is not the one that they wrote to, so the log must.
+    fn tell_of_stand_in(&self, finding: &Finding, open: &Open) {
+        let Some((record, found)) = finding.record.as_ref().zip(open.found.as_ref()) else {
+            return;
+        };
+        let log = self.log_for(&finding.wanted.title);
+        if finding.absent {
+            warn!(log, "made an empty store in the place of the one that vanished");
+        } else if record.is_copied_to(found.details.inode) {
+            warn!(log, "serving another file than before, as after a restore");
+        }
     }
 
     /// Puts away what was removed, and gives each failed namespace its chance. The change must be in

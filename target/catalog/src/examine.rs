@@ -44,6 +44,21 @@ pub fn overlap(a: &Description, b: &Description) -> bool {
     a.home == b.home && a.range.start < b.range.end && b.range.start < a.range.end
 }
 
+/// A file that another of the namespaces was served from is no restored copy.
+fn refuse_swapped(findings: &mut [Finding]) {
+    let holder = |own: &Finding| Some((own.record.as_ref()?.inode?, own.wanted.title.clone()));
+    let holders: HashMap<_, _> = findings.iter().filter_map(holder).collect();
+    for finding in findings {
+        let inode = finding.found().and_then(|found| found.details.inode);
+        let copied = finding.record.as_ref().is_some_and(|record| record.is_copied_to(inode));
+        let holder = inode.filter(|_| copied).and_then(|inode| holders.get(&inode));
+        if let Some((holder, spec)) = holder.zip(finding.wanted.spec()) {
+            finding
+                .lose(format!("{} is the file that {holder} was served from", spec.path.display()));
+        }
+    }
+}
+
 impl Examination {
     /// A store that comes with its namespace is not looked at again. It may block.
     pub(crate) fn new(
@@ -56,7 +71,8 @@ impl Examination {
             Some(found) => Finding::new(wanted, Ok(Some(found))),
             None => examiner.examine(wanted, &Expectation::Nothing),
         };
-        let findings: Vec<_> = wanted.into_iter().map(examine).collect();
+        let mut findings: Vec<_> = wanted.into_iter().map(examine).collect();
+        refuse_swapped(&mut findings);
         let namespaces = loaded.config.subsystems.iter_mut().flat_map(|s| &mut s.namespaces);
         for (namespace, finding) in namespaces.zip(&findings) {
             *namespace = finding.wanted.namespace.clone();

@@ -35,6 +35,8 @@ pub struct Finding {
     pub succession: Option<Succession>,
     /// Damage that must be remembered, since the store may later look whole again.
     pub loss: Option<(Option<StoreKey>, String)>,
+    /// Nothing is at its path.
+    pub absent: bool,
 }
 
 /// What is known of a namespace beyond the state folder.
@@ -61,11 +63,23 @@ impl Knowledge {
 
 impl Finding {
     pub fn new(wanted: Wanted, verdict: Result<Option<Found>, Problem>) -> Self {
-        Self { wanted, verdict, record: None, succession: None, loss: None }
+        Self { wanted, verdict, record: None, succession: None, loss: None, absent: false }
     }
 
     pub fn found(&self) -> Option<&Found> {
         self.verdict.as_ref().ok()?.as_ref()
+    }
+
+    /// What must appear at an empty path. A copy made under a running target may be half done.
+    pub fn expectation(&self) -> Expectation {
+        let awaited = self.record.as_ref().filter(|record| self.absent && record.inode.is_some());
+        awaited.map(StoreKey::recorded).map_or(Expectation::Nothing, Expectation::File)
+    }
+
+    /// It waits for `confirm`, even if it later looks right.
+    pub fn lose(&mut self, cause: String) {
+        self.loss = Some((self.found().and_then(StoreKey::of), cause.clone()));
+        self.verdict = Err(self.wanted.needs_confirming(cause));
     }
 }
 
@@ -74,6 +88,10 @@ impl Examiner<'_> {
         let machine = &self.knowledge.folder.machine;
         let found = wanted.spec().map(|spec| machine.describe(spec)).transpose();
         let mut finding = Finding::new(wanted, found);
+        finding.absent = match &finding.verdict {
+            Ok(found) => found.as_ref().is_some_and(|found| found.description.bytes.is_none()),
+            Err(problem) => problem.kind == ProblemKind::Missing,
+        };
         self.find_succession(&mut finding);
         if let Err(problem) = self.judge(&mut finding, expectation) {
             finding.verdict = Err(problem);
@@ -90,9 +108,11 @@ impl Examiner<'_> {
             return;
         };
         let (now, old) = (self.describe(finding), finding.wanted.uuid());
-        let exists = finding.found().is_some_and(|found| found.description.bytes.is_some());
+        let file_system = finding.found().and_then(|found| Some(found.details.room?.file_system));
+        let replaced = removed.is_replaced_by(now.as_ref(), !finding.absent)
+            && !(finding.absent && removed.may_be_unmounted(now.as_ref(), file_system));
         // In doubt it returns, so that another store would still need confirming.
-        if finding.verdict.is_err() || !removed.is_replaced_by(now.as_ref(), exists) {
+        if finding.verdict.is_err() || !replaced {
             finding.succession = Some(Succession::Return(removed.clone()));
             return;
         }
@@ -136,14 +156,22 @@ impl Examiner<'_> {
         {
             (found.description.block_size, now.block_size) = (record.block_size, record.block_size);
         }
-        if !confirmed && let Some((how, lasts)) = change(&finding.record, &now, &key, expectation) {
+        if !confirmed
+            && let Some((how, lasts)) = change(&finding.record, &now, spec, &key, expectation)
+        {
             let cause = format!("{} {how}", spec.path.display());
             finding.loss = lasts.then(|| (key, cause.clone()));
-            return Err(wanted.needs_confirming(cause));
+            let mut problem = wanted.needs_confirming(cause);
+            if !exists {
+                problem.cure += "; with nothing there, that makes an empty one";
+            }
+            return Err(problem);
         }
         match found.details.format {
             Some(format) if !wanted.options.raw && !self.was_served(&finding.record, &now) => {
-                Err(foreign_image(spec, format))
+                // In the place of a store that was served, it is an accident to that one alone.
+                let kind = finding.record.as_ref().map(|_| ProblemKind::Unconfirmed);
+                Err(foreign_image(spec, format, kind.unwrap_or(ProblemKind::Unfit)))
             }
             _ => Ok(()),
         }
@@ -163,6 +191,7 @@ impl Examiner<'_> {
 fn change(
     record: &Option<Record>,
     now: &Record,
+    spec: &Spec,
     key: &Option<StoreKey>,
     expectation: &Expectation,
 ) -> Option<(String, bool)> {
@@ -173,10 +202,10 @@ fn change(
     }
     let record = record.as_ref()?;
     let shrunk = key.is_some() && record.is(now) && now.bytes < record.bytes;
-    Some((record.difference(now, key.is_some())?, shrunk))
+    Some((record.difference(now, &spec.path, key.is_some())?, shrunk))
 }
 
-fn foreign_image(spec: &Spec, format: &str) -> Problem {
+fn foreign_image(spec: &Spec, format: &str, kind: ProblemKind) -> Problem {
     let path = spec.path.display().to_string();
     let plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/.-_+:".contains(c));
     let word = if plain { path.clone() } else { format!("'{}'", path.replace('\'', r"'\''")) };
@@ -185,5 +214,5 @@ fn foreign_image(spec: &Spec, format: &str) -> Problem {
          or, to serve these bytes as they are, set `format: raw` (--format raw)"
     );
     let cause = format!("{path} is a {format} image, and only raw images are served");
-    Problem::new(ProblemKind::Unfit, cause, cure)
+    Problem::new(kind, cause, cure)
 }

@@ -11,14 +11,19 @@ use crate::state::{Folder, Record, Removed};
 use crate::wanted::Wanted;
 use crate::world::World;
 
+pub struct Removal {
+    pub wanted: Wanted,
+    pub file_system: Option<u64>,
+}
+
 impl<W: World> Catalog<W> {
     /// Moves their files into the identities. One whose files cannot be read keeps them.
-    pub(crate) async fn put_away(self: &Rc<Self>, removed: Vec<Wanted>) -> io::Result<()> {
+    pub(crate) async fn put_away(self: &Rc<Self>, removed: Vec<Removal>) -> io::Result<()> {
         if removed.is_empty() {
             return Ok(());
         }
         let read = self.in_folder(move |folder| {
-            let with_remains = |wanted| Some((remains(folder, &wanted).ok()?, wanted));
+            let with_remains = |own: Removal| Some((remains(folder, &own).ok()?, own.wanted));
             removed.into_iter().filter_map(with_remains).collect::<Vec<_>>()
         });
         let mut files = Vec::new();
@@ -40,10 +45,12 @@ impl<W: World> Catalog<W> {
     }
 }
 
-fn remains(folder: &Folder, wanted: &Wanted) -> Result<Removed, Problem> {
+fn remains(folder: &Folder, removal: &Removal) -> Result<Removed, Problem> {
+    let Removal { wanted, file_system } = removal;
     let reservations = folder.reservations(wanted.uuid())?;
     Ok(Removed {
         record: Record::load(folder, wanted.uuid())?,
+        file_system: *file_system,
         null: wanted.spec().is_none(),
         reservations: reservations.map(|bytes| String::from_utf8_lossy(&bytes).into()),
     })

@@ -47,6 +47,10 @@ impl StoreKey {
         })
     }
 
+    pub fn recorded(record: &Record) -> Self {
+        Self { identity: record.identity.clone(), inode: record.inode, numbers: None }
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         match self.inode.zip(other.inode) {
             Some((own, other)) => own == other,
@@ -146,7 +150,7 @@ impl Faults {
     pub fn load(folder: &Folder) -> Result<(Self, bool), Problem> {
         let mut copies = Vec::new();
         for file in Self::files(folder) {
-            copies.push(folder.read(&file)?.filter(|bytes| !bytes.is_empty()));
+            copies.push(folder.read(&file)?);
         }
         let whole: Vec<_> =
             copies.iter().flatten().filter_map(|bytes| Self::decode(bytes)).collect();
@@ -163,8 +167,7 @@ impl Faults {
         let marks = folder.having(FLUSH_MARK)?;
         for &(uuid, _) in &marks {
             let record = Record::load(folder, uuid).ok().flatten();
-            let key = |r: Record| StoreKey { identity: r.identity, inode: r.inode, numbers: None };
-            all.add_flush_failure(Some(uuid), record.map(key));
+            all.add_flush_failure(Some(uuid), record.as_ref().map(StoreKey::recorded));
         }
         let settled = whole == [all.clone(), all.clone()] && marks.is_empty() && note.is_none();
         Ok((all, settled))

@@ -33,9 +33,18 @@ pub struct Removed {
     pub record: Option<Record>,
     pub null: bool,
     pub reservations: Option<String>,
+    /// The device number of its file's file system.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_system: Option<u64>,
 }
 
 impl Removed {
+    /// For a path that names nothing: whether it is the old one, but on another file system.
+    pub fn may_be_unmounted(&self, now: Option<&Record>, file_system: Option<u64>) -> bool {
+        self.record.as_ref().zip(now).is_some_and(|(own, now)| own.identity == now.identity)
+            && self.file_system.zip(file_system).is_some_and(|(own, now)| own != now)
+    }
+
     /// `now` is `None` for the null backend.
     pub fn is_replaced_by(&self, now: Option<&Record>, exists: bool) -> bool {
         match (&self.record, now) {

@@ -84,15 +84,18 @@ impl Record {
         })
     }
 
-    /// How `now` differs, if that puts data at stake.
-    pub fn difference(&self, now: &Self, exists: bool) -> Option<String> {
+    /// Whether `now` is known to be another file, although it may hold the same.
+    pub fn is_copied_to(&self, now: Option<(u64, u64)>) -> bool {
+        self.inode.zip(now).is_some_and(|(own, other)| own != other)
+    }
+
+    /// How `now`, which is at `path`, differs, if that puts data at stake.
+    pub fn difference(&self, now: &Self, path: &Path, exists: bool) -> Option<String> {
         if !exists {
             Some("was served before, and has vanished".into())
         } else if !self.stands_for(now) {
-            Some(format!(
-                "is {}, but the namespace was served from {}",
-                now.identity, self.identity
-            ))
+            let it = if path == Path::new(&now.identity) { "there" } else { &now.identity };
+            Some(format!("is {it}, but the namespace was served from {}", self.identity))
         } else if self.block_size != now.block_size {
             let (old, new) = (self.block_size, now.block_size);
             Some(format!("would have blocks of {new} bytes, but was served with {old}"))
