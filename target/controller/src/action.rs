@@ -6,10 +6,13 @@ use std::time::Duration;
 use nvme::{Cntlid, Nqn, Nsid, Qid, Status};
 
 use crate::io::Access;
-use crate::{PortId, StoreId, Transport};
+use crate::topology::{PortId, StoreId, Transport};
 
 /// Time since an arbitrary start that never goes back.
 pub type Time = Duration;
+
+/// The Host Identifier, by which reservations know a host.
+pub(crate) type HostId = [u8; 16];
 
 /// One transport connection. The number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -6,10 +6,14 @@ use nvme::fabrics::{Connect, ConnectData, Connected, InvalidParameter};
 use nvme::{Cntlid, InvalidNqn, Nqn, Qid, Status};
 use zerocopy::{FromBytes, transmute};
 
-use crate::limits::*;
-use crate::state::{Controller, HostId, Served};
-use crate::target::{Reply, Request};
-use crate::*;
+use crate::action::{Action, ControllerId, Event, EventKind, HostId, Origin, QueueId, Time};
+use crate::connections::Connections;
+use crate::controller::{Association, Controller};
+use crate::limits::{MAX_ADMIN_QUEUE_ENTRIES, MAX_IO_QUEUE_ENTRIES};
+use crate::outbox::Outbox;
+use crate::refresh::refresh;
+use crate::request::{Reply, Request};
+use crate::served::Served;
 
 /// A refusal, for the host and for the operator.
 struct Denial {
@@ -21,6 +25,10 @@ struct Denial {
 impl Denial {
     fn new(status: Status, reason: &'static str) -> Self {
         Self { status, result: 0, reason }
+    }
+
+    fn busy(reason: &'static str) -> Self {
+        Self::new(Status::CONNECT_CONTROLLER_BUSY, reason)
     }
 
     fn field(offset: usize, reason: &'static str) -> Self {
@@ -39,161 +47,170 @@ impl Denial {
     }
 }
 
-/// Keep-alive periods are whole steps.
-pub(crate) fn round_kato(ms: u32) -> u32 {
-    ms.checked_next_multiple_of(KEEP_ALIVE_STEP_MS).unwrap_or(ms)
+pub fn connect(
+    served: &Served,
+    connections: &mut Connections,
+    request: Request,
+    outbox: &mut Outbox,
+) -> Result<Reply, Status> {
+    let data =
+        ConnectData::ref_from_bytes(request.data).or(Err(Status::DATA_SGL_LENGTH_INVALID))?;
+    let Denial { status, result, reason } = match bind(served, connections, request, data, outbox) {
+        Ok(connected) => return Ok(Reply::dword(connected)),
+        Err(denial) => denial,
+    };
+    outbox.report(Event {
+        kind: EventKind::Refused,
+        peer: connections.queue(request.tag.queue).origin().peer,
+        host: Nqn::from_field(&data.hostnqn).ok(),
+        subsystem: Nqn::from_field(&data.subnqn).ok(),
+        cntlid: None,
+        reason: reason.into(),
+    });
+    let (tag, result) = (request.tag, result.into());
+    outbox.push(Action::Complete { tag, status, result, data: Vec::new() });
+    Ok(Reply::Apart)
 }
 
-impl Target {
-    pub(crate) fn connect(&mut self, request: Request) -> Result<Reply, Status> {
-        let data = ConnectData::ref_from_bytes(request.data)
-            .map_err(|_| Status::DATA_SGL_LENGTH_INVALID)?;
-        match self.bind(request.tag.queue, &transmute!(*request.command), data) {
-            Ok(connected) => Ok(Reply::dword(connected)),
-            Err(denial) => {
-                self.actions.push_back(Action::Report(Event {
-                    kind: EventKind::Refused,
-                    peer: self.queues[&request.tag.queue].origin.peer,
-                    host: Nqn::from_field(&data.hostnqn).ok(),
-                    subsystem: Nqn::from_field(&data.subnqn).ok(),
-                    cntlid: None,
-                    reason: denial.reason.into(),
-                }));
-                self.complete(request.tag, denial.status, denial.result.into(), Vec::new());
-                Ok(Reply::Apart)
-            }
+/// Opens a connected queue to every command, once.
+pub fn establish(
+    served: &Served,
+    connections: &mut Connections,
+    queue: QueueId,
+    now: Time,
+    outbox: &mut Outbox,
+) {
+    match connections.establish(queue) {
+        Some((id, Qid::ADMIN)) => {
+            connections.controller_mut(id).keep_alive(now, outbox);
+            refresh(served, connections, id, None, outbox);
+            outbox.report(connections.controller(id).event(EventKind::Connected, ""));
         }
+        Some((controller, _)) => outbox.push(Action::Serve { queue, controller }),
+        None => {}
     }
+}
 
-    fn bind(&mut self, id: QueueId, c: &Connect, data: &ConnectData) -> Result<Connected, Denial> {
-        let origin = self.queues[&id].origin;
-        let (qid, entries) = check_queue(c, &origin)?;
-        let (subsystem, host) = self.check_names(data, &origin)?;
-        let atr = self.subsystems[&subsystem].needs_authentication(&host);
-        let owner = match qid {
-            Qid::ADMIN => self.add_controller((subsystem, host), c, data, origin)?,
-            _ => self.find_controller(&self.subsystems[&subsystem], &host, qid, data, &origin)?,
+fn bind(
+    served: &Served,
+    connections: &mut Connections,
+    request: Request,
+    data: &ConnectData,
+    outbox: &mut Outbox,
+) -> Result<Connected, Denial> {
+    let connect: Connect = transmute!(*request.command);
+    let (queue, now) = (request.tag.queue, request.now);
+    let origin = *connections.queue(queue).origin();
+    let (qid, entries) = check_queue(&connect, &origin)?;
+    let (subsystem, host) = check_names(served, data, &origin)?;
+    let atr = served.subsystem(&subsystem).needs_authentication(&host);
+    let (host_id, kato_ms) = (data.hostid, connect.kato_ms.get());
+    let asked = Association { subsystem, host, host_id, origin, connected_at: now, kato_ms };
+    let id = if qid == Qid::ADMIN {
+        check_new_controller(served, connections, &asked, data.cntlid.get())?;
+        let cntlids = served.subsystem(&asked.subsystem).cntlids();
+        let added = connections.add_controller(queue, asked, cntlids, outbox);
+        added.ok_or(Denial::busy("no controller ID is free in the range"))?
+    } else {
+        let id = find_controller(connections, &asked, data.cntlid.get())?;
+        check_io_queue(served, connections, id, qid)?;
+        connections.bind(queue, id, qid, now);
+        id
+    };
+    let sq_flow_control = connect.cattr & Connect::DISABLE_SQ_FLOW_CONTROL == 0;
+    outbox.push(Action::Connected { queue, qid, entries, sq_flow_control });
+    if !atr {
+        establish(served, connections, queue, now, outbox);
+    }
+    Ok(Connected::new().with_cntlid(connections.controller(id).cntlid().get()).with_atr(atr))
+}
+
+fn check_names(served: &Served, data: &ConnectData, origin: &Origin) -> Result<(Nqn, Nqn), Denial> {
+    let (subnqn, hostnqn) = (offset_of!(ConnectData, subnqn), offset_of!(ConnectData, hostnqn));
+    let subsystem = Nqn::from_field(&data.subnqn)
+        .map_err(|_| Denial::data(subnqn, "the subsystem NQN is malformed"))?;
+    let host = match Nqn::from_field(&data.hostnqn) {
+        Ok(host) => host,
+        Err(InvalidNqn::Empty) => Nqn::unnamed(),
+        Err(_) => return Err(Denial::data(hostnqn, "the host NQN is malformed")),
+    };
+    let found =
+        served.subsystems().get(&subsystem).filter(|own| own.ports().contains(&origin.port));
+    let unknown = "no such subsystem on this listener; check `nqn` and `listeners`";
+    if !found.ok_or(Denial::data(subnqn, unknown).passing())?.allows(&host) {
+        let reason = match host.is_unnamed() {
+            true => "the host sent no NQN; give it one, and add it to the subsystem's `hosts`",
+            false => "the host is not allowed; add its NQN to the subsystem's `hosts`",
         };
-        let controller = self.controller(owner);
-        controller.queues.insert(qid, id);
-        let cntlid = controller.cntlid.get();
-        let queue = self.queues.get_mut(&id).expect("checked by the caller");
-        queue.owner = Some((owner, qid));
-        queue.deadline = Some(self.now + AUTHENTICATION_DEADLINE);
-        let sq_flow_control = c.cattr & Connect::DISABLE_SQ_FLOW_CONTROL == 0;
-        self.actions.push_back(Action::Connected { queue: id, qid, entries, sq_flow_control });
-        if !atr {
-            self.establish(id);
-        }
-        Ok(Connected::new().with_cntlid(cntlid).with_atr(atr))
+        return Err(Denial::new(Status::CONNECT_INVALID_HOST, reason));
     }
+    Ok((subsystem, host))
+}
 
-    /// Opens a connected queue to every command, once.
-    pub(crate) fn establish(&mut self, id: QueueId) {
-        let Some(queue) = self.queues.get_mut(&id) else { return };
-        let (Some((owner, qid)), false) = (queue.owner, queue.established) else { return };
-        (queue.established, queue.deadline) = (true, None);
-        self.pending.remove(&id);
-        if qid == Qid::ADMIN {
-            self.keep_alive(owner);
-            self.refresh(owner, None);
-            self.actions.push_back(self.controllers[&owner].event(EventKind::Connected, ""));
-        } else {
-            self.actions.push_back(Action::Serve { queue: id, controller: owner });
-        }
+fn check_new_controller(
+    served: &Served,
+    connections: &Connections,
+    asked: &Association,
+    cntlid: u16,
+) -> Result<(), Denial> {
+    if cntlid != ConnectData::DYNAMIC {
+        let reason = "controllers are dynamic: an admin queue must ask for ID 0xffff";
+        return Err(Denial::data(offset_of!(ConnectData, cntlid), reason));
     }
+    let (controllers, limits) = (connections.controllers(), served.limits());
+    if controllers.iter().len() >= limits.max_controllers as usize {
+        return Err(Denial::busy("too many controllers; raise engine.max_controllers"));
+    }
+    // Those that have no name, or have not authenticated, count only against their own address.
+    let same_host = |peer: &&Controller| {
+        let proven =
+            || connections.admin_queue(peer.id()).is_established() && !asked.host.is_unnamed();
+        *peer.host() == asked.host
+            && (proven() || peer.origin().peer.ip() == asked.origin.peer.ip())
+    };
+    let own = controllers.of_subsystem(&asked.subsystem).filter(same_host);
+    if own.count() >= limits.max_controllers_per_host as usize {
+        return Err(Denial::busy("too many controllers; raise engine.max_controllers_per_host"));
+    }
+    Ok(())
+}
 
-    fn check_names(&self, data: &ConnectData, origin: &Origin) -> Result<(Nqn, Nqn), Denial> {
-        let (subnqn, hostnqn) = (offset_of!(ConnectData, subnqn), offset_of!(ConnectData, hostnqn));
-        let subsystem = Nqn::from_field(&data.subnqn)
-            .map_err(|_| Denial::data(subnqn, "the subsystem NQN is malformed"))?;
-        let host = match Nqn::from_field(&data.hostnqn) {
-            Ok(host) => host,
-            Err(InvalidNqn::Empty) => Nqn::unnamed(),
-            Err(_) => return Err(Denial::data(hostnqn, "the host NQN is malformed")),
-        };
-        let served = self.subsystems.get(&subsystem).filter(|s| s.ports.contains(&origin.port));
-        let unknown = "no such subsystem on this listener; check `nqn` and `listeners`";
-        if !served.ok_or(Denial::data(subnqn, unknown).passing())?.allows(&host) {
-            let reason = match host.is_unnamed() {
-                true => "the host sent no NQN; give it one, and add it to the subsystem's `hosts`",
-                false => "the host is not allowed; add its NQN to the subsystem's `hosts`",
-            };
-            return Err(Denial::new(Status::CONNECT_INVALID_HOST, reason));
-        }
-        Ok((subsystem, host))
-    }
+fn find_controller(
+    connections: &Connections,
+    asked: &Association,
+    cntlid: u16,
+) -> Result<ControllerId, Denial> {
+    let is_own = |controller: &&Controller| {
+        let same_id = asked.host_id == controller.host_id() || asked.host_id == HostId::default();
+        *controller.host() == asked.host && same_id && controller.origin().port == asked.origin.port
+    };
+    let unknown = "the host has no controller with that ID on this listener";
+    Cntlid::new(cntlid)
+        .and_then(|cntlid| connections.controllers().by_cntlid(&asked.subsystem, cntlid))
+        .filter(is_own)
+        .map(Controller::id)
+        .ok_or(Denial::data(offset_of!(ConnectData, cntlid), unknown).passing())
+}
 
-    fn add_controller(
-        &mut self,
-        (subsystem, host): (Nqn, Nqn),
-        connect: &Connect,
-        data: &ConnectData,
-        origin: Origin,
-    ) -> Result<ControllerId, Denial> {
-        let busy = |reason| Denial::new(Status::CONNECT_CONTROLLER_BUSY, reason);
-        if data.cntlid.get() != ConnectData::DYNAMIC {
-            let reason = "controllers are dynamic: an admin queue must ask for ID 0xffff";
-            return Err(Denial::data(offset_of!(ConnectData, cntlid), reason));
-        }
-        if self.controllers.len() >= self.limits.max_controllers as usize {
-            return Err(busy("too many controllers; raise engine.max_controllers"));
-        }
-        let id = ControllerId(self.next_id());
-        let served = self.subsystems.get_mut(&subsystem).expect("checked by the caller");
-        let peers = || served.controllers.values().map(|id| &self.controllers[id]);
-        // Those that have no name, or have not authenticated, count only against their own address.
-        let same = |c: &&Controller| {
-            c.host == host
-                && (self.queues[&c.admin_queue()].established && !host.is_unnamed()
-                    || c.origin.peer.ip() == origin.peer.ip())
-        };
-        if peers().filter(same).count() >= self.limits.max_controllers_per_host as usize {
-            return Err(busy("too many controllers; raise engine.max_controllers_per_host"));
-        }
-        let cntlid = served.take_cntlid().ok_or(busy("no controller ID is free in the range"))?;
-        served.controllers.insert(cntlid, id);
-        let mut controller =
-            Controller::new(cntlid, (subsystem.clone(), host.clone()), data.hostid, origin);
-        controller.connected_at = self.now;
-        controller.kato_ms = round_kato(connect.kato_ms.get());
-        self.controllers.insert(id, controller);
-        self.actions.push_back(Action::AddController { controller: id, host, subsystem });
-        Ok(id)
+fn check_io_queue(
+    served: &Served,
+    connections: &Connections,
+    id: ControllerId,
+    qid: Qid,
+) -> Result<(), Denial> {
+    let controller = connections.controller(id);
+    if controller.is_discovery() || qid.0 > served.limits().max_queues_per_host {
+        return Err(Denial::field(offset_of!(Connect, qid), "the queue ID is too high"));
     }
-
-    fn find_controller(
-        &self,
-        served: &Served,
-        host: &Nqn,
-        qid: Qid,
-        data: &ConnectData,
-        origin: &Origin,
-    ) -> Result<ControllerId, Denial> {
-        let owned = |id: &&ControllerId| {
-            let c = &self.controllers[id];
-            let same_id = data.hostid == c.host_id || data.hostid == HostId::default();
-            c.host == *host && same_id && c.origin.port == origin.port
-        };
-        let unknown = "the host has no controller with that ID on this listener";
-        let id = *Cntlid::new(data.cntlid.get())
-            .and_then(|cntlid| served.controllers.get(&cntlid))
-            .filter(owned)
-            .ok_or(Denial::data(offset_of!(ConnectData, cntlid), unknown).passing())?;
-        let controller = &self.controllers[&id];
-        if controller.is_discovery() || qid.0 > self.limits.max_queues_per_host {
-            return Err(Denial::field(offset_of!(Connect, qid), "the queue ID is too high"));
-        }
-        let sequence = |reason| Denial::new(Status::COMMAND_SEQUENCE_ERROR, reason);
-        if !controller.csts.rdy() {
-            return Err(sequence("an I/O queue came before the controller was enabled"));
-        }
-        if controller.queues.contains_key(&qid) {
-            // The old connection may be closing unseen.
-            return Err(sequence("the queue ID is in use").passing());
-        }
-        Ok(id)
+    let sequence = |reason| Denial::new(Status::COMMAND_SEQUENCE_ERROR, reason);
+    if !controller.properties().csts().rdy() {
+        return Err(sequence("an I/O queue came before the controller was enabled"));
     }
+    if connections.controllers().queue(id, qid).is_some() {
+        // The old connection may be closing unseen.
+        return Err(sequence("the queue ID is in use").passing());
+    }
+    Ok(())
 }
 
 fn check_queue(connect: &Connect, origin: &Origin) -> Result<(Qid, u16), Denial> {

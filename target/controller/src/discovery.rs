@@ -1,6 +1,5 @@
-//! The discovery log page.
+//! The discovery log page, and the event that tells of its change.
 
-use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use nvme::Nqn;
@@ -9,68 +8,69 @@ use nvme::fabrics::{ConnectData, DiscoveryEntry, DiscoveryHeader};
 use nvme::identify::ascii;
 use zerocopy::IntoBytes;
 
-use crate::state::Controller;
-use crate::*;
+use crate::action::{ControllerId, Origin};
+use crate::connections::Connections;
+use crate::controller::Controller;
+use crate::outbox::Outbox;
+use crate::served::Served;
+use crate::topology::{Port, Transport};
 
 /// The admin queue size to suggest: the specification's minimum.
 const ADMIN_ENTRIES: u16 = 32;
 
-impl Target {
-    /// Leaves these ports out of the discovery log, in this topology and later ones, until the
-    /// next call. A host would wait in vain for a listener that does not listen.
-    pub fn set_waiting_ports(&mut self, ports: BTreeSet<PortId>) {
-        if ports != self.waiting_ports {
-            self.change_discovery(|target| target.waiting_ports = ports);
-        }
+/// The discovery controllers, each with its entries from before a change.
+pub struct Watchers(Vec<(ControllerId, Vec<DiscoveryEntry>)>);
+
+impl Watchers {
+    pub fn before_change(served: &Served, connections: &Connections) -> Self {
+        let watchers = connections.controllers().iter().filter(|own| own.is_discovery());
+        Self(watchers.map(|watcher| (watcher.id(), entries(served, watcher))).collect())
     }
 
-    /// Makes a change, and tells the hosts whose entries differ for it.
-    pub(crate) fn change_discovery(&mut self, change: impl FnOnce(&mut Self)) {
-        let watchers = self.controllers.iter().filter(|(_, c)| c.is_discovery());
-        let watchers: Vec<_> = watchers.map(|(&id, c)| (id, self.discovery_entries(c))).collect();
-        change(self);
-        self.generation += 1;
-        for (id, before) in watchers {
-            if self.controllers.get(&id).is_some_and(|c| self.discovery_entries(c) != before) {
-                self.notify(id, AsyncEvent::DISCOVERY_CHANGED);
+    /// Tells the hosts whose entries differ now.
+    pub fn tell(self, served: &Served, connections: &mut Connections, outbox: &mut Outbox) {
+        for (id, before) in self.0 {
+            if connections.controllers().get(id).is_some_and(|own| entries(served, own) != before) {
+                let events = connections.controller_mut(id).events_mut();
+                events.raise(AsyncEvent::DISCOVERY_CHANGED, outbox);
             }
         }
     }
+}
 
-    pub(crate) fn discovery_log(&self, controller: &Controller) -> Vec<u8> {
-        let entries = self.discovery_entries(controller);
-        let header = DiscoveryHeader {
-            genctr: self.generation.into(),
-            numrec: (entries.len() as u64).into(),
-            ..DiscoveryHeader::default()
-        };
-        [header.as_bytes(), entries.as_bytes()].concat()
-    }
+pub fn log_page(served: &Served, controller: &Controller) -> Vec<u8> {
+    let entries = entries(served, controller);
+    let header = DiscoveryHeader {
+        genctr: served.generation().into(),
+        numrec: (entries.len() as u64).into(),
+        ..DiscoveryHeader::default()
+    };
+    [header.as_bytes(), entries.as_bytes()].concat()
+}
 
-    /// What this host may use, through every listener that listens.
-    fn discovery_entries(&self, controller: &Controller) -> Vec<DiscoveryEntry> {
-        let mut entries = Vec::new();
-        let allowed = self.subsystems.iter().filter(|(_, served)| served.allows(&controller.host));
-        for (nqn, served) in allowed {
-            let listening = served.ports.iter().filter(|id| !self.waiting_ports.contains(id));
-            for port in listening.filter_map(|id| self.ports.get(id)) {
-                let Some(address) = reachable(port, &controller.origin) else { continue };
-                let mut entry = entry(nqn, port.transport, address);
-                entry.portid = port.id.0.into();
-                if nqn.is_discovery() {
-                    entry.subtype = DiscoveryEntry::SUBTYPE_CURRENT_DISCOVERY;
-                    entry.eflags.set(DiscoveryEntry::EFLAGS_DUPRETINFO);
-                    entry.eflags |= DiscoveryEntry::EFLAGS_EPCSD;
-                }
-                entries.push(entry);
+/// What this host may use, through every listener that listens.
+fn entries(served: &Served, controller: &Controller) -> Vec<DiscoveryEntry> {
+    let mut entries = Vec::new();
+    let allowed = served.subsystems().iter().filter(|(_, own)| own.allows(controller.host()));
+    for (nqn, subsystem) in allowed {
+        let listening = subsystem.ports().iter().filter(|id| !served.waiting_ports().contains(id));
+        for port in listening.filter_map(|&id| served.port(id)) {
+            let Some(address) = reachable(port, controller.origin()) else { continue };
+            let mut entry = entry(nqn, port.transport, address);
+            entry.portid = port.id.0.into();
+            if nqn.is_discovery() {
+                entry.subtype = DiscoveryEntry::SUBTYPE_CURRENT_DISCOVERY;
+                entry.eflags.set(DiscoveryEntry::EFLAGS_DUPRETINFO);
+                entry.eflags |= DiscoveryEntry::EFLAGS_EPCSD;
             }
+            entries.push(entry);
         }
-        entries.extend(self.referrals.iter().map(|referral| DiscoveryEntry {
-            subtype: DiscoveryEntry::SUBTYPE_REFERRAL,
-            ..entry(&controller.subsystem, referral.transport, referral.address)
-        }));
-        entries
     }
+    entries.extend(served.referrals().iter().map(|referral| DiscoveryEntry {
+        subtype: DiscoveryEntry::SUBTYPE_REFERRAL,
+        ..entry(controller.subsystem(), referral.transport, referral.address)
+    }));
+    entries
 }
 
 /// A wildcard listener is reported at the address that the host reached, if it listens there.

@@ -1,26 +1,33 @@
 //! NVMe subsystems and controllers as state machines: a [`Target`] takes commands, events and the
 //! time, and answers with [`Action`]s. There are no sockets, threads or clocks here.
 //!
+//! Its state has three parts: what is `served`, the hosts' `connections`, and the `outbox`. Each
+//! keeps its own invariants, and a command's handler is a function of the parts that it needs.
+//!
 //! Commands that move blocks never reach the [`Target`]: reactors check them with [`io`].
 #![forbid(unsafe_code)]
 
 mod action;
 mod admin;
-mod apply;
 mod auth;
 mod compat;
 mod connect;
-mod disconnect;
+mod connections;
+mod controller;
 mod discovery;
-mod events;
+mod dispatch;
 mod geometry;
 pub mod io;
 pub mod limits;
+mod outbox;
 mod property;
 mod rdma_request;
 mod refresh;
+mod reload;
+mod request;
 mod reservation;
-mod state;
+mod served;
+mod shape;
 mod target;
 mod topology;
 mod view;
@@ -30,10 +37,10 @@ pub use action::{
     Ticket, Time,
 };
 pub use compat::{Volume, VolumeId};
-pub use disconnect::HOST_CLOSED;
+pub use connections::HOST_CLOSED;
 pub use geometry::{Geometry, Zoned};
 pub use rdma_request::check_rdma_request;
-pub use reservation::{InvalidRecord, check_reservation_record};
+pub use reservation::record::{InvalidRecord, check_reservation_record};
 pub use target::Target;
 pub use topology::{
     AnaState, Host, Limits, Namespace, Port, PortId, Referral, Store, StoreId, Subsystem, Topology,

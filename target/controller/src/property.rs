@@ -1,108 +1,86 @@
-//! Controller properties: enable, reset and shutdown.
+//! Property Get and Property Set: enable, reset and shutdown.
 
-use nvme::fabrics::{Cap, Cc, Csts, Property, PropertyCommand};
-use nvme::{Qid, Status};
+use nvme::Status;
+use nvme::fabrics::{Cap, Cc, Property, PropertyCommand};
 use zerocopy::transmute;
 
-use crate::admin::{Features, VERSION};
+use crate::action::{Action, ControllerId, Ticket};
+use crate::connections::Connections;
+use crate::controller::Controller;
 use crate::limits::MAX_IO_QUEUE_ENTRIES;
-use crate::target::{Awaited, Reply, Request};
-use crate::*;
+use crate::outbox::{Awaited, Outbox};
+use crate::refresh::refresh;
+use crate::request::{Reply, Request};
+use crate::served::Served;
 
+/// Revision 2.0 of the base specification.
+pub const VERSION: u32 = 0x0002_0000;
 /// How long a host should wait for ready, in units of 500 ms. It is in fact immediate.
 const READY_TIMEOUT: u8 = 15;
 
-impl Target {
-    pub(crate) fn property_get(&self, id: ControllerId, request: Request) -> Result<Reply, Status> {
-        request.expect_length(0)?;
-        let command: PropertyCommand = transmute!(*request.command);
-        let controller = &self.controllers[&id];
-        let cap = Cap::new()
-            .with_mqes_0based(MAX_IO_QUEUE_ENTRIES - 1)
-            .with_cqr(true)
-            .with_to(READY_TIMEOUT)
-            .with_css_nvm(true)
-            .with_css_io_command_sets(!controller.is_discovery());
-        match (Property(command.ofst.get()), command.attrib) {
-            (Property::CAP, 1) => Ok(Reply::Result(cap.into())),
-            (Property::VS, 0) => Ok(Reply::dword(VERSION)),
-            (Property::CC, 0) => Ok(Reply::dword(controller.cc)),
-            (Property::CSTS, 0) => Ok(Reply::dword(controller.csts)),
-            (Property::CRTO, 0) => Ok(Reply::dword(READY_TIMEOUT)),
-            // `nvme show-regs` probes for properties, and gives up at Do Not Retry.
-            _ => Err(Status::INVALID_FIELD.retryable()),
-        }
+pub fn get(controller: &Controller, request: Request) -> Result<Reply, Status> {
+    request.expect_length(0)?;
+    let command: PropertyCommand = transmute!(*request.command);
+    let cap = Cap::new()
+        .with_mqes_0based(MAX_IO_QUEUE_ENTRIES - 1)
+        .with_cqr(true)
+        .with_to(READY_TIMEOUT)
+        .with_css_nvm(true)
+        .with_css_io_command_sets(!controller.is_discovery());
+    match (Property(command.ofst.get()), command.attrib) {
+        (Property::CAP, 1) => Ok(Reply::Result(cap.into())),
+        (Property::VS, 0) => Ok(Reply::dword(VERSION)),
+        (Property::CC, 0) => Ok(Reply::dword(controller.properties().cc())),
+        (Property::CSTS, 0) => Ok(Reply::dword(controller.properties().csts())),
+        (Property::CRTO, 0) => Ok(Reply::dword(READY_TIMEOUT)),
+        // `nvme show-regs` probes for properties, and gives up at Do Not Retry.
+        _ => Err(Status::INVALID_FIELD.retryable()),
     }
+}
 
-    pub(crate) fn property_set(&mut self, id: ControllerId, r: Request) -> Result<Reply, Status> {
-        r.expect_length(0)?;
-        let command: PropertyCommand = transmute!(*r.command);
-        if (Property(command.ofst.get()), command.attrib) != (Property::CC, 0) {
-            return Err(Status::INVALID_FIELD);
-        }
-        let cc = Cc::from(command.value.get() as u32);
-        let controller = self.controller(id);
-        let old = std::mem::replace(&mut controller.cc, cc);
-        if cc.en() && !old.en() {
-            let usable =
-                cc.mps() == 0 && cc.ams() == 0 && matches!(cc.css(), Cc::CSS_NVM | Cc::CSS_ALL);
-            controller.csts = Csts::new().with_rdy(usable).with_cfs(!usable);
-            self.refresh(id, None);
-        } else if old.en() && !cc.en() {
-            self.reset(id);
-        } else if cc.css() != old.css() {
-            self.refresh(id, None);
-        }
-        if cc.shn() != 0 && old.shn() == 0 {
-            self.shut_down(id);
-        }
-        Ok(Reply::DONE)
+pub fn set(
+    served: &Served,
+    connections: &mut Connections,
+    id: ControllerId,
+    request: Request,
+    outbox: &mut Outbox,
+) -> Result<Reply, Status> {
+    request.expect_length(0)?;
+    let command: PropertyCommand = transmute!(*request.command);
+    if (Property(command.ofst.get()), command.attrib) != (Property::CC, 0) {
+        return Err(Status::INVALID_FIELD);
     }
-
-    fn reset(&mut self, id: ControllerId) {
-        self.drop_io_queues(id);
-        let controller = self.controller(id);
-        controller.csts = Csts::new();
-        controller.features = Features::default();
-        for (tag, _) in std::mem::take(&mut controller.notices).requests {
-            self.reply(tag, Err(Status::ABORTED_SQ_DELETION));
-        }
+    let new = Cc::from(command.value.get() as u32);
+    let old = connections.controller_mut(id).properties_mut().configure(new);
+    if old.en() && !new.en() {
+        connections.drop_io_queues(id, outbox);
+        connections.controller_mut(id).reset(outbox);
+    } else if new.en() != old.en() || new.css() != old.css() {
+        refresh(served, connections, id, None, outbox);
     }
-
-    fn shut_down(&mut self, id: ControllerId) {
-        self.drop_io_queues(id);
-        // A host that toggles the bits must not pile up flushes.
-        let flushing = self.awaited.values().any(|a| matches!(a, Awaited::Shutdown(c) if *c == id));
-        let controller = self.controller(id);
-        controller.csts.set_shst(Csts::SHUTDOWN_OCCURRING);
-        controller.flush_again = flushing;
-        let writable = controller.active().filter(|(_, shape)| !shape.read_only);
-        let volumes = writable.filter_map(|(nsid, _)| controller.volume(nsid)).collect();
-        if !flushing {
-            let ticket = self.ticket(Awaited::Shutdown(id));
-            self.actions.push_back(Action::Flush { ticket, volumes });
-        }
+    if new.shn() != 0 && old.shn() == 0 {
+        shut_down(connections, id, outbox);
     }
+    Ok(Reply::DONE)
+}
 
-    pub fn flushed(&mut self, ticket: Ticket, success: bool) {
-        if let Some(Awaited::Shutdown(id)) = self.awaited.remove(&ticket)
-            && let Some(controller) = self.controllers.get_mut(&id)
-            && controller.csts.shst() == Csts::SHUTDOWN_OCCURRING
-        {
-            controller.csts.set_cfs(controller.csts.cfs() || !success);
-            if controller.flush_again {
-                return self.shut_down(id);
-            }
-            // A host waits for this even if it sees a fatal error.
-            controller.csts.set_shst(Csts::SHUTDOWN_COMPLETE);
-        }
+pub fn flushed(connections: &mut Connections, ticket: Ticket, success: bool, outbox: &mut Outbox) {
+    if let Some(Awaited::Shutdown(id)) = outbox.redeem(ticket)
+        && connections.controllers().get(id).is_some()
+        && connections.controller_mut(id).properties_mut().flushed(success)
+    {
+        shut_down(connections, id, outbox);
     }
+}
 
-    fn drop_io_queues(&mut self, id: ControllerId) {
-        for (qid, queue) in self.controllers[&id].queues.clone() {
-            if qid != Qid::ADMIN {
-                self.disconnect(queue);
-            }
-        }
+fn shut_down(connections: &mut Connections, id: ControllerId, outbox: &mut Outbox) {
+    connections.drop_io_queues(id, outbox);
+    let controller = connections.controller_mut(id);
+    if controller.properties_mut().begin_shutdown() {
+        let namespaces = controller.namespaces();
+        let writable = namespaces.active().filter(|(_, shape)| !shape.read_only);
+        let stores = writable.filter_map(|(nsid, _)| namespaces.store(nsid)).collect();
+        let ticket = outbox.ticket(Awaited::Shutdown(id));
+        outbox.push(Action::Flush { ticket, volumes: stores });
     }
 }

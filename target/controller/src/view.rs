@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 
 use nvme::{Cntlid, Nqn, Nsid};
 
-use crate::{ControllerId, PortId, Target, Time};
+use crate::action::{ControllerId, Time};
+use crate::connections::Connections;
+use crate::topology::PortId;
 
 /// A connected controller.
 #[derive(Clone, Debug)]
@@ -24,22 +26,20 @@ pub struct ControllerView {
     pub knows_ana_state: bool,
 }
 
-impl Target {
-    pub fn controllers(&self) -> Vec<ControllerView> {
-        let views = self.controllers.iter().map(|(&id, controller)| ControllerView {
-            id,
-            cntlid: controller.cntlid,
-            subsystem: controller.subsystem.clone(),
-            host: controller.host.clone(),
-            host_id: controller.host_id,
-            port: controller.origin.port,
-            peer: controller.origin.peer,
-            io_queues: (controller.queues.len() - 1) as u16,
-            authenticated: self.queues[&controller.admin_queue()].authenticated,
-            connected_at: controller.connected_at,
-            namespaces: controller.active().map(|(nsid, _)| nsid).collect(),
-            knows_ana_state: controller.ana_changes_read == controller.ana_changes,
-        });
-        views.collect()
-    }
+pub(crate) fn controllers(connections: &Connections) -> Vec<ControllerView> {
+    let views = connections.controllers().iter().map(|controller| ControllerView {
+        id: controller.id(),
+        cntlid: controller.cntlid(),
+        subsystem: controller.subsystem().clone(),
+        host: controller.host().clone(),
+        host_id: controller.host_id(),
+        port: controller.origin().port,
+        peer: controller.origin().peer,
+        io_queues: connections.io_queues(controller.id()).count() as u16,
+        authenticated: connections.admin_queue(controller.id()).exchange().has_authenticated(),
+        connected_at: controller.connected_at(),
+        namespaces: controller.namespaces().active().map(|(nsid, _)| nsid).collect(),
+        knows_ana_state: controller.namespaces().host_knows_ana_state(),
+    });
+    views.collect()
 }

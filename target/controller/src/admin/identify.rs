@@ -6,83 +6,118 @@ use nvme::le::{U16, U32};
 use nvme::{Command, Completion, Nsid, Status};
 use zerocopy::IntoBytes;
 
-use super::namespace::{command_set, descriptors, independent, zoned};
 use super::smart::{CRITICAL_KELVIN, WARNING_KELVIN};
-use super::{FIRMWARE, VERSION, valid_nsid, window};
-use crate::limits::*;
-use crate::state::{Controller, Served};
-use crate::target::{Reply, Request};
-use crate::*;
+use crate::action::ControllerId;
+use crate::connections::Connections;
+use crate::controller::Controller;
+use crate::controller::namespaces::Seen;
+use crate::limits::{
+    DEALLOCATE_BLOCKS, ERROR_LOG_ENTRIES, IN_CAPSULE_BYTES, KEEP_ALIVE_STEP_MS, LOST_ANA_GROUP,
+    MAX_EVENT_REQUESTS, MAX_FUSED_BLOCKS, MAX_IO_QUEUE_ENTRIES, MAX_NSID, MAX_TRANSFER_BYTES,
+    WRITE_ZEROES_BYTES,
+};
+use crate::property::VERSION;
+use crate::request::{Reply, Request};
+use crate::served::Served;
+use crate::served::subsystem::ServedSubsystem;
+use crate::shape::{attributes, command_set, descriptors, independent, zoned};
+use crate::topology::{AnaState, Transport};
 
+pub const FIRMWARE: &str = env!("CARGO_PKG_VERSION");
 /// Seconds that a host should allow for a change of ANA state.
 const ANA_TRANSITION_SECONDS: u8 = 10;
 /// MDTS, WZSL and ZASL count in pages of this size.
 const PAGE_BYTES: u32 = 4096;
 
-impl Target {
-    pub(super) fn identify(&self, id: ControllerId, request: Request) -> Result<Reply, Status> {
-        request.expect_length(BYTES)?;
-        let (controller, command) = (&self.controllers[&id], request.command);
-        let served = &self.subsystems[&controller.subsystem];
-        let shape = || valid_nsid(&request).map(|nsid| controller.shape(nsid));
-        let namespace =
-            || valid_nsid(&request).map(|nsid| self.describe_namespace(controller, nsid));
-        let page = |bytes: &[u8]| Ok(Reply::Data(window(bytes, 0, BYTES)));
-        let known = |csi| matches!(csi, Csi::NVM | Csi::ZONED);
-        match (command.cns(), command.identify_csi()) {
-            (Cns::CONTROLLER, _) => page(describe_controller(controller, served).as_bytes()),
-            _ if controller.is_discovery() => Err(Status::INVALID_FIELD),
-            (Cns::NAMESPACE, _) => page(namespace()?.unwrap_or_default().as_bytes()),
-            (Cns::INDEPENDENT_NAMESPACE, _) => {
-                page(namespace()?.map(independent).unwrap_or_default().as_bytes())
-            }
-            (Cns::NAMESPACE_DESCRIPTORS, _) => {
-                page(&descriptors(shape()?.ok_or(Status::INVALID_NAMESPACE)?))
-            }
-            (Cns::ACTIVE_NAMESPACES, _) => page(active(controller, command, None)?.as_bytes()),
-            (Cns::CSI_ACTIVE_NAMESPACES, csi) if known(csi) => {
-                page(active(controller, command, Some(csi))?.as_bytes())
-            }
-            (Cns::CSI_NAMESPACE, Csi::NVM) => shape().and_then(|_| page(&[])),
-            (Cns::CSI_NAMESPACE, Csi::ZONED) => match shape()? {
-                Some(shape) => page(zoned(shape).ok_or(Status::INVALID_FIELD)?.as_bytes()),
-                None => page(&[]),
-            },
-            (Cns::CSI_CONTROLLER, Csi::NVM) => page(nvm_controller().as_bytes()),
-            (Cns::CSI_CONTROLLER, Csi::ZONED) => page(&[zasl(controller)]),
-            (Cns::CONTROLLERS, _) => page(self.controller_list(served, command, None).as_bytes()),
-            (Cns::NAMESPACE_CONTROLLERS, _) => {
-                let nsid = valid_nsid(&request)?;
-                controller.shape(nsid).ok_or(Status::INVALID_FIELD)?;
-                page(self.controller_list(served, command, Some(nsid)).as_bytes())
-            }
-            (Cns::IO_COMMAND_SETS, _) => page(&[1 << Csi::NVM.0 | 1 << Csi::ZONED.0]),
-            _ => Err(Status::INVALID_FIELD),
+pub fn identify(
+    served: &Served,
+    connections: &Connections,
+    id: ControllerId,
+    request: Request,
+) -> Result<Reply, Status> {
+    request.expect_length(BYTES)?;
+    let (controller, command) = (connections.controller(id), request.command);
+    let subsystem = served.subsystem(controller.subsystem());
+    let peers = connections.controllers().of_subsystem(controller.subsystem());
+    let seen = request.nsid().map(|nsid| controller.namespaces().get(nsid));
+    let shape = || seen.map(|seen| seen?.shape.as_ref());
+    let namespace = || seen.map(|seen| describe_namespace(served, seen?));
+    let page = |bytes: &[u8]| Ok(Reply::page(bytes, BYTES));
+    let known = |csi| matches!(csi, Csi::NVM | Csi::ZONED);
+    match (command.cns(), command.identify_csi()) {
+        (Cns::CONTROLLER, _) => page(describe_controller(controller, subsystem).as_bytes()),
+        _ if controller.is_discovery() => Err(Status::INVALID_FIELD),
+        (Cns::NAMESPACE, _) => page(namespace()?.unwrap_or_default().as_bytes()),
+        (Cns::INDEPENDENT_NAMESPACE, _) => {
+            page(namespace()?.map(independent).unwrap_or_default().as_bytes())
         }
-    }
-
-    fn controller_list(&self, served: &Served, command: &Command, nsid: Option<Nsid>) -> Vec<U16> {
-        let sees = |id| nsid.is_none_or(|nsid| self.controllers[id].shape(nsid).is_some());
-        let listed =
-            served.controllers.iter().filter(|(c, id)| c.get() >= command.cntid() && sees(*id));
-        let mut list: Vec<U16> = listed.map(|(c, _)| c.get().into()).take(BYTES / 2 - 1).collect();
-        list.insert(0, (list.len() as u16).into());
-        list
+        (Cns::NAMESPACE_DESCRIPTORS, _) => {
+            page(&descriptors(shape()?.ok_or(Status::INVALID_NAMESPACE)?))
+        }
+        (Cns::ACTIVE_NAMESPACES, _) => page(active(controller, command, None)?.as_bytes()),
+        (Cns::CSI_ACTIVE_NAMESPACES, csi) if known(csi) => {
+            page(active(controller, command, Some(csi))?.as_bytes())
+        }
+        (Cns::CSI_NAMESPACE, Csi::NVM) => shape().and_then(|_| page(&[])),
+        (Cns::CSI_NAMESPACE, Csi::ZONED) => match shape()? {
+            Some(shape) => page(zoned(shape).ok_or(Status::INVALID_FIELD)?.as_bytes()),
+            None => page(&[]),
+        },
+        (Cns::CSI_CONTROLLER, Csi::NVM) => page(nvm_controller().as_bytes()),
+        (Cns::CSI_CONTROLLER, Csi::ZONED) => page(&[zasl(controller)]),
+        (Cns::CONTROLLERS, _) => page(controller_list(peers, command).as_bytes()),
+        (Cns::NAMESPACE_CONTROLLERS, _) => {
+            let nsid = request.nsid()?;
+            controller.namespaces().shape(nsid).ok_or(Status::INVALID_FIELD)?;
+            let attached = peers.filter(|peer| peer.namespaces().shape(nsid).is_some());
+            page(controller_list(attached, command).as_bytes())
+        }
+        (Cns::IO_COMMAND_SETS, _) => page(&[1 << Csi::NVM.0 | 1 << Csi::ZONED.0]),
+        _ => Err(Status::INVALID_FIELD),
     }
 }
 
-fn describe_controller(controller: &Controller, served: &Served) -> identify::Controller {
+fn controller_list<'a>(
+    controllers: impl Iterator<Item = &'a Controller>,
+    command: &Command,
+) -> Vec<U16> {
+    let cntlids = controllers.map(|controller| controller.cntlid().get());
+    let listed = cntlids.filter(|&cntlid| cntlid >= command.cntid());
+    let mut list: Vec<_> = listed.map(U16::new).take(BYTES / 2 - 1).collect();
+    list.insert(0, (list.len() as u16).into());
+    list
+}
+
+/// `None` if the namespace is not active.
+fn describe_namespace(served: &Served, seen: &Seen) -> Option<identify::Namespace> {
+    let shape = seen.shape.as_ref()?;
+    let mut id = identify::Namespace { anagrpid: seen.ana_group.into(), ..attributes(shape) };
+    if let Some(bytes) = seen.attachment.volume.and_then(|store| served.allocated_bytes(store)) {
+        id.nsfeat |= identify::Namespace::NSFEAT_THINP;
+        id.nuse.set(bytes.div_ceil(1 << shape.geometry.block_shift).min(id.ncap.get()));
+    }
+    if seen.ana == AnaState::Inaccessible {
+        id.nuse.set(0);
+        id.nvmcap.set(0);
+    }
+    Some(id)
+}
+
+fn describe_controller(
+    controller: &Controller,
+    subsystem: &ServedSubsystem,
+) -> identify::Controller {
     use identify::Controller as Id;
-    let transport = match controller.origin.transport {
+    let transport = match controller.origin().transport {
         Transport::Rdma => Id::SGLS_KEYED,
         Transport::Tcp => Id::SGLS_TRANSPORT,
     };
     let discovery = Id {
-        sn: ascii(&served.serial),
-        mn: ascii(&served.model),
+        sn: ascii(subsystem.serial()),
+        mn: ascii(subsystem.model()),
         fr: ascii(FIRMWARE),
         mdts: (MAX_TRANSFER_BYTES / PAGE_BYTES).ilog2() as u8,
-        cntlid: controller.cntlid.get().into(),
+        cntlid: controller.cntlid().get().into(),
         ver: VERSION.into(),
         oaes: u32::from(Events::new().with_discovery_change(true)).into(),
         ctratt: Id::CTRATT_128_BIT_HOST_ID.into(),
@@ -93,15 +128,21 @@ fn describe_controller(controller: &Controller, served: &Served) -> identify::Co
         kas: ((KEEP_ALIVE_STEP_MS / 100) as u16).into(),
         maxcmd: MAX_IO_QUEUE_ENTRIES.into(),
         sgls: (Id::SGLS_SUPPORTED | Id::SGLS_OFFSET | transport).into(),
-        subnqn: controller.subsystem.to_field(),
+        subnqn: controller.subsystem().to_field(),
         ioccsz: ((size_of::<Command>() as u32 + IN_CAPSULE_BYTES) / 16).into(),
         iorcsz: (size_of::<Completion>() as u32 / 16).into(),
         msdbd: 1,
         ..Id::default()
     };
-    if controller.is_discovery() {
-        return discovery;
-    }
+    if controller.is_discovery() { discovery } else { describe_io_controller(discovery, subsystem) }
+}
+
+/// Adds to what a discovery controller says.
+fn describe_io_controller(
+    discovery: identify::Controller,
+    subsystem: &ServedSubsystem,
+) -> identify::Controller {
+    use identify::Controller as Id;
     // Hosts read these once, so they hold for whatever a reload adds. RESCAP has the last word.
     let oncs = Oncs::new()
         .with_compare(true)
@@ -111,8 +152,8 @@ fn describe_controller(controller: &Controller, served: &Served) -> identify::Co
         .with_reservations(true)
         .with_verify(true)
         .with_copy(true);
-    let all_shared =
-        !served.namespaces.is_empty() && served.namespaces.values().all(|ns| ns.shared);
+    let mut namespaces = subsystem.namespaces();
+    let all_shared = namespaces.len() > 0 && namespaces.all(|own| own.settings().shared);
     Id {
         cmic: Id::CMIC_MULTI_PORT | Id::CMIC_MULTI_CONTROLLER | Id::CMIC_ANA,
         oaes: u32::from(Events::new().with_namespace_attributes(true).with_ana_change(true)).into(),
@@ -152,7 +193,7 @@ fn nvm_controller() -> identify::NvmController {
 
 /// The Zone Append size limit. Zero stands for MDTS.
 fn zasl(controller: &Controller) -> u8 {
-    let zones = controller.active().filter_map(|(_, shape)| shape.geometry.zoned);
+    let zones = controller.namespaces().active().filter_map(|(_, shape)| shape.geometry.zoned);
     let least = zones.map(|zoned| zoned.max_append_bytes).min();
     least.map_or(0, |bytes| (bytes / PAGE_BYTES).max(2).ilog2() as u8)
 }
@@ -166,8 +207,8 @@ fn active(
     if after >= Nsid::BROADCAST - 1 {
         return Err(Status::INVALID_NAMESPACE);
     }
-    let listed = controller
-        .active()
-        .filter(|(nsid, shape)| nsid.get() > after && csi.is_none_or(|c| c == command_set(shape)));
+    let listed = controller.namespaces().active().filter(|(nsid, shape)| {
+        nsid.get() > after && csi.is_none_or(|csi| csi == command_set(shape))
+    });
     Ok(listed.map(|(nsid, _)| nsid.get().into()).take(BYTES / 4).collect())
 }

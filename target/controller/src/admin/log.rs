@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use nvme::admin::{self, AsyncEvent};
 use nvme::identify::{Csi, ascii};
 use nvme::le::U32;
-use nvme::log::*;
+use nvme::log::{AnaGroup, AnaHeader, CommandEffects, Effects, FirmwareSlots, GetLogPage, Lid};
 use nvme::nvm::Opcode;
-use nvme::{Nsid, Status};
+use nvme::{Nsid, Status, admin};
 use zerocopy::IntoBytes;
 
-use super::{FIRMWARE, features, window};
-use crate::limits::{ERROR_LOG_ENTRIES, LOST_ANA_GROUP, MAX_NSID, MAX_TRANSFER_BYTES};
-use crate::state::Controller;
-use crate::target::{Reply, Request};
-use crate::*;
+use super::identify::FIRMWARE;
+use super::{features, smart};
+use crate::action::{Action, Health, Ticket};
+use crate::connections::Connections;
+use crate::controller::Controller;
+use crate::controller::namespaces::Namespaces;
+use crate::discovery;
+use crate::limits::{LOST_ANA_GROUP, MAX_NSID, MAX_TRANSFER_BYTES};
+use crate::outbox::{Awaited, Outbox};
+use crate::request::{Reply, Request};
+use crate::served::Served;
+use crate::topology::{AnaState, StoreId};
 
 const DISCOVERY_PAGES: &[Lid] = &[Lid::SUPPORTED_PAGES, Lid::DISCOVERY];
 const IO_PAGES: &[Lid] = &[
@@ -30,60 +36,64 @@ const IO_PAGES: &[Lid] = &[
 ];
 const CHANGED_NAMESPACE_ENTRIES: usize = 1024;
 
-impl Target {
-    pub(super) fn get_log_page(&mut self, id: ControllerId, r: Request) -> Result<Reply, Status> {
-        let get = GetLogPage::from(r.command);
-        if get.bytes > MAX_TRANSFER_BYTES.into()
-            || !get.offset.is_multiple_of(4)
-            || get.offset_is_index
-        {
-            return Err(Status::INVALID_FIELD);
-        }
-        r.expect_length(get.bytes as usize)?;
-        let controller = &self.controllers[&id];
-        let pages = if controller.is_discovery() { DISCOVERY_PAGES } else { IO_PAGES };
-        let page = match get.lid {
-            lid if !pages.contains(&lid) => return Err(Status::INVALID_LOG_PAGE),
-            Lid::SMART => return self.query_health(id, r, get),
-            Lid::SUPPORTED_PAGES => supported(pages.iter().map(|lid| lid.0)),
-            Lid::FEATURE_EFFECTS => supported(features::IO_FEATURES.iter().map(|fid| fid.0)),
-            Lid::ERROR => errors(controller),
-            Lid::FIRMWARE_SLOT => firmware(),
-            Lid::CHANGED_NAMESPACES => changed_namespaces(controller),
-            Lid::COMMAND_EFFECTS => effects(get.csi)?,
-            Lid::ANA => ana(controller, get.lsp & 1 != 0),
-            Lid::DISCOVERY => self.discovery_log(controller),
-            _ => notification(controller),
-        };
-        let reply = read(&page, &get)?;
-        self.page_was_read(id, &get);
-        Ok(reply)
+pub fn get_log_page(
+    served: &Served,
+    controller: &mut Controller,
+    request: Request,
+    outbox: &mut Outbox,
+) -> Result<Reply, Status> {
+    let get = GetLogPage::from(request.command);
+    if get.bytes > MAX_TRANSFER_BYTES.into() || !get.offset.is_multiple_of(4) || get.offset_is_index
+    {
+        return Err(Status::INVALID_FIELD);
     }
+    request.expect_length(get.bytes as usize)?;
+    let pages = if controller.is_discovery() { DISCOVERY_PAGES } else { IO_PAGES };
+    let page = match get.lid {
+        lid if !pages.contains(&lid) => return Err(Status::INVALID_LOG_PAGE),
+        Lid::SMART => {
+            let stores = stores_named(controller.namespaces(), &request)?;
+            let ticket = outbox.ticket(Awaited::Smart(request.tag, controller.id(), get));
+            outbox.push(Action::QueryHealth { ticket, volumes: stores });
+            return Ok(Reply::Apart);
+        }
+        Lid::SUPPORTED_PAGES => supported(pages.iter().map(|lid| lid.0)),
+        Lid::FEATURE_EFFECTS => supported(features::IO_FEATURES.iter().map(|fid| fid.0)),
+        Lid::ERROR => controller.errors().page(),
+        Lid::FIRMWARE_SLOT => firmware(),
+        Lid::CHANGED_NAMESPACES => changed_namespaces(controller.namespaces()),
+        Lid::COMMAND_EFFECTS => effects(get.csi)?,
+        Lid::ANA => ana(controller.namespaces(), get.lsp & 1 != 0),
+        Lid::DISCOVERY => discovery::log_page(served, controller),
+        _ => controller.notifications().page(),
+    };
+    let reply = read(&page, &get)?;
+    controller.page_was_read(&get, outbox);
+    Ok(reply)
+}
 
-    fn page_was_read(&mut self, id: ControllerId, get: &GetLogPage) {
-        let controller = self.controller(id);
-        if !get.rae {
-            controller.notices.clear(get.lid);
-        }
-        match get.lid {
-            Lid::CHANGED_NAMESPACES if !get.rae => controller.changed_namespaces.clear(),
-            Lid::ANA => controller.ana_changes_read = controller.ana_changes,
-            Lid::RESERVATION_NOTIFICATION => {
-                controller.notifications.pop_front();
-                if !controller.notifications.is_empty() {
-                    self.notify(id, AsyncEvent::RESERVATION_LOG);
-                }
-            }
-            _ => {}
-        }
+/// Completes a request for the SMART page.
+pub fn health(connections: &Connections, ticket: Ticket, health: &Health, outbox: &mut Outbox) {
+    if let Some(Awaited::Smart(tag, id, get)) = outbox.redeem(ticket)
+        && let Some(controller) = connections.controllers().get(id)
+    {
+        let page = smart::summarize(health, controller.errors().count());
+        outbox.reply(tag, read(page.as_bytes(), &get));
     }
 }
 
-pub(super) fn read(page: &[u8], get: &GetLogPage) -> Result<Reply, Status> {
-    if get.offset > page.len() as u64 {
-        return Err(Status::INVALID_FIELD);
+fn stores_named(namespaces: &Namespaces, request: &Request) -> Result<Vec<StoreId>, Status> {
+    if let 0 | Nsid::BROADCAST = request.command.nsid.get() {
+        return Ok(namespaces.active().filter_map(|(nsid, _)| namespaces.store(nsid)).collect());
     }
-    Ok(Reply::Data(window(page, get.offset as usize, get.bytes as usize)))
+    let nsid = request.nsid()?;
+    namespaces.shape(nsid).ok_or(Status::INVALID_NAMESPACE)?;
+    Ok(namespaces.store(nsid).into_iter().collect())
+}
+
+fn read(page: &[u8], get: &GetLogPage) -> Result<Reply, Status> {
+    let rest = page.get(get.offset as usize..).ok_or(Status::INVALID_FIELD)?;
+    Ok(Reply::page(rest, get.bytes as usize))
 }
 
 /// A table of 256 dwords whose bit 0 says "supported".
@@ -93,20 +103,14 @@ fn supported(ids: impl Iterator<Item = u8>) -> Vec<u8> {
     table.as_bytes().into()
 }
 
-fn errors(controller: &Controller) -> Vec<u8> {
-    let mut entries: Vec<_> = controller.errors.iter().copied().collect();
-    entries.resize(ERROR_LOG_ENTRIES, ErrorEntry::default());
-    entries.as_bytes().into()
-}
-
 fn firmware() -> Vec<u8> {
     let mut slots = FirmwareSlots { afi: 1, ..FirmwareSlots::default() };
     slots.frs[0] = ascii(FIRMWARE);
     slots.as_bytes().into()
 }
 
-fn changed_namespaces(controller: &Controller) -> Vec<u8> {
-    let mut list: Vec<U32> = controller.changed_namespaces.iter().map(|n| n.get().into()).collect();
+fn changed_namespaces(namespaces: &Namespaces) -> Vec<u8> {
+    let mut list: Vec<U32> = namespaces.changed().iter().map(|nsid| nsid.get().into()).collect();
     if list.len() > CHANGED_NAMESPACE_ENTRIES {
         list = vec![Nsid::BROADCAST.into()];
     }
@@ -152,13 +156,13 @@ fn effects(csi: Csi) -> Result<Vec<u8>, Status> {
     Ok(log.as_bytes().into())
 }
 
-fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {
+fn ana(namespaces: &Namespaces, groups_only: bool) -> Vec<u8> {
     let mut groups: BTreeMap<u32, (AnaState, Vec<U32>)> = BTreeMap::new();
-    for (nsid, seen) in controller.namespaces.iter().filter(|(_, seen)| seen.shape.is_some()) {
+    for (nsid, seen) in namespaces.iter().filter(|(_, seen)| seen.shape.is_some()) {
         let (_, nsids) = groups.entry(seen.ana_group).or_insert((seen.ana, Vec::new()));
         nsids.extend((!groups_only).then_some(U32::new(nsid.get())));
     }
-    let chgcnt = (controller.ana_changes + 1).into();
+    let chgcnt = (namespaces.ana_changes() + 1).into();
     let header = AnaHeader { chgcnt, ngrps: (groups.len() as u16).into(), reserved: [0; 6] };
     let mut page = header.as_bytes().to_vec();
     for (grpid, (state, nsids)) in groups {
@@ -175,10 +179,4 @@ fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {
     let groups = LOST_ANA_GROUP as usize * size_of::<AnaGroup>();
     page.resize(size_of::<AnaHeader>() + groups + MAX_NSID as usize * 4, 0);
     page
-}
-
-fn notification(controller: &Controller) -> Vec<u8> {
-    let mut entry = controller.notifications.front().copied().unwrap_or_default();
-    entry.available = controller.notifications.len().saturating_sub(1) as u8;
-    entry.as_bytes().into()
 }

@@ -2,51 +2,56 @@
 
 mod features;
 mod identify;
-mod log;
-mod namespace;
+pub mod log;
 mod smart;
 
+use nvme::Status;
 use nvme::admin::Opcode;
-use nvme::{Nsid, Status};
+use nvme::le::U16;
 
-pub use features::Features;
+use crate::action::ControllerId;
+use crate::connections::Connections;
+use crate::controller::Controller;
+use crate::outbox::Outbox;
+use crate::request::{Reply, Request};
+use crate::served::Served;
 
-use crate::limits::MAX_NSID;
-use crate::target::{Reply, Request};
-use crate::{ControllerId, Target};
-
-/// Revision 2.0 of the base specification.
-pub const VERSION: u32 = 0x0002_0000;
-const FIRMWARE: &str = env!("CARGO_PKG_VERSION");
-
-impl Target {
-    pub(crate) fn admin(&mut self, id: ControllerId, request: Request) -> Result<Reply, Status> {
-        match Opcode(request.command.opcode) {
-            Opcode::GET_LOG_PAGE => self.get_log_page(id, request),
-            Opcode::IDENTIFY => self.identify(id, request),
-            Opcode::ABORT => self.abort(id, request),
-            Opcode::SET_FEATURES => self.set_features(id, request),
-            Opcode::GET_FEATURES => self.get_features(id, request),
-            Opcode::ASYNC_EVENT_REQUEST => self.event_request(id, request),
-            Opcode::KEEP_ALIVE => {
-                request.expect_length(0)?;
-                self.keep_alive(id);
-                Ok(Reply::DONE)
-            }
-            _ => Err(Status::INVALID_OPCODE),
+pub fn execute(
+    served: &mut Served,
+    connections: &mut Connections,
+    id: ControllerId,
+    request: Request,
+    outbox: &mut Outbox,
+) -> Result<Reply, Status> {
+    let controller = connections.controller_mut(id);
+    match Opcode(request.command.opcode) {
+        Opcode::GET_LOG_PAGE => log::get_log_page(served, controller, request, outbox),
+        Opcode::IDENTIFY => identify::identify(served, connections, id, request),
+        Opcode::ABORT => abort(controller, request, outbox),
+        Opcode::SET_FEATURES => features::set(served, connections, id, request, outbox),
+        Opcode::GET_FEATURES => features::get(served, controller, request),
+        Opcode::ASYNC_EVENT_REQUEST => {
+            request.expect_length(0)?;
+            controller.events_mut().request(request.tag, request.command.cid.get(), outbox)?;
+            Ok(Reply::Apart)
         }
+        Opcode::KEEP_ALIVE => {
+            request.expect_length(0)?;
+            controller.keep_alive(request.now, outbox);
+            Ok(Reply::DONE)
+        }
+        _ => Err(Status::INVALID_OPCODE),
     }
 }
 
-/// The command's NSID, if a namespace could have it.
-pub fn valid_nsid(request: &Request) -> Result<Nsid, Status> {
-    Nsid::new(request.command.nsid.get())
-        .filter(|nsid| nsid.get() <= MAX_NSID)
-        .ok_or(Status::INVALID_NAMESPACE)
-}
-
-/// At most `bytes` bytes of `page` from `offset`.
-pub fn window(page: &[u8], offset: usize, bytes: usize) -> Vec<u8> {
-    let rest = page.get(offset..).unwrap_or_default();
-    rest[..rest.len().min(bytes)].into()
+/// Aborting is best effort; only an event request waits long enough for it to matter.
+fn abort(
+    controller: &mut Controller,
+    request: Request,
+    outbox: &mut Outbox,
+) -> Result<Reply, Status> {
+    request.expect_length(0)?;
+    let [sqid, cid]: [U16; 2] = zerocopy::transmute!(request.command.cdw10);
+    let aborted = sqid == 0 && controller.events_mut().abort(cid.get(), outbox);
+    Ok(Reply::dword(!aborted))
 }

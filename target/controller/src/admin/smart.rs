@@ -1,54 +1,17 @@
 //! The SMART / Health Information log page.
 
 use nvme::le::U128;
-use nvme::log::{GetLogPage, Smart};
-use nvme::{Nsid, Status};
-use zerocopy::{IntoBytes, transmute};
+use nvme::log::Smart;
+use zerocopy::transmute;
 
-use super::{log, valid_nsid};
-use crate::target::{Awaited, Reply, Request};
-use crate::*;
+use crate::action::Health;
 
 /// The thresholds that the specification recommends.
 pub const WARNING_KELVIN: u16 = 343;
 pub const CRITICAL_KELVIN: u16 = 373;
 
-impl Target {
-    pub(super) fn query_health(
-        &mut self,
-        id: ControllerId,
-        request: Request,
-        get: GetLogPage,
-    ) -> Result<Reply, Status> {
-        let controller = &self.controllers[&id];
-        let volumes = match request.command.nsid.get() {
-            0 | Nsid::BROADCAST => {
-                controller.active().filter_map(|(nsid, _)| controller.volume(nsid)).collect()
-            }
-            _ => {
-                let nsid = valid_nsid(&request)?;
-                controller.shape(nsid).ok_or(Status::INVALID_NAMESPACE)?;
-                controller.volume(nsid).into_iter().collect()
-            }
-        };
-        let ticket = self.ticket(Awaited::Smart(request.tag, id, get));
-        self.actions.push_back(Action::QueryHealth { ticket, volumes });
-        Ok(Reply::Apart)
-    }
-
-    pub fn health(&mut self, ticket: Ticket, health: &Health) {
-        if let Some(Awaited::Smart(tag, id, get)) = self.awaited.remove(&ticket)
-            && let Some(controller) = self.controllers.get(&id)
-        {
-            let mut smart = summarize(health);
-            smart.error_log_entries = u128::from(controller.error_count).into();
-            self.reply(tag, log::read(smart.as_bytes(), &get));
-        }
-    }
-}
-
 /// Our own counters, plus each device's; of several devices, the worst figure stands.
-fn summarize(health: &Health) -> Smart {
+pub fn summarize(health: &Health, logged_errors: u64) -> Smart {
     let units = |bytes: u64| U128::new(bytes.div_ceil(512_000).into());
     let mut all = Smart {
         available_spare: 100,
@@ -57,6 +20,7 @@ fn summarize(health: &Health) -> Smart {
         host_reads: u128::from(health.read_commands).into(),
         host_writes: u128::from(health.write_commands).into(),
         media_errors: u128::from(health.media_errors).into(),
+        error_log_entries: u128::from(logged_errors).into(),
         ..Smart::default()
     };
     let add = |sum: &mut U128, more: U128| sum.set(sum.get().saturating_add(more.get()));

@@ -1,140 +1,123 @@
-//! One DH-HMAC-CHAP transaction, from the controller's side.
+//! The order of the authentication messages on one queue.
 
-use crypto_bigint::subtle::ConstantTimeEq;
 use nvme::Nqn;
-use nvme::auth::*;
-use nvme::le::{U16, U32};
+use nvme::auth::{Failure, Header, MessageId, Reason, TYPE_COMMON, TYPE_DHCHAP};
+use nvme::le::U16;
 use rand_chacha::rand_core::RngCore;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::crypto::{Agreement, EXPONENT_BYTES, Hash, transformed};
-use crate::Host;
+use super::transaction::{Failed, MALFORMED, Transaction, header};
+use crate::topology::Host;
 
-/// The cheapest real group first; the null group only if there is no other.
-const GROUP_PREFERENCE: [u8; 6] = [1, 2, 3, 4, 5, 0];
-
-/// Why a transaction failed: for the host, and for the operator.
-pub struct Failed(pub Reason, pub &'static str);
-
-pub const MALFORMED: Failed =
-    Failed(Reason::INCORRECT_PAYLOAD, "the host sent a malformed authentication message");
-
-/// A challenge that awaits its reply.
-pub struct Transaction {
-    pub t_id: U16,
-    hash: Hash,
-    agreement: Option<Agreement>,
-    challenge: Vec<u8>,
-    seqnum: U32,
+#[derive(Default)]
+pub struct Exchange {
+    stage: Stage,
+    /// Our message. The stage takes effect only once the host has fetched it.
+    answer: Option<Vec<u8>>,
+    authenticated: bool,
 }
 
-pub fn header(auth_type: u8, auth_id: MessageId, t_id: U16) -> Header {
-    Header { auth_type, auth_id, reserved: U16::ZERO, t_id }
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Idle,
+    AwaitingReply(Transaction),
+    AwaitingSuccess2(U16),
+    Succeeded,
+    /// Nothing more is accepted.
+    Failed,
 }
 
-impl Transaction {
-    /// Answers Negotiate with a Challenge.
-    pub fn begin(
-        message: &[u8],
-        host: &Host,
-        random: &mut impl RngCore,
-    ) -> Result<(Self, Vec<u8>), Failed> {
-        let (negotiate, rest) = Negotiate::ref_from_prefix(message).or(Err(MALFORMED))?;
-        let (protocols, _) = <[Protocol]>::ref_from_prefix_with_elems(rest, negotiate.napd.into())
-            .or(Err(MALFORMED))?;
-        if negotiate.sc_c != 0 {
-            return Err(Failed(Reason::CONCATENATION_MISMATCH, "the host asked for TLS"));
-        }
-        let protocol = protocols
-            .iter()
-            .find(|protocol| protocol.authid == PROTOCOL_DHCHAP)
-            .ok_or(Failed(Reason::PROTOCOL_UNUSABLE, "the host does not offer DH-HMAC-CHAP"))?;
-        let (hash, dhgid) = choose(protocol, host)?;
-
-        let (mut secret, mut challenge) = ([0; EXPONENT_BYTES], vec![0; hash.bytes()]);
-        random.fill_bytes(&mut secret);
-        random.fill_bytes(&mut challenge);
-        let agreement = Agreement::new(dhgid, &secret);
-        let public = agreement.as_ref().map(Agreement::public_value).unwrap_or_default();
-        let (t_id, seqnum) = (negotiate.header.t_id, random.next_u32().max(1).into());
-        let head = Challenge {
-            header: header(TYPE_DHCHAP, MessageId::CHALLENGE, t_id),
-            hl: hash.bytes() as u8,
-            reserved: 0,
-            hashid: hash as u8,
-            dhgid,
-            dhvlen: (public.len() as u16).into(),
-            seqnum,
-        };
-        let answer = [head.as_bytes(), &challenge, &public].concat();
-        Ok((Self { t_id, hash, agreement, challenge, seqnum }, answer))
+impl Exchange {
+    pub fn has_begun(&self) -> bool {
+        !matches!(self.stage, Stage::Idle)
     }
 
-    /// Answers Reply with Success1, and says whether the host has yet to check our response.
-    pub fn verify(
+    pub fn has_failed(&self) -> bool {
+        matches!(self.stage, Stage::Failed)
+    }
+
+    /// Whether any transaction on the queue has succeeded.
+    pub fn has_authenticated(&self) -> bool {
+        self.authenticated
+    }
+
+    /// Takes the host's message. The error is for the operator.
+    pub fn take(
+        &mut self,
+        message: &[u8],
+        host: Option<&Host>,
+        subsystem: &Nqn,
+        random: &mut impl RngCore,
+    ) -> Result<(), &'static str> {
+        match self.step(message, host, subsystem, random) {
+            Ok((stage, answer)) => self.enter(stage, answer),
+            Err(Failed(rcodeex, reason)) => {
+                let t_id = Header::ref_from_prefix(message).map_or(U16::ZERO, |(own, _)| own.t_id);
+                let header = header(TYPE_COMMON, MessageId::FAILURE1, t_id);
+                let failure = Failure { header, rcode: 1, rcodeex };
+                self.enter(Stage::Failed, Some(failure.as_bytes().into()));
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over our message, if there is one of at most `bytes` bytes.
+    pub fn fetch(&mut self, bytes: usize) -> Option<Vec<u8>> {
+        let answer = self.answer.take_if(|answer| answer.len() <= bytes)?;
+        self.authenticated |= matches!(self.stage, Stage::Succeeded);
+        Some(answer)
+    }
+
+    /// Drops the Failure message of a host that goes on sending.
+    pub fn fall_silent(&mut self) {
+        self.enter(Stage::Failed, None);
+    }
+
+    fn enter(&mut self, stage: Stage, answer: Option<Vec<u8>>) {
+        self.authenticated |= answer.is_none() && matches!(stage, Stage::Succeeded);
+        (self.stage, self.answer) = (stage, answer);
+    }
+
+    fn step(
         &self,
         message: &[u8],
-        host: &Host,
-        nqn: &Nqn,
-    ) -> Result<(Vec<u8>, bool), Failed> {
-        let (reply, rest) = Reply::ref_from_prefix(message).or(Err(MALFORMED))?;
-        let length = self.hash.bytes();
-        let rest = rest.get(..2 * length + usize::from(reply.dhvlen.get())).ok_or(MALFORMED)?;
-        let (response, (challenge, public)) = (&rest[..length], rest[length..].split_at(length));
-        let mutual = reply.cvalid != 0;
-        if usize::from(reply.hl) != length || mutual && challenge == self.challenge {
-            return Err(MALFORMED);
-        }
-        let session = match &self.agreement {
-            Some(ours) => Some(self.hash.digest(&ours.shared_secret(public).ok_or(MALFORMED)?)),
-            None => None,
-        };
-        let respond = |key, challenge: &[u8], seqnum: U32, role: &[u8], from: &Nqn, to: &Nqn| {
-            let augmented = session.as_ref().map(|key| self.hash.hmac(key, &[challenge]));
-            let challenge = augmented.as_deref().unwrap_or(challenge);
-            let (t_id, names) = (self.t_id.as_bytes(), format!("{from}\0{to}"));
-            let parts = [challenge, seqnum.as_bytes(), t_id, &[0], role, names.as_bytes()];
-            self.hash.hmac(&transformed(key, from), &parts)
-        };
-
-        let wrong = Failed(Reason::FAILED, "the host's key differs from its `dhchap_key_file`");
-        let Some(key) = &host.dhchap_key else { return Err(wrong) };
-        let expected = respond(key, &self.challenge, self.seqnum, b"HostHost", &host.nqn, nqn);
-        if !bool::from(expected.ct_eq(response)) {
-            return Err(wrong);
-        }
-        let ours = match (mutual, &host.dhchap_ctrl_key) {
-            (false, _) => Vec::new(),
-            (true, Some(key)) => {
-                respond(key, challenge, reply.seqnum, b"Controller", nqn, &host.nqn)
+        host: Option<&Host>,
+        subsystem: &Nqn,
+        random: &mut impl RngCore,
+    ) -> Result<(Stage, Option<Vec<u8>>), Failed> {
+        let host = host.ok_or(Failed(Reason::FAILED, "the host no longer has a key"))?;
+        let (head, _) = Header::ref_from_prefix(message).or(Err(MALFORMED))?;
+        let stage = self.answer.is_none().then_some(&self.stage);
+        match (head.auth_type, head.auth_id, stage) {
+            (TYPE_COMMON, MessageId::NEGOTIATE, Some(Stage::Idle | Stage::Succeeded)) => {
+                let (transaction, challenge) = Transaction::begin(message, host, random)?;
+                Ok((Stage::AwaitingReply(transaction), Some(challenge)))
             }
-            (true, None) => {
-                let reason = "the host wants mutual authentication; set its `dhchap_ctrl_key_file`";
-                return Err(Failed(Reason::FAILED, reason));
+            (TYPE_DHCHAP, MessageId::REPLY, Some(Stage::AwaitingReply(transaction)))
+                if transaction.t_id() == head.t_id =>
+            {
+                let (success, mutual) = transaction.verify(message, host, subsystem)?;
+                let next =
+                    if mutual { Stage::AwaitingSuccess2(head.t_id) } else { Stage::Succeeded };
+                Ok((next, Some(success)))
             }
-        };
-        let head = Success1 {
-            header: header(TYPE_DHCHAP, MessageId::SUCCESS1, self.t_id),
-            hl: length as u8,
-            rvalid: mutual.into(),
-            ..Success1::default()
-        };
-        Ok(([head.as_bytes(), &ours].concat(), mutual))
+            (TYPE_DHCHAP, MessageId::SUCCESS2, Some(&Stage::AwaitingSuccess2(t_id)))
+                if t_id == head.t_id =>
+            {
+                Ok((Stage::Succeeded, None))
+            }
+            // Some hosts send it after one-way authentication too.
+            (TYPE_DHCHAP, MessageId::SUCCESS2, Some(Stage::Succeeded)) => {
+                Ok((Stage::Succeeded, None))
+            }
+            (TYPE_COMMON, MessageId::FAILURE2, _) => {
+                Err(Failed(Reason::FAILED, "the host rejected us; check `dhchap_ctrl_key_file`"))
+            }
+            _ => {
+                Err(Failed(Reason::INCORRECT_MESSAGE, "an authentication message came out of turn"))
+            }
+        }
     }
-}
-
-fn choose(protocol: &Protocol, host: &Host) -> Result<(Hash, u8), Failed> {
-    let hashes = protocol.hashes.get(..protocol.halen.into()).ok_or(MALFORMED)?;
-    let groups = protocol.groups.get(..protocol.dhlen.into()).ok_or(MALFORMED)?;
-    let own = host.dhchap_key.as_ref().map_or(0, |key| key.transform());
-    let hash = [own, 3, 2, 1]
-        .into_iter()
-        .filter(|id| hashes.contains(id) && host.dhchap_hash.is_none_or(|only| only == *id))
-        .find_map(Hash::from_id)
-        .ok_or(Failed(Reason::HASH_UNUSABLE, "the host offers no hash that is allowed"))?;
-    let group = GROUP_PREFERENCE
-        .into_iter()
-        .find(|id| groups.contains(id) && host.dhchap_group.is_none_or(|only| only == *id))
-        .ok_or(Failed(Reason::GROUP_UNUSABLE, "the host offers no group that is allowed"))?;
-    Ok((hash, group))
 }

@@ -71,8 +71,12 @@ pub fn decode(bytes: &[u8]) -> Result<([u8; 16], State), InvalidRecord> {
     let state = State {
         generation: record.generation,
         ptpl: true,
-        registrants: record.registrants.iter().map(|r| (r.host_id.into_bytes(), r.key)).collect(),
-        reservation: record.reservation.map(|r| (r.host_id.into_bytes(), Rtype(r.rtype))),
+        registrants: record
+            .registrants
+            .iter()
+            .map(|own| (own.host_id.into_bytes(), own.key))
+            .collect(),
+        reservation: record.reservation.map(|held| (held.host_id.into_bytes(), Rtype(held.rtype))),
     };
     if state.reservation.is_some_and(|(_, rtype)| !rtype.is_valid()) {
         return Err(InvalidRecord::Damaged);

@@ -3,9 +3,9 @@
 use nvme::Status;
 use nvme::reservation::{Dword10, Notice, Rtype};
 
+use crate::action::HostId;
 use crate::io::Access;
 use crate::limits::MAX_REGISTRANTS;
-use crate::state::HostId;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -85,8 +85,23 @@ impl State {
 }
 
 impl Outcome {
-    fn register(&mut self, host: HostId, d: Dword10, crkey: u64, nrkey: u64) -> Result<(), Status> {
-        match d.cptpl() {
+    /// Whether it may take access away. A host that has gone may still have writes at the disk, so
+    /// it counts too.
+    pub fn fences(&self, old: &State) -> bool {
+        let new = &self.state;
+        let narrower =
+            new.reservation != old.reservation || new.registrants.len() < old.registrants.len();
+        !self.aborted.is_empty() || new.reservation.is_some() && narrower
+    }
+
+    fn register(
+        &mut self,
+        host: HostId,
+        dword: Dword10,
+        crkey: u64,
+        nrkey: u64,
+    ) -> Result<(), Status> {
+        match dword.cptpl() {
             Dword10::CPTPL_KEEP => {}
             Dword10::CPTPL_CLEAR => self.state.ptpl = false,
             Dword10::CPTPL_SET => self.state.ptpl = true,
@@ -94,11 +109,13 @@ impl Outcome {
         }
         let registrants = &mut self.state.registrants;
         let own = registrants.iter().position(|(own, _)| *own == host);
-        let proven = own.filter(|&index| d.iekey() || registrants[index].1 == crkey);
-        match (d.action(), own, proven) {
+        let proven = own.filter(|&index| dword.iekey() || registrants[index].1 == crkey);
+        match (dword.action(), own, proven) {
             (Dword10::REGISTER, Some(index), _) if registrants[index].1 == nrkey => {}
             // Linux registers with Replace and Ignore Existing Key when it has an old key.
-            (Dword10::REPLACE, None, _) if !d.iekey() => return Err(Status::RESERVATION_CONFLICT),
+            (Dword10::REPLACE, None, _) if !dword.iekey() => {
+                return Err(Status::RESERVATION_CONFLICT);
+            }
             (Dword10::REGISTER | Dword10::REPLACE, None, _) => {
                 if registrants.len() >= MAX_REGISTRANTS {
                     return Err(Status::INTERNAL_ERROR.permanent());
@@ -160,7 +177,8 @@ impl Outcome {
             return Err(Status::RESERVATION_CONFLICT);
         }
         let loses = |&mut (own, key): &mut (HostId, u64)| own != host && (everyone || key == prkey);
-        let losers: Vec<_> = self.state.registrants.extract_if(.., loses).map(|r| r.0).collect();
+        let losers: Vec<_> =
+            self.state.registrants.extract_if(.., loses).map(|(loser, _)| loser).collect();
         self.notices.extend(losers.iter().map(|&loser| (loser, Notice::REGISTRATION_PREEMPTED)));
         if takes_over {
             self.state.reservation = Some((host, rtype));

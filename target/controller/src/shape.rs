@@ -1,33 +1,20 @@
 //! What Identify says of a namespace.
 
-use nvme::Nsid;
 use nvme::identify::{self, Csi, Nidt};
 use nvme::le::U16;
 
-use crate::limits::*;
-use crate::state::{Controller, Shape};
-use crate::*;
+use crate::geometry::Geometry;
+use crate::limits::{MAX_COPY_BLOCKS, MAX_COPY_RANGE_BLOCKS, MAX_COPY_RANGES};
 
-impl Target {
-    /// `None` if the namespace is not active.
-    pub(super) fn describe_namespace(
-        &self,
-        controller: &Controller,
-        nsid: Nsid,
-    ) -> Option<identify::Namespace> {
-        let seen = controller.namespaces.get(&nsid)?;
-        let shape = seen.shape.as_ref()?;
-        let mut id = identify::Namespace { anagrpid: seen.ana_group.into(), ..attributes(shape) };
-        if let Some(bytes) = seen.attachment.volume.and_then(|v| self.allocated_bytes.get(&v)) {
-            id.nsfeat |= identify::Namespace::NSFEAT_THINP;
-            id.nuse.set(bytes.div_ceil(1 << shape.geometry.block_shift).min(id.ncap.get()));
-        }
-        if seen.ana == AnaState::Inaccessible {
-            id.nuse.set(0);
-            id.nvmcap.set(0);
-        }
-        Some(id)
-    }
+/// What Identify tells one host of a namespace, whatever its path and its use.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Shape {
+    pub geometry: Geometry,
+    pub uuid: [u8; 16],
+    pub nguid: [u8; 16],
+    pub eui64: [u8; 8],
+    pub read_only: bool,
+    pub shared: bool,
 }
 
 impl Shape {
@@ -39,7 +26,7 @@ impl Shape {
 }
 
 /// All but what depends on the path and on the use.
-fn attributes(shape: &Shape) -> identify::Namespace {
+pub fn attributes(shape: &Shape) -> identify::Namespace {
     use identify::Namespace as Id;
     let geometry = shape.geometry;
     let blocks_0based =
