@@ -143,7 +143,7 @@ pub enum Action {
 /// A namespace as one controller reaches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attachment {
-    /// `None` while the backing store has failed; `access` then refuses everything.
+    /// `None` while the store has failed; `access` then refuses everything.
     pub volume: Option<StoreId>,
     pub access: Access,
 }

@@ -2,7 +2,7 @@
 
 use nvme::Status;
 
-/// The shape of a backing store and what it promises.
+/// The shape of a store and what it promises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Geometry {
     pub blocks: u64,

@@ -121,7 +121,7 @@ impl Host {
     }
 }
 
-/// One opening of a backing store. The number is never used again.
+/// One opening of a store. The number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StoreId(pub u64);
 
@@ -136,7 +136,7 @@ pub struct Namespace {
     pub read_only: bool,
     /// Another target serves the same blocks, so reservations and fused commands are off.
     pub shared: bool,
-    /// `None` while the backing store is missing or has failed. The namespace is then inaccessible,
+    /// `None` while the store is missing or has failed. The namespace is then inaccessible,
     /// and stays active if its last geometry is known.
     pub volume: Option<Store>,
     /// The last [`Action::StoreReservations`](crate::Action::StoreReservations) record. It is read
@@ -144,7 +144,7 @@ pub struct Namespace {
     pub stored_reservations: Option<Vec<u8>>,
 }
 
-/// An open backing store.
+/// An open store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Store {
     pub id: StoreId,

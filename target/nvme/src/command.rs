@@ -120,20 +120,22 @@ wire_struct! {
 impl Sgl {
     /// A descriptor with a 32-bit length.
     pub fn unkeyed(kind: SglKind, address: u64, length: u32) -> Self {
-        let [a, b, c, d] = length.to_le_bytes();
-        Self { address: address.into(), specific: [a, b, c, d, 0, 0, 0], kind }
+        let mut specific = [0; 7];
+        specific[..4].copy_from_slice(&length.to_le_bytes());
+        Self { address: address.into(), specific, kind }
     }
 
     /// A descriptor with a 24-bit length and a key.
     pub fn keyed(kind: SglKind, address: u64, length: u32, key: u32) -> Self {
-        let ([a, b, c, _], [k, l, m, n]) = (length.to_le_bytes(), key.to_le_bytes());
-        Self { address: address.into(), specific: [a, b, c, k, l, m, n], kind }
+        let mut sgl = Self::unkeyed(kind, address, length);
+        sgl.specific[3..].copy_from_slice(&key.to_le_bytes());
+        sgl
     }
 
     #[inline]
     pub fn length(&self) -> u32 {
-        let [a, b, c, d, ..] = self.specific;
-        u32::from_le_bytes([a, b, c, d])
+        let [length @ .., _, _, _] = self.specific;
+        u32::from_le_bytes(length)
     }
 
     #[inline]
@@ -143,7 +145,7 @@ impl Sgl {
 
     #[inline]
     pub fn key(&self) -> u32 {
-        let [.., k, l, m, n] = self.specific;
-        u32::from_le_bytes([k, l, m, n])
+        let [_, _, _, key @ ..] = self.specific;
+        u32::from_le_bytes(key)
     }
 }

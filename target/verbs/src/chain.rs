@@ -17,7 +17,7 @@ pub struct Remote {
     pub key: u32,
 }
 
-struct Slot {
+struct WorkRequest {
     wr: ibv_send_wr,
     sge: ibv_sge,
     message: [u8; SHORT_BYTES as usize],
@@ -25,37 +25,38 @@ struct Slot {
 
 /// Holds a fixed number of work requests; one more panics. Each is unsignalled until `signal`.
 pub struct Chain {
-    slots: Box<[Slot]>,
+    requests: Box<[WorkRequest]>,
     used: usize,
 }
 
-// SAFETY: its pointers lead only into its own slots.
+// SAFETY: its pointers lead only into its own requests.
 unsafe impl Send for Chain {}
 
 impl Chain {
     pub fn new(capacity: usize) -> Self {
-        // SAFETY: a slot holds only numbers and pointers.
-        Self { slots: (0..capacity).map(|_| unsafe { zeroed() }).collect(), used: 0 }
+        // SAFETY: a request holds only numbers and pointers.
+        Self { requests: (0..capacity).map(|_| unsafe { zeroed() }).collect(), used: 0 }
     }
 
     #[inline]
-    fn push(&mut self, id: u64, opcode: ibv_wr_opcode::Type, sge: ibv_sge) -> &mut Slot {
-        let slot = &mut self.slots[self.used];
+    fn push(&mut self, id: u64, opcode: ibv_wr_opcode::Type, sge: ibv_sge) -> &mut WorkRequest {
+        let request = &mut self.requests[self.used];
         self.used += 1;
-        (slot.wr.wr_id, slot.wr.opcode, slot.wr.send_flags, slot.sge) = (id, opcode, 0, sge);
-        slot
+        (request.wr.wr_id, request.wr.opcode, request.wr.send_flags, request.sge) =
+            (id, opcode, 0, sge);
+        request
     }
 
     #[inline]
     pub fn write(&mut self, id: u64, region: &Region, from: Span, to: Remote) {
-        let slot = self.push(id, ibv_wr_opcode::IBV_WR_RDMA_WRITE, region.sge(from));
-        slot.wr.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
+        let request = self.push(id, ibv_wr_opcode::IBV_WR_RDMA_WRITE, region.sge(from));
+        request.wr.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
     }
 
     #[inline]
     pub fn read(&mut self, id: u64, region: &Region, to: Span, from: Remote) {
-        let slot = self.push(id, ibv_wr_opcode::IBV_WR_RDMA_READ, region.sge(to));
-        slot.wr.wr.rdma = rdma_t { remote_addr: from.address, rkey: from.key };
+        let request = self.push(id, ibv_wr_opcode::IBV_WR_RDMA_READ, region.sge(to));
+        request.wr.wr.rdma = rdma_t { remote_addr: from.address, rkey: from.key };
     }
 
     pub fn send(&mut self, id: u64, region: &Region, from: Span) {
@@ -69,44 +70,45 @@ impl Chain {
             Some(_) => ibv_wr_opcode::IBV_WR_SEND_WITH_INV,
             None => ibv_wr_opcode::IBV_WR_SEND,
         };
-        let slot = self.push(id, opcode, ibv_sge { addr: 0, length: SHORT_BYTES, lkey: 0 });
-        slot.wr.imm_data_invalidated_rkey_union.invalidated_rkey = invalidate.unwrap_or(0);
-        slot.wr.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
-        slot.message = message;
+        let request = self.push(id, opcode, ibv_sge { addr: 0, length: SHORT_BYTES, lkey: 0 });
+        request.wr.imm_data_invalidated_rkey_union.invalidated_rkey = invalidate.unwrap_or(0);
+        request.wr.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
+        request.message = message;
     }
 
     /// Asks for a completion of the last request.
     #[inline]
     pub fn signal(&mut self) {
-        self.slots[self.used - 1].wr.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
+        self.requests[self.used - 1].wr.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
     }
 
     /// Posts the chain and empties it.
     #[inline]
     pub fn post(&mut self, qp: &mut QueuePair) -> io::Result<()> {
         let mut next = null_mut();
-        for slot in self.slots[..std::mem::take(&mut self.used)].iter_mut().rev() {
-            if slot.wr.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {
-                place_message(slot, qp);
+        for request in self.requests[..std::mem::take(&mut self.used)].iter_mut().rev() {
+            if request.wr.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {
+                place_message(request, qp);
             }
-            (slot.wr.sg_list, slot.wr.num_sge, slot.wr.next) = (&raw mut slot.sge, 1, next);
-            next = &raw mut slot.wr;
+            (request.wr.sg_list, request.wr.num_sge, request.wr.next) =
+                (&raw mut request.sge, 1, next);
+            next = &raw mut request.wr;
         }
-        // SAFETY: each request points into its own slot and at the next. The device checks keys.
+        // SAFETY: each request points into itself and at the next. The device checks keys.
         if next.is_null() { Ok(()) } else { unsafe { qp.post_send(next) } }
     }
 }
 
 #[inline]
-fn place_message(slot: &mut Slot, qp: &mut QueuePair) {
+fn place_message(request: &mut WorkRequest, qp: &mut QueuePair) {
     let Some(region) = &qp.short_messages else {
-        slot.sge.addr = slot.message.as_ptr() as u64;
+        request.sge.addr = request.message.as_ptr() as u64;
         return;
     };
     // Twice the send queue, since a chain takes its places in reverse.
     qp.next_message = (qp.next_message + 1) % (2 * qp.send_entries);
     let span = Span { offset: qp.next_message * SHORT_BYTES, length: SHORT_BYTES };
-    region.memory().write(span.offset, &slot.message);
-    slot.sge = region.sge(span);
-    slot.wr.send_flags &= !ibv_send_flags::IBV_SEND_INLINE.0;
+    region.memory().write(span.offset, &request.message);
+    request.sge = region.sge(span);
+    request.wr.send_flags &= !ibv_send_flags::IBV_SEND_INLINE.0;
 }

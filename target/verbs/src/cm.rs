@@ -114,8 +114,8 @@ fn peer(event: &rdma_cm_event) -> Peer {
     unsafe {
         let conn = &event.param.conn;
         let data = NonNull::new(conn.private_data.cast::<u8>().cast_mut());
-        let data =
-            data.map(|d| std::slice::from_raw_parts(d.as_ptr(), conn.private_data_len.into()));
+        let data = data
+            .map(|start| std::slice::from_raw_parts(start.as_ptr(), conn.private_data_len.into()));
         Peer { private_data: data.unwrap_or_default().into(), max_reads: conn.initiator_depth }
     }
 }

@@ -22,7 +22,7 @@ pub enum Receives {
 
 pub struct QueuePair {
     pub(crate) qp: NonNull<ibv_qp>,
-    /// On a device without inline sends, a slot for each send's message.
+    /// On a device without inline sends, room for each send's message.
     pub(crate) short_messages: Option<Region>,
     pub(crate) next_message: u32,
     pub(crate) send_entries: u32,

@@ -186,19 +186,19 @@ pub(crate) fn post_receives(
 ) -> io::Result<()> {
     const CHAIN: usize = 64;
     let mut storage = std::mem::MaybeUninit::<[(ibv_recv_wr, [ibv_sge; 2]); CHAIN]>::uninit();
-    let slots = storage.as_mut_ptr().cast::<(ibv_recv_wr, [ibv_sge; 2])>();
+    let requests = storage.as_mut_ptr().cast::<(ibv_recv_wr, [ibv_sge; 2])>();
     loop {
         let (mut first, mut count) = (null_mut(), 0);
         let mut link: *mut *mut ibv_recv_wr = &raw mut first;
         for (wr_id, spans) in receives.by_ref().take(CHAIN) {
-            // SAFETY: `count` is below `CHAIN`, and `link` points at `first` or a written slot.
+            // SAFETY: `count` is below `CHAIN`, and `link` points at `first` or a written request.
             unsafe {
-                let slot = slots.add(count);
-                let sg_list = (&raw mut (*slot).1).cast();
+                let request = requests.add(count);
+                let sg_list = (&raw mut (*request).1).cast();
                 let wr = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge: 2 };
-                slot.write((wr, spans.map(|span| region.sge(span))));
-                link.write(&raw mut (*slot).0);
-                link = &raw mut (*slot).0.next;
+                request.write((wr, spans.map(|span| region.sge(span))));
+                link.write(&raw mut (*request).0);
+                link = &raw mut (*request).0.next;
             }
             count += 1;
         }

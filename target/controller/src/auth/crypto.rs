@@ -44,10 +44,10 @@ impl Hash {
     }
 }
 
-/// The secret, bound to its owner's name if the key asks for that.
-pub fn transformed(key: &DhchapKey, owner: &Nqn) -> Vec<u8> {
+/// The secret, bound to its holder's NQN if the key asks for that.
+pub fn transformed(key: &DhchapKey, nqn: &Nqn) -> Vec<u8> {
     match Hash::from_id(key.transform()) {
-        Some(hash) => hash.hmac(key.secret(), &[owner.as_str().as_bytes(), b"NVMe-over-Fabrics"]),
+        Some(hash) => hash.hmac(key.secret(), &[nqn.as_str().as_bytes(), b"NVMe-over-Fabrics"]),
         None => key.secret().into(),
     }
 }
