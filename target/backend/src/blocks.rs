@@ -20,11 +20,11 @@ pub enum Outcome {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
     /// Only by a flush afterwards.
-    ByFlush,
+    Flush,
     /// By a sync of the whole store within the operation. One error stands for both.
-    BySync,
+    Sync,
     /// By the device, for that write alone.
-    ByDevice,
+    Device,
 }
 
 const UNKNOWN: Step = Step::Failed(Fault::Command(Status::INVALID_OPCODE));

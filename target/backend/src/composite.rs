@@ -45,7 +45,7 @@ impl<B: Blocks> Channel for Composite<B> {
 
     #[inline(always)]
     fn is_durable(&self, kind: Kind) -> bool {
-        kind == Kind::Write && self.0.durability() != Durability::ByFlush
+        kind == Kind::Write && self.0.durability() != Durability::Flush
     }
 
     fn flush(&self, mut port: impl Port) {
@@ -173,7 +173,7 @@ impl<B: Blocks> Composite<B> {
             Outcome::Moved(_) => return Step::Failed(Fault::EndedEarly),
         };
         let synced = (work.io.kind, work.phase, work.io.fua) == (Kind::Write, Phase::Start, true)
-            && self.0.durability() == Durability::BySync;
+            && self.0.durability() == Durability::Sync;
         match Failure::of(errno) {
             failure if !synced => Step::Failed(Fault::Errno(errno, failure.status(writing))),
             Failure::Medium | Failure::Unreachable => Step::Failed(Fault::Sync),

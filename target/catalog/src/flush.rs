@@ -9,8 +9,10 @@ use config::printable;
 use slog::error;
 
 use crate::book::Opening;
-use crate::catalog::Catalog;
+use crate::common::Common;
+use crate::recording::Recorder;
 use crate::wanted::flush_cure;
+use crate::watch::Watcher;
 use crate::world::World;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
@@ -25,14 +27,35 @@ pub enum Stopped {
     Stalled,
 }
 
-impl<W: World> Catalog<W> {
-    /// Side by side. Returns whether all succeeded.
+pub struct Flusher<W> {
+    common: Rc<Common<W>>,
+    recorder: Rc<Recorder<W>>,
+    watcher: Rc<Watcher<W>>,
+    /// How many times the engine gives back each store.
+    users: usize,
+}
+
+impl<W: World> Flusher<W> {
+    pub fn new(
+        common: &Rc<Common<W>>,
+        recorder: &Rc<Recorder<W>>,
+        watcher: &Rc<Watcher<W>>,
+        users: usize,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            common: common.clone(),
+            recorder: recorder.clone(),
+            watcher: watcher.clone(),
+            users,
+        })
+    }
+
     pub fn flush_all(
         self: &Rc<Self>,
         stores: Vec<Arc<Store>>,
     ) -> impl Future<Output = bool> + use<W> {
         let flushes: Vec<_> =
-            stores.into_iter().map(|store| self.apart(self.clone().flush(store))).collect();
+            stores.into_iter().map(|store| self.common.apart(self.clone().flush(store))).collect();
         async {
             let mut success = true;
             for flush in flushes {
@@ -45,8 +68,8 @@ impl<W: World> Catalog<W> {
     async fn flush(self: Rc<Self>, store: Arc<Store>) -> bool {
         let Some(opening) = self.opening(&store) else { return !store.flush_failed() };
         let place = opening.domain.flushes.acquire().await;
-        let (machine, before) = (self.folder.machine.clone(), store.flush_failures());
-        let success = self.on_store(store.clone(), move |own| machine.flush(own)).await;
+        let (machine, before) = (self.common.folder.machine.clone(), store.flush_failures());
+        let success = self.common.on_store(store.clone(), move |own| machine.flush(own)).await;
         drop(place);
         // One that is only remembered may have been confirmed under another ID since.
         if store.flush_failures() > before || !success && !opening.listed.get() {
@@ -55,19 +78,18 @@ impl<W: World> Catalog<W> {
         success
     }
 
-    /// Returns once the failure would outlast this process, so that a host may hear of it.
     pub async fn record_flush_failure(self: &Rc<Self>, store: &Arc<Store>) {
         let Some(opening) = self.opening(store) else { return };
         // The list comes first, since looking at a failing disk may take for ever. But what hosts
         // wrote to a shared device that has gone is flushed through the other target.
         if !opening.shared {
             self.list_flush_failure(&opening);
-            self.faults_stored().await;
+            self.recorder.faults_stored().await;
         }
-        self.inspect(store.id, Some(libc::EIO)).await;
+        self.watcher.inspect(store.id, Some(libc::EIO)).await;
         if opening.shared && !store.is_broken() {
             self.list_flush_failure(&opening);
-            self.faults_stored().await;
+            self.recorder.faults_stored().await;
         }
         // Later flushes then fail without asking.
         if opening.listed.get() {
@@ -76,8 +98,8 @@ impl<W: World> Catalog<W> {
     }
 
     /// For those that failed in a sync that no host waited for.
-    pub(crate) fn record_all_flush_failures(self: &Rc<Self>) {
-        let openings: Vec<_> = self.book.borrow().openings.values().cloned().collect();
+    pub fn record_all_flush_failures(self: &Rc<Self>) {
+        let openings: Vec<_> = self.common.book.borrow().openings.values().cloned().collect();
         self.record_unlisted(openings.iter());
     }
 
@@ -95,16 +117,16 @@ impl<W: World> Catalog<W> {
         if opening.store().is_some_and(|store| !store.flush_failed()) {
             return;
         }
-        self.change_faults(|faults| {
+        self.recorder.change_faults(|faults| {
             faults.add_flush_failure(opening.uuid.get(), opening.key.clone())
         });
         if opening.listed.replace(true) {
             return;
         }
-        error!(self.log_for(&opening.title), "a flush failed, so writes may be lost; flushes will keep failing";
+        error!(self.common.log_for(&opening.title), "a flush failed, so writes may be lost; flushes will keep failing";
             "cure" => printable(&flush_cure(&opening.title)));
         // The store may be open again by now, for this namespace or another.
-        let book = self.book.borrow();
+        let book = self.common.book.borrow();
         for open in book.entries.iter().filter_map(|(&uuid, entry)| {
             entry.open().filter(|open| book.faults.flush_failed(uuid, open.key().as_ref()))
         }) {
@@ -115,40 +137,33 @@ impl<W: World> Catalog<W> {
     }
 
     fn opening(&self, store: &Store) -> Option<Rc<Opening>> {
-        self.book.borrow().openings.get(&store.id).cloned()
+        self.common.book.borrow().openings.get(&store.id).cloned()
     }
 
-    /// The engine's control and each of its reactors give a store back; then it is flushed and closed.
     pub fn retired(self: &Rc<Self>, store: Arc<Store>) {
         let Some(opening) = self.opening(&store) else { return };
         opening.retired.set(opening.retired.get() + 1);
-        if opening.retired.get() < self.users || self.book.borrow().stopping {
+        if opening.retired.get() < self.users || self.common.book.borrow().stopping {
             return;
         }
-        let catalog = self.clone();
-        self.world.spawn(async move {
+        let flusher = self.clone();
+        self.common.world.spawn(async move {
             if let Some(store) = opening.to_flush() {
-                catalog.clone().flush(store).await;
+                flusher.clone().flush(store).await;
             }
-            catalog.record_unlisted(std::iter::once(&opening));
+            flusher.record_unlisted(std::iter::once(&opening));
             let id = store.id;
             opening.close();
-            catalog.in_folder(move |folder| folder.machine.close(store)).await;
-            catalog.book.borrow_mut().openings.remove(&id);
+            flusher.common.in_folder(move |folder| folder.machine.close(store)).await;
+            flusher.common.book.borrow_mut().openings.remove(&id);
         });
     }
 
-    /// From now on nothing is opened, and an empty topology is to be published.
-    pub fn is_stopping(&self) -> bool {
-        self.book.borrow().stopping
-    }
-
-    /// Cuts hosts off, lets their commands end, and flushes every store that can be.
     pub async fn stop(self: &Rc<Self>) -> Stopped {
-        self.book.borrow_mut().stopping = true;
-        let settled = self.world.publish();
+        self.common.book.borrow_mut().stopping = true;
+        let settled = self.common.world.publish();
         let unflushed = || {
-            let book = self.book.borrow();
+            let book = self.common.book.borrow();
             book.openings.values().filter_map(|own| own.to_flush()).collect()
         };
         // At once too, so that no store waits for the commands of a stalled one.
@@ -156,10 +171,10 @@ impl<W: World> Catalog<W> {
         let in_time = settled.await;
         let flushed = self.flush_all(unflushed());
 
-        let domains: Vec<_> = self.book.borrow().domains.values().cloned().collect();
+        let domains: Vec<_> = self.common.book.borrow().domains.values().cloned().collect();
         let looks = domains.into_iter().map(|domain| {
-            let (catalog, members) = (self.clone(), domain.members.borrow().clone());
-            self.apart(async move { catalog.look_at(members, None).await })
+            let (flusher, members) = (self.clone(), domain.members.borrow().clone());
+            self.common.apart(async move { flusher.watcher.look_at(members, None).await })
         });
         let looks: Vec<_> = looks.collect();
         let looked = async {
@@ -167,11 +182,11 @@ impl<W: World> Catalog<W> {
                 look.await;
             }
         };
-        self.within(LAST_LOOK_PATIENCE, looked).await;
+        self.common.within(LAST_LOOK_PATIENCE, looked).await;
 
-        let flushed = self.within(STOP_PATIENCE, flushed).await;
+        let flushed = self.common.within(STOP_PATIENCE, flushed).await;
         self.record_all_flush_failures();
-        self.faults_stored().await;
+        self.recorder.faults_stored().await;
         match flushed {
             Some(true) if in_time => Stopped::Flushed,
             Some(false) => Stopped::FlushFailed,

@@ -8,12 +8,14 @@
 mod book;
 mod catalog;
 mod change;
+mod common;
 mod confirm;
 mod examine;
 mod finding;
 mod flush;
 mod opening;
 mod recording;
+mod registrar;
 mod removal;
 mod retry;
 mod room;

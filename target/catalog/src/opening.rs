@@ -313,3 +313,7 @@ impl Batch {
         }
     }
 }
+
+pub fn still_closing() -> Problem {
+    Problem::new(ProblemKind::Busy, "its store is still closing", "wait for it")
+}

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use config::Diagnostic;
 use slog::{error, info};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, RwLock, RwLockWriteGuard, watch};
+use uuid::Uuid;
 
-use crate::catalog::Catalog;
+use crate::book::{Entry, State};
+use crate::common::Common;
 use crate::examine::plain;
 use crate::state::{Faults, Identities};
 use crate::world::World;
@@ -18,8 +20,10 @@ const STORE_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 /// Each change of the list has a number.
-#[derive(Default)]
-pub struct Recording {
+pub struct Recorder<W> {
+    common: Rc<Common<W>>,
+    /// Shared for a namespace's reservations, and exclusive for any other file of a namespace.
+    writing: RwLock<()>,
     latest: Cell<u64>,
     stored: Cell<u64>,
     /// The last that was tried, with or without success.
@@ -30,96 +34,135 @@ pub struct Recording {
     lacks_identities: Cell<bool>,
 }
 
-impl<W: World> Catalog<W> {
-    /// Reads the state folder, before the first change. Returns whether that brought news.
+impl<W: World> Recorder<W> {
+    pub fn new(common: Rc<Common<W>>) -> Rc<Self> {
+        let (writing, latest, stored, tried, noted, has_writer, lacks_identities) =
+            Default::default();
+        Rc::new(Self {
+            common,
+            writing,
+            latest,
+            stored,
+            tried,
+            noted,
+            has_writer,
+            lacks_identities,
+        })
+    }
+
+    /// To be held while namespaces' records or the identities are written.
+    pub async fn exclusively(&self) -> RwLockWriteGuard<'_, ()> {
+        self.writing.write().await
+    }
+
+    pub async fn store_reservations(&self, uuid: Uuid, record: Option<Vec<u8>>) -> bool {
+        let (_writing, own) = (self.writing.read().await, record.clone());
+        let stored = self.common.in_folder(move |folder| match own {
+            Some(bytes) => folder.replace(&[(folder.reservations_file(uuid), bytes)]),
+            None => folder.remove(&[folder.reservations_file(uuid)]),
+        });
+        if let Err(error) = stored.await {
+            error!(self.common.log, "cannot store reservations in the state folder"; "reason" => error.to_string());
+            return false;
+        }
+        if let Some(Entry { state: State::Serving(open), .. }) =
+            self.common.book.borrow_mut().entries.get_mut(&uuid)
+        {
+            open.reservations = record;
+        }
+        true
+    }
+
     pub async fn load(&self) -> Result<bool, Diagnostic> {
         let loaded =
-            self.in_folder(|folder| Ok((Faults::load(folder)?, Identities::load(folder)?)));
+            self.common.in_folder(|folder| Ok((Faults::load(folder)?, Identities::load(folder)?)));
         let ((faults, settled), identities) = loaded.await.map_err(plain)?;
-        self.recording.latest.set(u64::from(!settled));
-        self.recording.lacks_identities.set(identities.is_none());
-        let (mut book, identities) = (self.book.borrow_mut(), identities.unwrap_or_default());
+        self.latest.set(u64::from(!settled));
+        self.lacks_identities.set(identities.is_none());
+        let (mut book, identities) =
+            (self.common.book.borrow_mut(), identities.unwrap_or_default());
         let news = book.faults != faults || book.identities != identities;
         (book.faults, book.identities) = (faults, identities);
         Ok(news)
     }
 
     /// Makes the folder's own files while there is room, and takes in those of the first format.
-    pub(crate) async fn complete_folder(self: &Rc<Self>) {
-        if self.recording.latest.get() > 0 {
+    pub async fn complete_folder(self: &Rc<Self>) {
+        if self.latest.get() > 0 {
             self.change_faults(|_| true);
         }
-        if self.recording.lacks_identities.get() {
-            let catalog = self.clone();
-            let created = self.apart(async move {
-                let _writing = catalog.writing.write().await;
-                let identities = catalog.book.borrow().identities.clone();
+        if self.lacks_identities.get() {
+            let recorder = self.clone();
+            let created = self.common.apart(async move {
+                let _writing = recorder.writing.write().await;
+                let identities = recorder.common.book.borrow().identities.clone();
                 // The first removal makes it otherwise.
-                let _ = catalog.in_folder(move |folder| identities.store(folder)).await;
+                let _ = recorder.common.in_folder(move |folder| identities.store(folder)).await;
             });
-            self.within(STORE_PATIENCE, created).await;
+            self.common.within(STORE_PATIENCE, created).await;
         }
         self.faults_stored().await;
     }
 
     /// `change` returns whether it changed anything.
-    pub(crate) fn change_faults(self: &Rc<Self>, change: impl FnOnce(&mut Faults) -> bool) {
-        if !change(&mut self.book.borrow_mut().faults) {
+    pub fn change_faults(self: &Rc<Self>, change: impl FnOnce(&mut Faults) -> bool) {
+        if !change(&mut self.common.book.borrow_mut().faults) {
             return;
         }
-        self.recording.latest.set(self.recording.latest.get() + 1);
-        if !self.recording.has_writer.replace(true) {
-            self.world.spawn(self.clone().store_faults());
+        self.latest.set(self.latest.get() + 1);
+        if !self.has_writer.replace(true) {
+            self.common.world.spawn(self.clone().store_faults());
         }
     }
 
     /// Waits, for a bounded time, until every change so far would outlast this process. Returns
     /// whether the state folder has them; if not, the note in memory has.
-    pub(crate) async fn faults_stored(&self) -> bool {
-        let wanted = self.recording.latest.get();
-        if self.recording.stored.get() < wanted {
+    pub async fn faults_stored(&self) -> bool {
+        let wanted = self.latest.get();
+        if self.stored.get() < wanted {
             self.update_note().await;
-            let mut tried = self.recording.tried.subscribe();
-            self.within(STORE_PATIENCE, tried.wait_for(|&tried| tried >= wanted)).await;
+            let mut tried = self.tried.subscribe();
+            self.common.within(STORE_PATIENCE, tried.wait_for(|&tried| tried >= wanted)).await;
         }
-        self.recording.stored.get() >= wanted
+        self.stored.get() >= wanted
     }
 
     async fn store_faults(self: Rc<Self>) {
-        let (recording, mut failing) = (&self.recording, false);
-        while recording.stored.get() < recording.latest.get() {
-            let (number, faults) = (recording.latest.get(), self.book.borrow().faults.clone());
-            let result = self.in_folder(move |folder| faults.store(folder)).await;
-            result.iter().for_each(|()| recording.stored.set(number));
+        let mut failing = false;
+        while self.stored.get() < self.latest.get() {
+            let (number, faults) = (self.latest.get(), self.common.book.borrow().faults.clone());
+            let result = self.common.in_folder(move |folder| faults.store(folder)).await;
+            result.iter().for_each(|()| self.stored.set(number));
             self.update_note().await;
-            recording.tried.send_replace(number);
+            self.tried.send_replace(number);
             match (&result, std::mem::replace(&mut failing, result.is_err())) {
-                (Ok(()), true) => info!(self.log, "the state folder can be written again"),
-                (Err(error), false) => error!(self.log,
+                (Ok(()), true) => info!(self.common.log, "the state folder can be written again"),
+                (Err(error), false) => error!(self.common.log,
                     "cannot write the list of faults, so a reboot would forget new ones; it will be tried again";
                     "reason" => error.to_string(), "cure" => "check the state folder's space and permissions"),
                 _ => {}
             }
             if failing {
-                self.world.sleep(RETRY_PERIOD).await;
+                self.common.world.sleep(RETRY_PERIOD).await;
             }
         }
-        recording.has_writer.set(false);
+        self.has_writer.set(false);
     }
 
     /// The note exists only while the state folder is behind.
-    pub(crate) async fn update_note(&self) {
-        let mut noted = self.recording.noted.lock().await;
-        let latest = self.recording.latest.get();
-        let behind = self.recording.stored.get() < latest;
+    pub async fn update_note(&self) {
+        let mut noted = self.noted.lock().await;
+        let latest = self.latest.get();
+        let behind = self.stored.get() < latest;
         if behind && *noted == latest {
             return;
         }
         let faults =
-            Some(self.book.borrow().faults.clone()).filter(|own| behind && !own.is_empty());
+            Some(self.common.book.borrow().faults.clone()).filter(|own| behind && !own.is_empty());
         let note = faults.map(|faults| faults.encode());
-        let written =
-            self.in_folder(move |folder| folder.machine.write_note(&folder.path, note.as_deref()));
+        let written = self
+            .common
+            .in_folder(move |folder| folder.machine.write_note(&folder.path, note.as_deref()));
         if written.await.is_ok() {
             *noted = if behind { latest } else { 0 };
         }

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use backend::Problem;
 
-use crate::catalog::Catalog;
+use crate::common::Common;
 use crate::opening::PATIENCE;
+use crate::recording::Recorder;
 use crate::state::{Folder, Record, Removed};
 use crate::wanted::Wanted;
 use crate::world::World;
@@ -16,33 +17,34 @@ pub struct Removal {
     pub file_system: Option<u64>,
 }
 
-impl<W: World> Catalog<W> {
-    /// Moves their files into the identities. One whose files cannot be read keeps them.
-    pub(crate) async fn put_away(self: &Rc<Self>, removed: Vec<Removal>) -> io::Result<()> {
-        if removed.is_empty() {
-            return Ok(());
-        }
-        let read = self.in_folder(move |folder| {
-            let with_remains = |own: Removal| Some((remains(folder, &own).ok()?, own.wanted));
-            removed.into_iter().filter_map(with_remains).collect::<Vec<_>>()
-        });
-        let mut files = Vec::new();
-        for (remains, wanted) in read.await {
-            self.book.borrow_mut().identities.set(wanted.configured, wanted.uuid(), Some(remains));
-            files.extend(self.folder.files_of(wanted.uuid()));
-        }
-        // It goes on if the folder is frozen. A later change waits behind it for the lock.
-        let catalog = self.clone();
-        let stored = self.apart(async move {
-            let _writing = catalog.writing.write().await;
-            let identities = catalog.book.borrow().identities.clone();
-            let store = move |folder: &Folder| {
-                identities.store(folder).and_then(|()| folder.remove(&files))
-            };
-            catalog.in_folder(store).await
-        });
-        self.within(PATIENCE, stored).await.flatten().unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+/// Moves their files into the identities. One whose files cannot be read keeps them.
+pub async fn put_away<W: World>(
+    common: &Rc<Common<W>>,
+    recorder: &Rc<Recorder<W>>,
+    removed: Vec<Removal>,
+) -> io::Result<()> {
+    if removed.is_empty() {
+        return Ok(());
     }
+    let read = common.in_folder(move |folder| {
+        let with_remains = |own: Removal| Some((remains(folder, &own).ok()?, own.wanted));
+        removed.into_iter().filter_map(with_remains).collect::<Vec<_>>()
+    });
+    let mut files = Vec::new();
+    for (remains, wanted) in read.await {
+        common.book.borrow_mut().identities.set(wanted.configured, wanted.uuid(), Some(remains));
+        files.extend(common.folder.files_of(wanted.uuid()));
+    }
+    // It goes on if the folder is frozen. A later change waits behind it for the lock.
+    let (own, recorder) = (common.clone(), recorder.clone());
+    let stored = common.apart(async move {
+        let _writing = recorder.exclusively().await;
+        let identities = own.book.borrow().identities.clone();
+        let store =
+            move |folder: &Folder| identities.store(folder).and_then(|()| folder.remove(&files));
+        own.in_folder(store).await
+    });
+    common.within(PATIENCE, stored).await.flatten().unwrap_or(Err(io::ErrorKind::TimedOut.into()))
 }
 
 fn remains(folder: &Folder, removal: &Removal) -> Result<Removed, Problem> {

@@ -8,43 +8,50 @@ use controller::StoreId;
 use uuid::Uuid;
 
 use crate::book::{Entry, Failed, State};
-use crate::catalog::Catalog;
-use crate::change::still_closing;
+use crate::common::Common;
 use crate::examine::overlap;
 use crate::finding::{Expectation, Finding};
-use crate::opening::{Batch, Order, Step};
+use crate::opening::{Batch, Order, Step, still_closing};
+use crate::recording::Recorder;
+use crate::registrar::Registrar;
 use crate::wanted::Wanted;
 use crate::world::World;
 
-const PERIOD: Duration = Duration::from_secs(1);
 const CLOSING_POLL: Duration = Duration::from_millis(20);
 
-impl<W: World> Catalog<W> {
-    /// Starts the catalog's own work, once the first change has been adopted.
-    pub async fn begin(self: &Rc<Self>) {
-        self.complete_folder().await;
-        let catalog = self.clone();
-        self.world.spawn(async move {
-            while !catalog.book.borrow().stopping {
-                catalog.record_all_flush_failures();
-                if catalog.changing.try_lock().is_ok() {
-                    drop(catalog.retry_all(Duration::ZERO));
-                }
-                catalog.world.sleep(PERIOD).await;
-            }
-        });
+pub struct Retrier<W> {
+    common: Rc<Common<W>>,
+    recorder: Rc<Recorder<W>>,
+    registrar: Rc<Registrar<W>>,
+}
+
+impl<W: World> Retrier<W> {
+    pub fn new(
+        common: &Rc<Common<W>>,
+        recorder: &Rc<Recorder<W>>,
+        registrar: &Rc<Registrar<W>>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            common: common.clone(),
+            recorder: recorder.clone(),
+            registrar: registrar.clone(),
+        })
     }
 
     /// Starts a retry of each failed namespace that has none under way.
-    pub(crate) fn retry_all(
-        self: &Rc<Self>,
-        patience: Duration,
-    ) -> impl Future<Output = ()> + use<W> {
+    pub fn retry_all(self: &Rc<Self>, patience: Duration) -> impl Future<Output = ()> + use<W> {
         let idle = |entry: &&Entry| entry.failed().is_some_and(|failed| failed.retrying.is_none());
-        let uuids: Vec<_> =
-            self.book.borrow().entries.values().filter(idle).map(|own| own.wanted.uuid()).collect();
+        let uuids: Vec<_> = self
+            .common
+            .book
+            .borrow()
+            .entries
+            .values()
+            .filter(idle)
+            .map(|own| own.wanted.uuid())
+            .collect();
         let retries = uuids.into_iter().filter_map(|uuid| self.retry(uuid, false, patience));
-        let retries: Vec<_> = retries.map(|retry| self.apart(retry)).collect();
+        let retries: Vec<_> = retries.map(|retry| self.common.apart(retry)).collect();
         async {
             for retry in retries {
                 retry.await;
@@ -53,13 +60,13 @@ impl<W: World> Catalog<W> {
     }
 
     /// Takes the place of any retry that is under way. `patience` is for a store that is closing.
-    pub(crate) fn retry(
+    pub fn retry(
         self: &Rc<Self>,
         uuid: Uuid,
         confirmed: bool,
         patience: Duration,
     ) -> Option<impl Future<Output = Result<(), Problem>> + use<W>> {
-        let mut book = self.book.borrow_mut();
+        let mut book = self.common.book.borrow_mut();
         let (id, stopping) = (book.next_id(), book.stopping);
         let Entry { wanted, state: State::Failed(failed) } =
             book.entries.get_mut(&uuid).filter(|_| !stopping)?
@@ -80,9 +87,9 @@ impl<W: World> Catalog<W> {
         patience: Duration,
     ) -> Result<(), Problem> {
         let (uuid, confirmed) = (wanted.uuid(), matches!(expectation, Expectation::Confirmed));
-        let knowledge = self.knowledge();
+        let knowledge = self.common.knowledge();
         let examine = move || knowledge.examiner().examine(wanted, &expectation);
-        let finding = self.world.blocking(examine).await;
+        let finding = self.common.world.blocking(examine).await;
         let step = match &finding.verdict {
             Err(problem) => Step::Leave(problem.clone()),
             Ok(_) => self
@@ -98,23 +105,23 @@ impl<W: World> Catalog<W> {
         };
         if !self.is_current(uuid, id) {
             if let Step::Opened(open) = order.step {
-                self.in_folder(move |folder| folder.machine.close(open.store)).await;
+                self.common.in_folder(move |folder| folder.machine.close(open.store)).await;
             }
             return Err(still_closing());
         }
         if confirmed && problem.is_none() {
-            self.change_faults(|faults| faults.confirm(uuid, key.as_ref()));
+            self.recorder.change_faults(|faults| faults.confirm(uuid, key.as_ref()));
         }
-        self.conclude(order);
+        self.registrar.conclude(order);
         if problem.is_none() {
-            self.world.publish().await;
+            self.common.world.publish().await;
         }
         problem.map_or(Ok(()), Err)
     }
 
     /// A reload, a `confirm` or a stop may have taken over meanwhile.
     fn is_current(&self, uuid: Uuid, id: StoreId) -> bool {
-        let book = self.book.borrow();
+        let book = self.common.book.borrow();
         let failed = book.entries.get(&uuid).and_then(Entry::failed);
         !book.stopping && matches!(failed, Some(Failed { retrying, .. }) if *retrying == Some(id))
     }
@@ -122,18 +129,18 @@ impl<W: World> Catalog<W> {
     /// Its last opening may yet find that a flush fails, and may hold the store's lock.
     async fn await_vacancy(&self, finding: &Finding, patience: Duration) -> Result<(), Problem> {
         let Some(found) = finding.found() else { return Ok(()) };
-        let deadline = self.world.now() + patience;
+        let deadline = self.common.world.now() + patience;
         let in_the_way = || {
-            let book = self.book.borrow();
+            let book = self.common.book.borrow();
             book.closing().any(|old| {
                 old.found.as_ref().is_some_and(|old| overlap(&old.description, &found.description))
             })
         };
         while in_the_way() {
-            if self.world.now() >= deadline {
+            if self.common.world.now() >= deadline {
                 return Err(still_closing());
             }
-            self.world.sleep(CLOSING_POLL).await;
+            self.common.world.sleep(CLOSING_POLL).await;
         }
         Ok(())
     }
@@ -143,10 +150,12 @@ impl<W: World> Catalog<W> {
             return order;
         }
         let (finding, uuid) = (order.finding.clone(), order.finding.wanted.uuid());
-        let batch = Batch::new(vec![order], self.folder.clone(), Duration::ZERO);
-        let batch = match self.world.blocking(move || batch.carry_out()).await {
-            Ok(batch) if self.is_current(uuid, id) => self.record(batch).await,
-            Ok(batch) => Err((self.world.blocking(move || batch.undo()).await, still_closing()).1),
+        let batch = Batch::new(vec![order], self.common.folder.clone(), Duration::ZERO);
+        let batch = match self.common.world.blocking(move || batch.carry_out()).await {
+            Ok(batch) if self.is_current(uuid, id) => self.registrar.record(batch).await,
+            Ok(batch) => {
+                Err((self.common.world.blocking(move || batch.undo()).await, still_closing()).1)
+            }
             Err((_, problem)) => Err(problem),
         };
         match batch {

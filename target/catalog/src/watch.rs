@@ -1,4 +1,5 @@
-//! Notices stores that are no longer what is served. Each failure domain has a task of its own.
+//! Notices stores that are no longer what is served, and so is the one place where a namespace
+//! changes its state. Each failure domain has a task of its own.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,10 +10,13 @@ use controller::StoreId;
 use futures_lite::future::or;
 use slog::{error, info, warn};
 
-use crate::book::{Domain, Failed, Opening, State};
-use crate::catalog::{Catalog, renamed};
+use crate::book::{Domain, Entry, Failed, Opening, State};
+use crate::common::{Common, renamed};
 use crate::finding::Expectation;
+use crate::opening::Open;
+use crate::recording::Recorder;
 use crate::room::{self, Claim, LEAST_FREE_BYTES};
+use crate::wanted::{Wanted, flush_cure};
 use crate::world::World;
 
 /// For changes that raise no event, such as those made by another client of a file server.
@@ -22,10 +26,54 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// A quota or a thin pool shows in no count of free bytes, so a refusal stands for this long.
 const FULL_FOR: Duration = Duration::from_secs(60);
 
-impl<W: World> Catalog<W> {
-    /// The store's contents may have changed or, if `urgent`, its name.
+pub struct Watcher<W> {
+    common: Rc<Common<W>>,
+    recorder: Rc<Recorder<W>>,
+}
+
+impl<W: World> Watcher<W> {
+    pub fn new(common: &Rc<Common<W>>, recorder: &Rc<Recorder<W>>) -> Rc<Self> {
+        Rc::new(Self { common: common.clone(), recorder: recorder.clone() })
+    }
+
+    /// It takes effect at the next `publish`.
+    pub fn set_state(self: &Rc<Self>, wanted: Wanted, state: State) {
+        let before = self.common.book.borrow_mut().entries.remove(&wanted.uuid());
+        let id = |open: &Open| open.store.id;
+        let old_id = before.as_ref().and_then(Entry::open).map(id);
+        let entry = Entry { wanted, state };
+        if old_id != entry.open().map(id) {
+            old_id.inspect(|&id| self.unwatch(id));
+            entry.open().inspect(|open| self.begin_serving(&entry.wanted, open));
+        }
+        let old_problem = before.as_ref().and_then(Entry::failed).map(|failed| &failed.problem);
+        if let Some(failed) = entry.failed().filter(|new| old_problem != Some(&new.problem)) {
+            let reason = entry.wanted.diagnostic(&failed.problem).summary();
+            error!(self.common.log_for(&entry.wanted.title), "namespace has failed, and will be tried again";
+                "reason" => reason, "cure" => printable(&failed.problem.cure));
+        }
+        self.common.book.borrow_mut().entries.insert(entry.wanted.uuid(), entry);
+    }
+
+    fn begin_serving(self: &Rc<Self>, wanted: &Wanted, open: &Open) {
+        let log = self.common.log_for(&wanted.title);
+        let (backend, cache) = open.store.mode();
+        info!(log, "serving"; "backend" => backend, "cache" => cache, "bytes" => open.bytes(),
+            "block_size" => 1u32 << open.geometry.block_shift);
+        open.why_buffered.iter().for_each(|why| warn!(log, "serving buffered"; "reason" => why));
+        let opening = self.common.book.borrow_mut().add_opening(wanted, open);
+        if self.common.book.borrow().faults.flush_failed(wanted.uuid(), opening.key.as_ref()) {
+            open.store.set_recorded_flush_failure(true);
+            opening.listed.set(true);
+            error!(log, "a flush failed earlier, so flushes keep failing"; "cure" => printable(&flush_cure(&wanted.title)));
+        }
+        if open.found.is_some() {
+            self.watch(open.store.id, &opening.domain);
+        }
+    }
+
     pub fn suspect(&self, id: StoreId, urgent: bool) {
-        if let Some(opening) = self.book.borrow().openings.get(&id) {
+        if let Some(opening) = self.common.book.borrow().openings.get(&id) {
             opening.domain.suspects.borrow_mut().insert(id);
             opening.domain.wake.notify_one();
             if urgent {
@@ -34,15 +82,14 @@ impl<W: World> Catalog<W> {
         }
     }
 
-    /// The mount table has changed, or events were dropped.
     pub fn suspect_all(&self) {
-        self.book.borrow().openings.keys().for_each(|&id| self.suspect(id, true));
+        self.common.book.borrow().openings.keys().for_each(|&id| self.suspect(id, true));
     }
 
     /// Looks at a store now, for a command that waits. If it is lost, the engine and the state
     /// folder know before this returns. Callers that come together share one look.
     pub async fn inspect(self: &Rc<Self>, id: StoreId, errno: Option<i32>) {
-        let Some(opening) = self.book.borrow().openings.get(&id).cloned() else { return };
+        let Some(opening) = self.common.book.borrow().openings.get(&id).cloned() else { return };
         let wanted = opening.inspections.get() + 1;
         opening.errno.set(opening.errno.get().or(errno));
         let mut inspected = opening.inspected.lock().await;
@@ -50,59 +97,62 @@ impl<W: World> Catalog<W> {
             let number = opening.inspections.get() + 1;
             opening.inspections.set(number);
             self.look_at([id], opening.errno.take()).await;
-            if self.book.borrow().served_by(id).is_none() {
-                self.faults_stored().await;
+            if self.common.book.borrow().served_by(id).is_none() {
+                self.recorder.faults_stored().await;
             }
             *inspected = number;
         }
     }
 
-    pub(crate) fn watch(self: &Rc<Self>, id: StoreId, domain: &Rc<Domain>) {
+    fn watch(self: &Rc<Self>, id: StoreId, domain: &Rc<Domain>) {
         domain.members.borrow_mut().insert(id);
         self.suspect(id, true);
         if !domain.watched.replace(true) {
-            self.world.spawn(self.clone().watch_domain(domain.clone()));
+            self.common.world.spawn(self.clone().watch_domain(domain.clone()));
         }
     }
 
-    pub(crate) fn unwatch(&self, id: StoreId) {
-        if let Some(opening) = self.book.borrow().openings.get(&id) {
+    pub fn unwatch(&self, id: StoreId) {
+        if let Some(opening) = self.common.book.borrow().openings.get(&id) {
             opening.domain.members.borrow_mut().remove(&id);
         }
     }
 
     async fn watch_domain(self: Rc<Self>, domain: Rc<Domain>) {
-        let mut round = self.world.now() + PERIOD;
+        let mut round = self.common.world.now() + PERIOD;
         while !domain.members.borrow().is_empty() {
-            let (start, mut suspects) = (self.world.now(), domain.suspects.take());
+            let (start, mut suspects) = (self.common.world.now(), domain.suspects.take());
             if start >= round {
                 (suspects, round) = (domain.members.borrow().clone(), start + PERIOD);
             }
             if self.look_at(suspects, None).await {
-                self.faults_stored().await;
+                self.recorder.faults_stored().await;
             }
             // However many events come, looking takes no more than a part of one processor.
-            let taken = (self.world.now() - start).min(PERIOD / 4);
-            self.world.sleep(taken).await;
-            self.within(PAUSE.max(3 * taken), domain.urgent.notified()).await;
-            or(domain.wake.notified(), self.world.sleep(round.saturating_sub(self.world.now())))
-                .await;
+            let taken = (self.common.world.now() - start).min(PERIOD / 4);
+            self.common.world.sleep(taken).await;
+            self.common.within(PAUSE.max(3 * taken), domain.urgent.notified()).await;
+            or(
+                domain.wake.notified(),
+                self.common.world.sleep(round.saturating_sub(self.common.world.now())),
+            )
+            .await;
         }
         domain.watched.set(false);
     }
 
     /// Returns whether any was lost.
-    pub(crate) async fn look_at(
+    pub async fn look_at(
         self: &Rc<Self>,
         ids: impl IntoIterator<Item = StoreId>,
         errno: Option<i32>,
     ) -> bool {
-        let store = |id| self.book.borrow().openings.get(&id)?.store();
+        let store = |id| self.common.book.borrow().openings.get(&id)?.store();
         let stores: Vec<_> = ids.into_iter().filter_map(store).collect();
         if stores.is_empty() {
             return false;
         }
-        let results = self.in_folder(move |folder| {
+        let results = self.common.in_folder(move |folder| {
             let inspect = |store: &std::sync::Arc<backend::Store>| {
                 (store.id, folder.machine.inspect(store, errno))
             };
@@ -117,17 +167,17 @@ impl<W: World> Catalog<W> {
         }
         if lost {
             // Hosts hear of it next, and a crash after that must not forget it.
-            self.update_note().await;
-            drop(self.world.publish());
+            self.recorder.update_note().await;
+            drop(self.common.world.publish());
         }
         lost
     }
 
     fn lose(self: &Rc<Self>, id: StoreId, mut problem: Problem) -> bool {
-        let served = self.book.borrow().served_by(id).map(|(a, b)| (a.clone(), b.clone()));
+        let served = self.common.book.borrow().served_by(id).map(|(a, b)| (a.clone(), b.clone()));
         let Some((wanted, open)) = served else { return false };
         if problem.kind == ProblemKind::Unconfirmed {
-            self.change_faults(|faults| {
+            self.recorder.change_faults(|faults| {
                 faults.add_loss(wanted.uuid(), open.key(), problem.cause.clone())
             });
             problem = wanted.needs_confirming(problem.cause);
@@ -140,10 +190,10 @@ impl<W: World> Catalog<W> {
     }
 
     fn take_reading(&self, id: StoreId, reading: Reading, errno: Option<i32>) {
-        let book = self.book.borrow();
+        let book = self.common.book.borrow();
         let Some((wanted, open)) = book.served_by(id) else { return };
         let (opening, Some(spec)) = (&book.openings[&id], wanted.spec()) else { return };
-        let log = || self.log_for(&wanted.title);
+        let log = || self.common.log_for(&wanted.title);
         let before = opening.reading.replace(reading.clone());
         if let Some(to) =
             reading.renamed_to.as_ref().filter(|_| reading.renamed_to != before.renamed_to)
@@ -162,12 +212,12 @@ impl<W: World> Catalog<W> {
             info!(log(), "there is room again");
         }
         drop(book);
-        reading.room.inspect(|room| self.world.set_allocated(id, room.allocated_bytes));
+        reading.room.inspect(|room| self.common.world.set_allocated(id, room.allocated_bytes));
     }
 
     /// Returns whether a write has failed for want of room, and none had lately.
     fn note_refusal(&self, opening: &Opening, reading: &Reading, errno: Option<i32>) -> bool {
-        let (now, free) = (self.world.now(), reading.room.map_or(0, |room| room.free_bytes));
+        let (now, free) = (self.common.world.now(), reading.room.map_or(0, |room| room.free_bytes));
         let before = opening.refused.get();
         let refused = matches!(errno, Some(libc::ENOSPC | libc::EDQUOT));
         let stands = |&(when, then): &(Duration, u64)| {

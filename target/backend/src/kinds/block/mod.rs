@@ -28,7 +28,7 @@ pub struct Device {
 impl Blocks for Device {
     #[inline(always)]
     fn durability(&self) -> Durability {
-        if self.direct { Durability::BySync } else { Durability::ByFlush }
+        if self.direct { Durability::Sync } else { Durability::Flush }
     }
 
     fn zero(&self, work: &mut Work, port: &mut impl Port, rest: Extent) -> bool {

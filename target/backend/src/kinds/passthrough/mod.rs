@@ -35,7 +35,7 @@ pub struct Namespace(Passthrough);
 impl Blocks for Namespace {
     #[inline(always)]
     fn durability(&self) -> Durability {
-        Durability::ByDevice
+        Durability::Device
     }
 
     #[inline(always)]
