@@ -46,7 +46,10 @@ impl<P: Platform> Aftermath<'_, P> {
                 self.finish(index, Status::SUCCESS);
             }
             Step::Done if served.channel().is_durable(request.io().kind) => {
-                self.acknowledge_durable(index)
+                match served.shared().flush_failed() {
+                    false => self.acknowledge_durable(index),
+                    true => self.record_failure(index),
+                }
             }
             Step::Done | Step::Flush => self.flush(index),
             Step::Failed(Fault::Command(status)) if !served.shared().is_broken() => {
