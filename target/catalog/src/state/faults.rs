@@ -131,9 +131,15 @@ impl Faults {
 
     /// The operator accepts this namespace with this store. Returns whether anything changed.
     pub fn confirm(&mut self, uuid: Uuid, store: Option<&StoreKey>) -> bool {
-        let before = self.0.len();
-        self.0.retain(|fault| !fault.is_of(store));
-        self.release(uuid) || self.0.len() < before
+        let any = self.0.iter().any(|fault| fault.is_of(store));
+        // Another namespace that lost this store goes on waiting.
+        self.0.retain_mut(|fault| {
+            !fault.is_of(store) || {
+                fault.store = None;
+                fault.kind != Kind::FlushFailed
+            }
+        });
+        self.release(uuid) || any
     }
 
     /// The namespace has another store now. A failed flush stays with the old one.
