@@ -48,7 +48,7 @@ impl<W: World> Catalog<W> {
         users: usize,
         log: Logger,
     ) -> Rc<Self> {
-        let folder = Folder { machine, path: folder.into() };
+        let folder = Folder::new(machine, folder.into());
         let common = Rc::new(Common { world, folder, log, book: Default::default() });
         let recorder = Recorder::new(common.clone());
         let watcher = Watcher::new(&common, &recorder);

@@ -21,7 +21,7 @@ pub struct Examination {
 
 /// For `check` and `doctor`. It may block.
 pub fn examine(machine: Arc<dyn Machine>, loaded: Loaded) -> Result<Examination, Diagnostic> {
-    let folder = Folder { machine, path: loaded.config.state_dir.clone() };
+    let folder = Folder::new(machine, loaded.config.state_dir.clone());
     let identities = Identities::load(&folder).map_err(plain)?.unwrap_or_default();
     let knowledge =
         Knowledge { faults: Faults::load(&folder).map_err(plain)?.0, identities, folder };

@@ -186,7 +186,7 @@ impl Batch {
             None => self.folder.reservations(wanted.uuid())?,
         };
         let mut open = match wanted.spec().zip(finding.found()) {
-            Some((spec, found)) => self.open_path(wanted, spec, found.clone(), id)?,
+            Some((spec, found)) => self.open_path(finding, spec, found.clone(), id)?,
             None => Open {
                 store: Arc::new(Store::null(id)),
                 geometry: Geometry::default(),
@@ -206,7 +206,7 @@ impl Batch {
 
     fn open_path(
         &mut self,
-        wanted: &Wanted,
+        Finding { wanted, record, .. }: &Finding,
         spec: &Spec,
         mut found: Found,
         id: StoreId,
@@ -224,6 +224,11 @@ impl Batch {
         } else if !opened.unsynced.is_empty() {
             // The sync of its new size may be the only one to hear that older writes were lost.
             machine.flush(&opened.backing);
+        } else if spec.size.is_some() && !spec.read_only && is_unrecorded(&found, record) {
+            // A process that created or grew it may have died before it synced that.
+            machine.flush(&opened.backing);
+            // A folder that this user cannot read is no reason to refuse a file that was there.
+            let _ = machine.sync(&Vec::from_iter(spec.path.parent().map(PathBuf::from)));
         }
         self.unsynced.append(&mut opened.unsynced);
         let mut open = Open {
@@ -286,6 +291,15 @@ impl Batch {
         self.folder.machine.sync(&self.unsynced).map_err(|error| {
             let cause = format!("cannot sync a file that was created or grown: {error}");
             Problem::new(ProblemKind::Missing, cause, "check its disk, and the room on it")
+        })?;
+        // A store's record is not written again if it reads right.
+        let opened = |order: &Order| matches!(&order.step, Step::Opened(own) if own.found.is_some());
+        if !self.orders.iter().any(opened) {
+            return Ok(());
+        }
+        self.folder.settle().map_err(|error| {
+            let cause = format!("cannot sync the state folder: {error}");
+            Problem::new(ProblemKind::Missing, cause, "check its disk")
         })
     }
 
@@ -316,4 +330,12 @@ impl Batch {
 
 pub fn still_closing() -> Problem {
     Problem::new(ProblemKind::Busy, "its store is still closing", "wait for it")
+}
+
+/// Whether a file is another, or of another size, than the state folder knows.
+fn is_unrecorded(found: &Found, record: &Option<Record>) -> bool {
+    let is_known = |record: &Record| {
+        record.inode == found.details.inode && Some(record.bytes) == found.description.bytes
+    };
+    found.abilities().grows && !record.as_ref().is_some_and(is_known)
 }

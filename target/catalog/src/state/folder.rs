@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use backend::{Problem, ProblemKind};
 use uuid::Uuid;
@@ -16,9 +17,26 @@ const RESERVATIONS: &str = "reservations.json";
 pub struct Folder {
     pub machine: Arc<dyn Machine>,
     pub path: PathBuf,
+    /// Changes that have failed part way, and how many had before the last [`Folder::settle`].
+    failures: Arc<(AtomicU64, AtomicU64)>,
 }
 
 impl Folder {
+    pub fn new(machine: Arc<dyn Machine>, path: PathBuf) -> Self {
+        // The last process may have been killed in one.
+        Self { machine, path, failures: Arc::new((1.into(), 0.into())) }
+    }
+
+    /// Makes durable what can be read, which a change that failed may have left unsynced.
+    pub fn settle(&self) -> io::Result<()> {
+        let (failures, settled) = (self.failures.0.load(SeqCst), &self.failures.1);
+        if settled.load(SeqCst) < failures {
+            self.machine.sync(&[self.namespaces(), self.path.clone()])?;
+            settled.fetch_max(failures, SeqCst);
+        }
+        Ok(())
+    }
+
     pub fn namespaces(&self) -> PathBuf {
         self.path.join("namespaces")
     }
@@ -74,7 +92,10 @@ impl Folder {
             pairs().try_for_each(|(draft, (path, _))| self.machine.rename(draft, path))?;
             self.sync_folders(&drafts)
         };
-        replace().inspect_err(|_| drafts.iter().for_each(|draft| drop(self.machine.remove(draft))))
+        replace().inspect_err(|_| {
+            self.failures.0.fetch_add(1, SeqCst);
+            drafts.iter().for_each(|draft| drop(self.machine.remove(draft)));
+        })
     }
 
     pub fn remove(&self, files: &[PathBuf]) -> io::Result<()> {
