@@ -293,7 +293,8 @@ impl Batch {
             Problem::new(ProblemKind::Missing, cause, "check its disk, and the room on it")
         })?;
         // A store's record is not written again if it reads right.
-        let opened = |order: &Order| matches!(&order.step, Step::Opened(own) if own.found.is_some());
+        let opened =
+            |order: &Order| matches!(&order.step, Step::Opened(own) if own.found.is_some());
         if !self.orders.iter().any(opened) {
             return Ok(());
         }

@@ -125,9 +125,7 @@ impl<W: World> Watcher<W> {
             if start >= round {
                 (suspects, round) = (domain.members.borrow().clone(), start + PERIOD);
             }
-            if self.look_at(suspects, None).await {
-                self.recorder.faults_stored().await;
-            }
+            self.look_at(suspects, None).await;
             // However many events come, looking takes no more than a part of one processor.
             let taken = (self.common.world.now() - start).min(PERIOD / 4);
             self.common.world.sleep(taken).await;
@@ -141,16 +139,15 @@ impl<W: World> Watcher<W> {
         domain.watched.set(false);
     }
 
-    /// Returns whether any was lost.
     pub async fn look_at(
         self: &Rc<Self>,
         ids: impl IntoIterator<Item = StoreId>,
         errno: Option<i32>,
-    ) -> bool {
+    ) {
         let store = |id| self.common.book.borrow().openings.get(&id)?.store();
         let stores: Vec<_> = ids.into_iter().filter_map(store).collect();
         if stores.is_empty() {
-            return false;
+            return;
         }
         let results = self.common.in_folder(move |folder| {
             let inspect = |store: &std::sync::Arc<backend::Store>| {
@@ -170,7 +167,6 @@ impl<W: World> Watcher<W> {
             self.recorder.update_note().await;
             drop(self.common.world.publish());
         }
-        lost
     }
 
     fn lose(self: &Rc<Self>, id: StoreId, mut problem: Problem) -> bool {
