@@ -10,10 +10,10 @@ use slog::{error, warn};
 use tokio::sync::OwnedMutexGuard;
 use uuid::Uuid;
 
-use crate::book::{Entry, State};
+use crate::book::{Entry, Failed, State};
 use crate::common::Common;
 use crate::examine::{Examination, identify, overlap, plain};
-use crate::finding::Finding;
+use crate::finding::{Expectation, Finding};
 use crate::opening::{Batch, Open, Order, PATIENCE, Step, still_closing};
 use crate::recording::Recorder;
 use crate::registrar::Registrar;
@@ -226,7 +226,8 @@ impl<W: World> Changer<W> {
             let failed = book.entries.get(&finding.wanted.uuid()).and_then(|entry| {
                 let same =
                     entry.wanted.spec().map(|s| &s.path) == finding.wanted.spec().map(|s| &s.path);
-                entry.failed().filter(|_| same && finding.wanted.spec().is_some())
+                let bound = |own: &&Failed| same || matches!(own.expectation, Expectation::File(_));
+                entry.failed().filter(bound).filter(|_| finding.wanted.spec().is_some())
             });
             let step = match (kept.remove(&finding.wanted.uuid()), &finding.verdict, failed) {
                 (Some(open), ..) => Step::Keep(open.into()),

@@ -197,6 +197,7 @@ fn change(
 ) -> Option<(String, bool)> {
     if let (Expectation::File(expected), Some(key)) = (expectation, key)
         && !expected.is(key)
+        && record.as_ref().is_none_or(|record| record.stands_for(now))
     {
         return Some(("is another file than the one that was served".into(), true));
     }

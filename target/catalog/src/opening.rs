@@ -8,7 +8,7 @@ use backend::Store;
 use backend::{Abilities, Problem, ProblemKind, Spec};
 use controller::{Geometry, StoreId};
 
-use crate::finding::{Finding, Succession};
+use crate::finding::{Expectation, Finding, Succession};
 use crate::state::{Folder, Record, StoreKey};
 use crate::wanted::Wanted;
 use crate::world::Found;
@@ -44,6 +44,12 @@ impl Open {
 
     pub(crate) fn key(&self) -> Option<StoreKey> {
         StoreKey::of(self.found.as_ref()?)
+    }
+
+    /// Of the store that takes its place while this process runs.
+    pub(crate) fn expectation(&self) -> Expectation {
+        let file = self.key().filter(|_| self.abilities().known_by_path);
+        file.map_or(Expectation::Nothing, Expectation::File)
     }
 
     /// Whether it can go on serving when its settings change, if the path still leads to it.

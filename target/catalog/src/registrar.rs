@@ -96,10 +96,8 @@ impl<W: World> Registrar<W> {
         let entry = book.entries.get(&wanted.uuid());
         let fail = |problem| {
             let before = entry.and_then(Entry::failed);
-            let same_path = entry.is_some_and(|old| {
-                old.wanted.spec().map(|s| &s.path) == wanted.spec().map(|s| &s.path)
-            });
-            let expectation = before.filter(|_| same_path).map(|old| old.expectation.clone());
+            let served = entry.and_then(Entry::open).map(Open::expectation);
+            let expectation = before.map(|old| old.expectation.clone()).or(served);
             let geometry =
                 before.and_then(|old| old.geometry).or(record.as_ref().map(Record::geometry));
             let expectation = match expectation {

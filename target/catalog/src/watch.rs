@@ -12,7 +12,6 @@ use slog::{error, info, warn};
 
 use crate::book::{Domain, Entry, Failed, Opening, State};
 use crate::common::{Common, renamed};
-use crate::finding::Expectation;
 use crate::opening::Open;
 use crate::recording::Recorder;
 use crate::room::{self, Claim, LEAST_FREE_BYTES};
@@ -178,8 +177,7 @@ impl<W: World> Watcher<W> {
             });
             problem = wanted.needs_confirming(problem.cause);
         }
-        let file = open.key().filter(|_| open.abilities().known_by_path);
-        let expectation = file.map_or(Expectation::Nothing, Expectation::File);
+        let expectation = open.expectation();
         let failed = Failed { problem, expectation, geometry: Some(open.geometry), retrying: None };
         self.set_state(wanted, State::Failed(failed));
         true
