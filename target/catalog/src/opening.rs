@@ -108,6 +108,8 @@ pub struct Batch {
     pub writes: Vec<(PathBuf, Vec<u8>)>,
     /// Those of them that stand for a store that was never served.
     pub new_records: Vec<PathBuf>,
+    /// Those of them that a removed namespace gets back from the identities.
+    pub restored: Vec<PathBuf>,
     folder: Folder,
     patience: Duration,
     created: Vec<PathBuf>,
@@ -116,8 +118,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(orders: Vec<Order>, folder: Folder, patience: Duration) -> Self {
-        let (writes, new_records, created, unsynced) = Default::default();
-        Self { orders, writes, new_records, folder, patience, created, unsynced }
+        let (writes, new_records, restored, created, unsynced) = Default::default();
+        Self { orders, writes, new_records, restored, folder, patience, created, unsynced }
     }
 
     /// On failure, says whose it is, and has undone all that can be.
@@ -318,6 +320,7 @@ impl Batch {
             let mut record = found.map(|found| Record::of(&wanted.title, found, &real));
             if let Some(Succession::Return(removed)) = succession {
                 record = record.or(removed.record.clone());
+                self.restored.extend(folder.files_of(wanted.uuid()));
                 let file = folder.reservations_file(wanted.uuid());
                 self.writes.extend(removed.reservations.clone().map(|text| (file, text.into())));
             }

@@ -11,7 +11,7 @@ use crate::common::Common;
 use crate::finding::{Expectation, Finding, Succession};
 use crate::opening::{Batch, Open, Order, Step};
 use crate::recording::Recorder;
-use crate::state::Record;
+use crate::state::{Identities, Record};
 use crate::watch::Watcher;
 use crate::world::World;
 
@@ -50,7 +50,7 @@ impl<W: World> Registrar<W> {
                 ended.push(old);
             }
         }
-        let own = ended.clone();
+        let (own, before) = (ended.clone(), self.common.book.borrow().identities.clone());
         let recorded = self.common.in_folder(move |folder| {
             let files: Vec<_> = own.iter().flat_map(|&uuid| folder.files_of(uuid)).collect();
             // The identities go last: until then, a second try comes to the same end.
@@ -61,6 +61,10 @@ impl<W: World> Registrar<W> {
                 Ok(()) => Ok((batch, identities)),
                 Err(error) => {
                     let _ = folder.remove(&batch.new_records);
+                    // Otherwise those files may be all that is left of their namespaces.
+                    if Identities::load(folder) == Ok(Some(before)) && folder.settle().is_ok() {
+                        let _ = folder.remove(&batch.restored);
+                    }
                     batch.undo();
                     Err(error)
                 }
