@@ -11,7 +11,7 @@ use crate::common::Common;
 use crate::finding::{Expectation, Finding, Succession};
 use crate::opening::{Batch, Open, Order, Step};
 use crate::recording::Recorder;
-use crate::state::{Identities, Record};
+use crate::state::Record;
 use crate::watch::Watcher;
 use crate::world::World;
 
@@ -53,8 +53,11 @@ impl<W: World> Registrar<W> {
         let (own, before) = (ended.clone(), self.common.book.borrow().identities.clone());
         let recorded = self.common.in_folder(move |folder| {
             let files: Vec<_> = own.iter().flat_map(|&uuid| folder.files_of(uuid)).collect();
-            // The identities go last: until then, a second try comes to the same end.
-            let written = (folder.remove(&files))
+            // The identities go last: until then, a second try comes to the same end. For that
+            // they must hold each removal, which a failure may have left only in memory.
+            let is_stored = || before.is_stored_in(folder);
+            let ready = if files.is_empty() || is_stored() { Ok(()) } else { before.store(folder) };
+            let written = (ready.and_then(|()| folder.remove(&files)))
                 .and_then(|()| folder.replace(&batch.writes))
                 .and_then(|()| identities.iter().try_for_each(|own| own.store(folder)));
             match written {
@@ -62,7 +65,7 @@ impl<W: World> Registrar<W> {
                 Err(error) => {
                     let _ = folder.remove(&batch.new_records);
                     // Otherwise those files may be all that is left of their namespaces.
-                    if Identities::load(folder) == Ok(Some(before)) && folder.settle().is_ok() {
+                    if is_stored() {
                         let _ = folder.remove(&batch.restored);
                     }
                     batch.undo();

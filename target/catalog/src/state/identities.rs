@@ -81,6 +81,11 @@ impl Identities {
         folder.replace(&[(Self::file(folder), encode(self))])
     }
 
+    /// False also where that cannot be told.
+    pub fn is_stored_in(&self, folder: &Folder) -> bool {
+        Self::load(folder).is_ok_and(|own| own.as_ref() == Some(self)) && folder.settle().is_ok()
+    }
+
     pub fn uuid(&self, configured: Uuid) -> Uuid {
         self.namespaces.get(&configured).map_or(configured, |identity| identity.uuid)
     }
