@@ -157,9 +157,8 @@ impl<W: World> Recorder<W> {
         if behind && *noted == latest {
             return;
         }
-        let faults =
-            Some(self.common.book.borrow().faults.clone()).filter(|own| behind && !own.is_empty());
-        let note = faults.map(|faults| faults.encode());
+        // An empty one too, so that the next process does not take an unsynced list for durable.
+        let note = behind.then(|| self.common.book.borrow().faults.encode());
         let written = self
             .common
             .in_folder(move |folder| folder.machine.write_note(&folder.path, note.as_deref()));

@@ -99,10 +99,6 @@ impl Faults {
         self.0.iter().filter(applies).map(|fault| &fault.kind)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn flush_failed(&self, uuid: Uuid, store: Option<&StoreKey>) -> bool {
         self.on(Some(uuid), store).any(|kind| *kind == Kind::FlushFailed)
     }
