@@ -9,8 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Runs a seed, and returns the number of commands that it answered.
 type Simulation = fn(u64) -> u64;
 
-const SIMULATIONS: &[(&str, Simulation)] =
-    &[("engine", |seed| simulation::run(seed).statuses.values().sum())];
+const SIMULATIONS: &[(&str, Simulation)] = &[
+    ("engine", |seed| simulation::run(seed).statuses.values().sum()),
+    ("catalog", |seed| simulation::catalog::run(seed).commands),
+];
 
 fn main() -> ExitCode {
     let number = |index| std::env::args().nth(index).map(|text| text.parse().expect("a number"));

@@ -1,9 +1,11 @@
 //! The shipped controller and reactors, on an in-process fabric.
 //!
 //! [`run`] drives them through faults with a simulated disk and clock, all from one seed, and
-//! panics if a promise is broken. [`rig`] drives one reactor as fast as it goes, to measure it.
+//! panics if a promise is broken. [`catalog::run`] does so with the catalog on top. [`rig`] drives
+//! one reactor as fast as it goes, to measure it.
 
 mod authentication;
+pub mod catalog;
 mod disk;
 pub mod fuzz;
 mod host;

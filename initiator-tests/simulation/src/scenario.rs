@@ -11,7 +11,7 @@ use wire::Data;
 use wire::commands::{READ, blocks};
 
 use crate::authentication::Standing;
-use crate::disk::{BLOCK, Disk};
+use crate::disk::BLOCK;
 use crate::host::{Host, Purpose, Stage};
 use crate::model::Model;
 use crate::system::{Hardware, Settings, System};
@@ -37,18 +37,7 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn new(seed: u64, hardware: Hardware, hosts: Vec<Host>) -> Self {
-        let (nodes, pairs, sockets, known_dead) = Default::default();
-        let world = World {
-            rng: Rng::with_seed(!seed),
-            now_ns: 1 << 30,
-            faults: false,
-            keeps_loans: false,
-            nodes,
-            pairs,
-            sockets,
-            disk: Disk::new(),
-            known_dead,
-        };
+        let world = World::new(!seed);
         let model = Model::new(&world.disk);
         let system = System::start(&Rc::new(RefCell::new(world)), hardware);
         Self {

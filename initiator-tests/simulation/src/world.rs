@@ -53,6 +53,12 @@ struct Hold {
 }
 
 impl World {
+    pub fn new(seed: u64) -> Self {
+        let (nodes, pairs, sockets, known_dead, faults, keeps_loans) = Default::default();
+        let (rng, now_ns, disk) = (fastrand::Rng::with_seed(seed), 1 << 30, Disk::new());
+        Self { rng, now_ns, faults, keeps_loans, nodes, pairs, sockets, disk, known_dead }
+    }
+
     /// True one time in `n`, while there are faults.
     pub fn fault(&mut self, n: u32) -> bool {
         self.faults && self.rng.u32(..n) == 0

@@ -1,0 +1,144 @@
+//! A start, a reload, `confirm` and a stop, each step as the daemon takes it, and what each promises.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use catalog::{Occasion, Opened, Stopped};
+use config::Diagnostic;
+use tokio::sync::oneshot;
+
+use super::process::Process;
+use super::setup::{Wishes, configuration};
+
+fn title(nsid: u32) -> String {
+    format!("{} {nsid}", wire::NQN)
+}
+
+async fn prepare(process: &Process, occasion: Occasion) -> Result<Opened, Vec<Diagnostic>> {
+    let loaded = configuration(&process.setup.wishes.borrow());
+    let change = process.catalog.examine(occasion, || Ok(loaded)).await?;
+    process.catalog.prepare(change).await.map_err(|error| vec![error])
+}
+
+fn adopt(process: &Process, opened: &mut Opened) -> oneshot::Receiver<bool> {
+    process.catalog.adopt(opened);
+    *process.namespaces.borrow_mut() = opened.config().subsystems[0].namespaces.clone();
+    process.publish()
+}
+
+pub async fn start(process: Rc<Process>) -> Result<(), Vec<Diagnostic>> {
+    trace!("start");
+    process.catalog.load().await.map_err(|error| vec![error])?;
+    let mut opened = prepare(&process, Occasion::Start).await?;
+    drop(adopt(&process, &mut opened));
+    drop(opened);
+    process.catalog.begin().await;
+    Ok(())
+}
+
+/// What there was when a reload began.
+struct Before {
+    wishes: Wishes,
+    state_files: BTreeSet<PathBuf>,
+    inodes: usize,
+    accidents: u64,
+    folder_failures: u64,
+}
+
+/// `new` is an ID that is given a file which was never served.
+pub async fn reload(process: Rc<Process>, wishes: Wishes, occasion: Occasion, new: Option<u32>) {
+    trace!("{occasion:?} to {wishes:?}");
+    let setup = &process.setup;
+    let before = {
+        let computer = setup.computer.get();
+        Before {
+            wishes: setup.wishes.replace(wishes),
+            state_files: computer.folder.names.present.keys().cloned().collect(),
+            inodes: computer.disks.files.len(),
+            accidents: setup.accidents.get(),
+            folder_failures: computer.folder.failures,
+        }
+    };
+    let new = new.filter(|&nsid| setup.namespaces.borrow_mut().is_removed(nsid));
+    let (cures, tidied): (Vec<_>, _) = match prepare(&process, occasion).await {
+        Ok(_) if process.catalog.is_stopping() => return std::future::pending().await,
+        Ok(mut opened) => {
+            let _ = adopt(&process, &mut opened).await;
+            let tidied = process.catalog.tidy(opened).await.is_none();
+            setup.count("a reload succeeds");
+            let namespaces = process.namespaces.borrow();
+            let problems =
+                namespaces.iter().filter_map(|own| process.catalog.view(own.uuid).problem);
+            (problems.map(|problem| problem.cure).collect(), tidied)
+        }
+        Err(errors) => {
+            check_nothing_is_left(&process, &before);
+            setup.wishes.replace(before.wishes.clone());
+            (errors.into_iter().map(|error| error.cure).collect(), true)
+        }
+    };
+    setup.give_up_locked_file();
+    let folder_worked = setup.computer.get().folder.failures == before.folder_failures;
+    trace!("  its cures: {cures:?}");
+    setup.namespaces.borrow_mut().end_change(tidied && folder_worked);
+    if let Some(nsid) = new.filter(|_| setup.accidents.get() == before.accidents) {
+        let asks = cures.iter().any(|cure| cure.contains(&format!("confirm {}", title(nsid))));
+        assert!(!asks, "a new namespace needs `confirm`");
+    }
+}
+
+fn check_nothing_is_left(process: &Process, before: &Before) {
+    let (setup, mut computer) = (&process.setup, process.setup.computer.get());
+    if setup.accidents.get() != before.accidents
+        || computer.folder.failures != before.folder_failures
+    {
+        return;
+    }
+    for (nsid, (path, _)) in
+        setup.wishes.borrow().iter().filter(|own| !before.wishes.contains_key(own.0))
+    {
+        let created = computer.disks.find(path).is_some_and(|inode| inode >= before.inodes);
+        assert!(!created, "a failed reload left a store behind");
+        let folder = &computer.folder;
+        let mut new =
+            folder.names.present.keys().filter(|file| !before.state_files.contains(*file));
+        let is_own = |file: &PathBuf| {
+            let text = String::from_utf8_lossy(folder.read(file).unwrap_or_default());
+            file.parent().is_some_and(|parent| parent.ends_with("namespaces"))
+                && text.contains(&title(*nsid))
+        };
+        assert!(!new.any(is_own), "a failed reload left a record behind");
+    }
+    let created = computer.disks.files.len() > before.inodes;
+    computer.count(if created { "a reload fails after creating a file" } else { "a reload fails" });
+}
+
+pub async fn confirm(process: Rc<Process>, nsid: u32) -> Option<Result<(), Diagnostic>> {
+    trace!("confirm {nsid}");
+    let setup = &process.setup;
+    let set_confirming = |confirming| {
+        setup.heed_confirmations();
+        let mut namespaces = setup.namespaces.borrow_mut();
+        let expected = namespaces.get(nsid);
+        expected.confirming = confirming;
+        if expected.serving.is_none() {
+            expected.accept_anything();
+        }
+    };
+    set_confirming(true);
+    let outcome = process.catalog.confirm(&title(nsid)).await;
+    set_confirming(false);
+    setup.count(if matches!(outcome, Some(Ok(()))) { "confirm succeeds" } else { "confirm fails" });
+    outcome
+}
+
+pub async fn stop(process: Rc<Process>) {
+    trace!("stop");
+    let (setup, began) = (&process.setup, process.setup.computer.now());
+    let stopped = process.catalog.stop().await;
+    let served =
+        setup.namespaces.borrow().namespaces.values().filter_map(|own| own.serving).collect();
+    let flushed = if stopped == Stopped::Flushed { served } else { Vec::new() };
+    setup.data.borrow().check_stop(&mut setup.computer.get(), began, &flushed);
+}
