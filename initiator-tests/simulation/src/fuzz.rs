@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
+use backend::{Cache, Spec};
 use controller::Transport;
+use nvme::Qid;
 use wire::commands::*;
 use wire::tcp::Protocol;
 use zerocopy::IntoBytes;
 
+use crate::catalog::{state_folder, state_folder_seeds};
 use crate::host::Host;
 use crate::scenario::Scenario;
 use crate::system::{Hardware, Settings};
@@ -24,6 +27,9 @@ pub const PARSERS: &[Parser] = &[
     Parser { name: "capsules", run: capsules, seeds: capsule_seeds },
     Parser { name: "authentication", run: authentication, seeds: authentication_seeds },
     Parser { name: "pdus", run: pdus, seeds: pdu_seeds },
+    Parser { name: "rdma", run: rdma_request, seeds: rdma_request_seeds },
+    Parser { name: "images", run: image, seeds: image_seeds },
+    Parser { name: "state", run: state_folder, seeds: state_folder_seeds },
 ];
 
 const KEY: &str = "DHHC-1:00:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAACtVQoZ:";
@@ -220,4 +226,66 @@ fn pdu_seeds() -> Vec<Vec<u8>> {
         [host.outgoing.clone(), host.pdu(6, 4, [0u32, 0, 512, 0].as_bytes(), &[0; 512])].concat()
     };
     vec![stream(0), stream(3), [&[0][..], &Protocol::new(0).outgoing].concat()]
+}
+
+/// The first byte is the host's limit on RDMA READs, and the rest its private data. What is accepted
+/// must make a queue that can be opened and ended.
+fn rdma_request(bytes: &[u8]) {
+    let [max_reads, private_data @ ..] = bytes else { return };
+    let Ok((Qid(qid), entries)) = controller::check_rdma_request(private_data, *max_reads) else {
+        return;
+    };
+    let hardware = Hardware { reactors: 1, max_reads: *max_reads, ..Hardware::PLAIN };
+    let mut scenario = Scenario::new(0, hardware, Vec::new());
+    let system = &mut scenario.stage.system;
+    let hello = Hello { qid, entries, ..Hello::admin(1) };
+    let Ok(queue) = system.try_open(Transport::Rdma, &hello, 0) else { return };
+    scenario.settle();
+    let system = &mut scenario.stage.system;
+    system.control.target.queue_closed(queue, controller::HOST_CLOSED, system.now());
+    scenario.wind_down();
+}
+
+fn rdma_request_seeds() -> Vec<Vec<u8>> {
+    let request = |qid: u8, entries: u8| {
+        [&[16, 0, 0, qid, 0, entries, 0, entries - 1, 0][..], &[0; 24]].concat()
+    };
+    vec![request(0, 32), request(1, 128)]
+}
+
+/// A file with these contents, whose format and block size are to be told.
+fn image(bytes: &[u8]) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let spec = Spec {
+        path: file.path().into(),
+        size: Some(1 << 20),
+        block_size: None,
+        cache: Cache::Auto,
+        read_only: false,
+        shared: false,
+    };
+    let description = backend::describe(&spec).expect("no contents make a file unfit");
+    assert!([512, 4096].contains(&description.block_size));
+    let format = backend::details(&spec, &description).format;
+    assert!(format.is_some() || !bytes.starts_with(b"QFI\xfb"), "a qcow image passes for raw");
+}
+
+fn image_seeds() -> Vec<Vec<u8>> {
+    let with = |(offset, magic): (usize, &[u8])| {
+        let mut image = vec![0; 4608];
+        image[offset..][..magic.len()].copy_from_slice(magic);
+        image
+    };
+    let signatures: [(usize, &[u8]); 8] = [
+        (0, b"QFI\xfb\0\0\0\x03"),
+        (64, b"\x7f\x10\xda\xbe"),
+        (4096, b"koly\0\0\0\x04"),
+        (512, b"EFI PART"),
+        (0, b"XFSB"),
+        (1080, b"\x53\xef"),
+        (3, b"NTFS"),
+        (3, b"EXFAT"),
+    ];
+    signatures.map(with).into()
 }

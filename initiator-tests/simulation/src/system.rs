@@ -215,14 +215,23 @@ impl System {
     }
 
     pub fn open(&mut self, transport: Transport, hello: &Hello, digests: u8) -> QueueId {
+        self.try_open(transport, hello, digests).unwrap()
+    }
+
+    pub fn try_open(
+        &mut self,
+        transport: Transport,
+        hello: &Hello,
+        digests: u8,
+    ) -> Result<QueueId, Refusal> {
         let Hardware { traits, send_entries, max_reads, .. } = self.hardware;
-        let queue = self.control.target.admit(origin(transport, hello), self.now()).unwrap();
+        let queue = self.control.target.admit(origin(transport, hello), self.now())?;
         if transport == Transport::Tcp {
             let mut socket = Socket::default();
             socket.host = Protocol::new(digests);
             self.world.borrow_mut().sockets.insert(queue, socket);
             self.control.open_tcp(queue, queue);
-            return queue;
+            return Ok(queue);
         }
         let receives = if traits.shared_receives > 0 { 0 } else { 4 };
         let mut pair = Pair::default();
@@ -244,7 +253,7 @@ impl System {
             },
         );
         self.world.borrow_mut().pairs.insert(queue, pair);
-        queue
+        Ok(queue)
     }
 
     /// Returns whether anything came of it.

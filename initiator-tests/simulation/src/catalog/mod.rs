@@ -10,6 +10,7 @@ mod data_oracle;
 mod disks;
 mod executor;
 mod folder;
+mod fuzz;
 mod host;
 mod machine;
 mod mishaps;
@@ -24,5 +25,6 @@ mod setup;
 mod stage;
 mod tally;
 
+pub(crate) use fuzz::{state_folder, state_folder_seeds};
 pub use scenario::run;
 pub use tally::Tally;
