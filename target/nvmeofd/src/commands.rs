@@ -1,6 +1,5 @@
 //! What each subcommand does.
 
-use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
@@ -9,6 +8,7 @@ use config::{Reader, printable};
 use crate::admin::{Request, client};
 use crate::cli::{Cli, Command, Instance};
 use crate::failure::{Failure, Result};
+use crate::output::print;
 use crate::view::{Notice, Report};
 use crate::{check, doctor, logging, quick, serve, view};
 
@@ -102,13 +102,4 @@ fn examine(file: Option<&Path>, json: bool) -> Result<()> {
 
 fn pretty(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("keys are strings") + "\n"
-}
-
-/// A reader that has gone, as `head` does, is no error worth a message.
-pub fn print(text: &str) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
-        std::io::ErrorKind::BrokenPipe => Failure { status: 0, errors: Vec::new() },
-        _ => Failure::failed(format!("cannot write the output: {error}"), "check where it goes"),
-    })
 }

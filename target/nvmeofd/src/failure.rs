@@ -45,3 +45,18 @@ impl From<Diagnostic> for Failure {
         vec![one].into()
     }
 }
+
+/// A failure to take something that another target could have.
+pub struct Refused {
+    pub failure: Failure,
+    /// A target that is dying will let go of it.
+    pub in_use: bool,
+}
+
+/// For a call that fails only when the machine runs short.
+pub fn system(what: &'static str) -> impl Fn(std::io::Error) -> Failure {
+    move |error| {
+        let cure = "check the limits on memory, threads and open files";
+        Failure::failed(format!("cannot {what}: {error}"), cure)
+    }
+}

@@ -9,10 +9,12 @@ pub mod doctor;
 mod failure;
 mod logging;
 mod machine;
+mod output;
 mod quick;
 mod serve;
 mod sizing;
 mod state;
+mod tasks;
 mod view;
 
 use std::process::ExitCode;

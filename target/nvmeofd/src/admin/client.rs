@@ -3,12 +3,13 @@
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::*;
+use super::{Request, Response, by_short_name};
 use crate::cli::Instance;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::state;
-use crate::view::Report;
+use crate::view::{Report, Status};
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(30);
 

@@ -1,14 +1,19 @@
 //! Answers on the admin socket.
 
+use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::*;
+use super::{Request, Response, by_short_name};
+use crate::failure::Failure;
+use crate::tasks::ACCEPT_PAUSE;
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const MAX_CLIENTS: usize = 64;
@@ -26,7 +31,7 @@ pub async fn serve(listener: UnixListener, answer: impl AsyncFn(Request) -> Resp
     let (answer, places) = (Rc::new(answer), std::sync::Arc::new(Semaphore::new(MAX_CLIENTS)));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(crate::serve::ACCEPT_PAUSE).await;
+            tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
         let answer = answer.clone();

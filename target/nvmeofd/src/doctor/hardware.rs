@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use controller::Transport;
 
-use super::Finding;
+use super::finding::Finding;
 
 /// The Ethernet MTU that holds a 4096-byte RDMA packet with its headers.
 const FULL_MTU: u64 = 4200;

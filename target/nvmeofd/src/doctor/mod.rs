@@ -1,58 +1,15 @@
 //! Finds what keeps a machine from serving, or from serving well.
 
+mod finding;
 mod hardware;
 mod system;
 
-use std::fmt;
-
-use config::{Config, Diagnostic, Loaded, printable};
+use config::{Config, Loaded};
 use controller::Transport;
-use serde::Serialize;
 
+pub use finding::{Finding, Level};
 pub use hardware::Machine;
 pub(crate) use system::{io_uring, locked_memory};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    Ok,
-    Warning,
-    Error,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub level: Level,
-    pub text: String,
-    pub cure: Option<String>,
-}
-
-impl Finding {
-    fn ok(text: String) -> Self {
-        Self { level: Level::Ok, text, cure: None }
-    }
-
-    fn warning(text: String, cure: impl Into<String>) -> Self {
-        Self { level: Level::Warning, text, cure: Some(cure.into()) }
-    }
-
-    fn error(text: String, cure: impl Into<String>) -> Self {
-        Self { level: Level::Error, ..Self::warning(text, cure) }
-    }
-
-    /// So that `serve` fails with the same words.
-    pub(crate) fn into_error(self) -> Option<Diagnostic> {
-        (self.level == Level::Error)
-            .then(|| Diagnostic::new(self.text, self.cure.unwrap_or_default()))
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", format!("{:?}", self.level).to_lowercase(), printable(&self.text))?;
-        self.cure.iter().try_for_each(|cure| write!(f, "\n  help: {}", printable(cure)))
-    }
-}
 
 /// Examines this machine. It takes a second, to see whether error counters rise.
 pub fn examine(config: Option<&Config>) -> Vec<Finding> {

@@ -7,7 +7,7 @@ use config::{Diagnostic, Loaded, Store, format_size};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::sizing::Size;
 
 /// Completion queues, queue pairs and rings are locked too.

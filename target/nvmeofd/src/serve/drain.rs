@@ -1,68 +1,99 @@
 //! Moves hosts off listeners by making their ANA groups inaccessible.
 
-use slog::info;
+use std::time::Duration;
+
+use config::{Diagnostic, printable};
+use controller::{ControllerView, PortId};
+use slog::{Logger, info};
 use tokio::time::{Instant, sleep};
 
-use super::*;
+use super::listeners::Listeners;
+use super::reactors::Reactors;
+use super::settings::Settings;
+use super::world::Publisher;
+use crate::failure::{Failure, Result};
 
 const POLL: Duration = Duration::from_millis(20);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
-pub async fn drain(
-    handle: &Handle,
-    names: &[String],
-    timeout: Duration,
-    undo: bool,
-) -> Result<Vec<String>> {
-    let (ports, settled) = handle.with(|daemon| -> Result<_> {
-        let config = daemon.config.clone();
-        if let Some(name) = names.iter().find(|name| config.listeners.iter().all(|own| own.name != **name)) {
-            return Err(Diagnostic::new(format!("there is no listener `{name}`"), "`nvmeofd status` lists them").into());
+pub struct Drainer<'a> {
+    settings: &'a Settings,
+    listeners: &'a Listeners,
+    reactors: &'a Reactors,
+    publisher: &'a Publisher,
+    log: &'a Logger,
+}
+
+impl<'a> Drainer<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        listeners: &'a Listeners,
+        reactors: &'a Reactors,
+        publisher: &'a Publisher,
+        log: &'a Logger,
+    ) -> Self {
+        Self { settings, listeners, reactors, publisher, log }
+    }
+
+    /// With no names, it drains every listener.
+    pub async fn drain(
+        &self,
+        names: &[String],
+        timeout: Duration,
+        undo: bool,
+    ) -> Result<Vec<String>> {
+        let ports = self.mark(names, undo)?;
+        if !self.publisher.publish().await {
+            return Err(Failure::failed(
+                "a stalled disk still has commands from before",
+                "check the disk, and run this again",
+            ));
         }
+        let told = self.await_hosts(&ports, timeout).await?;
+        let done = if undo { "Open again" } else { "Drained" };
+        Ok(vec![format!("{done}. Listeners: {}, controllers told: {told}.", ports.len())])
+    }
+
+    fn mark(&self, names: &[String], undo: bool) -> Result<Vec<PortId>> {
+        let config = self.settings.config();
+        let is_known = |name: &String| config.listeners.iter().any(|own| own.name == *name);
+        if let Some(name) = names.iter().find(|name| !is_known(name)) {
+            let cause = format!("there is no listener `{name}`");
+            return Err(Diagnostic::new(cause, "`nvmeofd status` lists them").into());
+        }
+        let message = if undo { "no longer draining" } else { "draining" };
+        let is_named = |own: &&config::Listener| names.is_empty() || names.contains(&own.name);
         let mut ports = Vec::new();
-        for wanted in config.listeners.iter().filter(|own| names.is_empty() || names.contains(&own.name)) {
-            let Some(listener) = daemon.listeners.get_mut(&wanted.key()) else { continue };
-            listener.drained = !undo;
-            ports.push(listener.port);
-            info!(daemon.log, "{}", if undo { "no longer draining" } else { "draining" }; "listener" => config::printable(&wanted.name));
+        for wanted in config.listeners.iter().filter(is_named) {
+            let Some(port) = self.listeners.set_drained(wanted.key(), !undo) else { continue };
+            ports.push(port);
+            info!(self.log, "{}", message; "listener" => printable(&wanted.name));
         }
-        Ok((ports, daemon.publish()))
-    })?;
-    if !settled.await.unwrap_or(false) {
-        return Err(Failure::failed(
-            "a stalled disk still has commands from before",
-            "check the disk, and run this again",
-        ));
+        Ok(ports)
     }
-    let deadline = Instant::now() + timeout.min(Duration::from_secs(86_400));
-    loop {
-        let mut hosts = handle.read(|daemon| daemon.control.target.controllers());
-        hosts.retain(|controller| {
-            ports.contains(&controller.port) && !controller.namespaces.is_empty()
-        });
-        let unaware =
-            hosts.iter().filter(|controller| !controller.knows_ana_state).map(|controller| {
-                let cause = format!(
-                    "{} at {} has not read the new ANA state",
-                    controller.host,
-                    controller.peer.ip()
-                );
-                Diagnostic::new(
-                    cause,
-                    "enable native multipath on it; the change stands until `drain --undo`",
-                )
-            });
-        let unaware: Vec<_> = unaware.collect();
-        if unaware.is_empty() {
-            let done = if undo { "Open again" } else { "Drained" };
-            return Ok(vec![format!(
-                "{done}. Listeners: {}, controllers told: {}.",
-                ports.len(),
-                hosts.len()
-            )]);
+
+    /// Returns how many controllers have read the new state.
+    async fn await_hosts(&self, ports: &[PortId], timeout: Duration) -> Result<usize> {
+        let deadline = Instant::now() + timeout.min(LONGEST_TIMEOUT);
+        loop {
+            let mut controllers = self.reactors.controllers();
+            controllers.retain(|own| ports.contains(&own.port) && !own.namespaces.is_empty());
+            let unaware: Vec<_> =
+                controllers.iter().filter(|own| !own.knows_ana_state).map(unaware).collect();
+            if unaware.is_empty() {
+                return Ok(controllers.len());
+            }
+            if Instant::now() >= deadline {
+                return Err(Failure::from(unaware).at_run_time());
+            }
+            sleep(POLL).await;
         }
-        if Instant::now() >= deadline {
-            return Err(Failure::from(unaware).at_run_time());
-        }
-        sleep(POLL).await;
     }
+}
+
+fn unaware(ControllerView { host, peer, .. }: &ControllerView) -> Diagnostic {
+    Diagnostic::new(
+        format!("{host} at {} has not read the new ANA state", peer.ip()),
+        "enable native multipath on it; the change stands until `drain --undo`",
+    )
 }

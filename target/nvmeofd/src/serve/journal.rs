@@ -1,5 +1,6 @@
 //! Logs what hosts do, at a rate that they cannot use to flood the log.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 
 use config::printable;
@@ -15,18 +16,24 @@ const KINDS: usize = 5;
 
 pub struct Journal {
     log: Logger,
-    allowed: [u32; KINDS],
-    dropped: u64,
-    pub connections: Connections,
+    allowed: [Cell<u32>; KINDS],
+    dropped: Cell<u64>,
+    connections: Cell<Connections>,
 }
 
 impl Journal {
     pub fn new(log: Logger) -> Self {
-        Self { log, allowed: [BURST; KINDS], dropped: 0, connections: Connections::default() }
+        let allowed = [BURST; KINDS].map(Cell::new);
+        Self { log, allowed, dropped: Cell::new(0), connections: Cell::default() }
+    }
+
+    /// Counts every event, logged or not.
+    pub fn connections(&self) -> Connections {
+        self.connections.get()
     }
 
     /// A connection that never reached Connect.
-    pub fn refused(&mut self, peer: SocketAddr, reason: impl Into<String>) {
+    pub fn refused(&self, peer: SocketAddr, reason: impl Into<String>) {
         self.write(Event {
             kind: EventKind::Refused,
             peer,
@@ -37,16 +44,26 @@ impl Journal {
         });
     }
 
-    pub fn write(&mut self, event: Event) {
+    pub fn write(&self, event: Event) {
+        let mut connections = self.connections.get();
         match event.kind {
-            EventKind::Connected => self.connections.accepted += 1,
-            EventKind::Disconnected => self.connections.lost += 1,
-            EventKind::Refused => self.connections.refused += 1,
+            EventKind::Connected => connections.accepted += 1,
+            EventKind::Disconnected => connections.lost += 1,
+            EventKind::Refused => connections.refused += 1,
             EventKind::Left | EventKind::Reservation => {}
         }
-        let allowed = &mut self.allowed[event.kind as usize];
-        let Some(left) = allowed.checked_sub(1) else { return self.dropped += 1 };
-        *allowed = left;
+        self.connections.set(connections);
+        let allowed = &self.allowed[event.kind as usize];
+        match allowed.get().checked_sub(1) {
+            Some(left) => {
+                allowed.set(left);
+                self.log(event);
+            }
+            None => self.dropped.set(self.dropped.get() + 1),
+        }
+    }
+
+    fn log(&self, event: Event) {
         let name = |nqn: &Option<nvme::Nqn>| {
             nqn.as_ref().map_or("unknown".into(), |nqn| printable(nqn.as_str()))
         };
@@ -68,10 +85,10 @@ impl Journal {
         }
     }
 
-    pub fn each_second(&mut self) {
-        self.allowed.iter_mut().for_each(|allowed| *allowed = BURST.min(*allowed + PER_SECOND));
-        if self.dropped > 0 {
-            warn!(self.log, "too many connection events to log"; "left_out" => std::mem::take(&mut self.dropped));
+    pub fn each_second(&self) {
+        self.allowed.iter().for_each(|allowed| allowed.set(BURST.min(allowed.get() + PER_SECOND)));
+        if let dropped @ 1.. = self.dropped.take() {
+            warn!(self.log, "too many connection events to log"; "left_out" => dropped);
         }
     }
 }

@@ -2,19 +2,25 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::task::spawn_local;
 
-use super::*;
+use super::status::Observer;
+use crate::failure::{Failure, Result};
+use crate::tasks::{ACCEPT_PAUSE, Running, blocking};
+use crate::view;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn bind(handle: &Handle, address: SocketAddr) -> Result<Running> {
+pub fn serve(observer: Rc<Observer>, address: SocketAddr) -> Result<Running> {
     let bound = std::net::TcpListener::bind(address)
         .and_then(|own| own.set_nonblocking(true).and_then(|()| TcpListener::from_std(own)));
     let listener = bound.map_err(|error| {
@@ -23,13 +29,13 @@ pub fn bind(handle: &Handle, address: SocketAddr) -> Result<Running> {
             "correct metrics.listen",
         )
     })?;
-    let (handle, places) = (handle.clone(), Arc::new(Semaphore::new(MAX_CLIENTS)));
+    let places = Arc::new(Semaphore::new(MAX_CLIENTS));
     Ok(Running::new(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, _)) => {
                     let answer =
-                        tokio::time::timeout(CLIENT_PATIENCE, answer(handle.clone(), stream));
+                        tokio::time::timeout(CLIENT_PATIENCE, answer(observer.clone(), stream));
                     spawn_local(async move { drop((answer.await, place)) });
                 }
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
@@ -38,38 +44,19 @@ pub fn bind(handle: &Handle, address: SocketAddr) -> Result<Running> {
     }))
 }
 
-async fn answer(handle: Handle, mut stream: TcpStream) -> io::Result<()> {
-    let (mut bytes, mut limited) = (Vec::new(), (&mut stream).take(MAX_REQUEST_BYTES));
-    let page = loop {
-        let more = limited.read_buf(&mut bytes).await?;
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&bytes) {
-            Ok(httparse::Status::Complete(_)) => {
-                let path = request.path.filter(|_| request.method == Some("GET"));
-                break path.and_then(|path| path.split('?').next()).map(String::from);
-            }
-            Ok(httparse::Status::Partial) if more > 0 => {}
-            _ => break None,
-        }
-    };
-    let (code, body) = match page.as_deref() {
+async fn answer(observer: Rc<Observer>, mut stream: TcpStream) -> io::Result<()> {
+    let (code, body) = match read_path(&mut stream).await?.as_deref() {
         Some("/metrics") => {
-            let status = status::gather(&handle).await;
-            ("200 OK", blocking(move || crate::view::metrics(&status)).await)
+            let status = observer.status().await;
+            ("200 OK", blocking(move || view::metrics(&status)).await)
         }
-        Some("/healthz") => {
-            // Only once every reactor has answered, so that a stuck one fails the check too.
-            status::count(&handle).await;
-            // Anyone may ask here, so the paths and causes are left to `status`.
-            match handle.read(Daemon::ailments).len() {
-                0 => ("200 OK", "ok\n".into()),
-                count => (
-                    "503 Service Unavailable",
-                    format!("problems: {count}; see `nvmeofd status`\n"),
-                ),
+        // Anyone may ask here, so the paths and causes are left to `status`.
+        Some("/healthz") => match observer.count_problems().await {
+            0 => ("200 OK", "ok\n".into()),
+            count => {
+                ("503 Service Unavailable", format!("problems: {count}; see `nvmeofd status`\n"))
             }
-        }
+        },
         _ => (
             "404 Not Found",
             "The metrics are at /metrics, and the health check at /healthz.\n".into(),
@@ -81,4 +68,22 @@ async fn answer(handle: Handle, mut stream: TcpStream) -> io::Result<()> {
         body.len()
     );
     stream.write_all((head + &body).as_bytes()).await
+}
+
+/// `None` for anything but a well-formed GET.
+async fn read_path(stream: &mut TcpStream) -> io::Result<Option<String>> {
+    let (mut bytes, mut limited) = (Vec::new(), stream.take(MAX_REQUEST_BYTES));
+    loop {
+        let more = limited.read_buf(&mut bytes).await?;
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut request = httparse::Request::new(&mut headers);
+        match request.parse(&bytes) {
+            Ok(httparse::Status::Complete(_)) => {
+                let path = request.path.filter(|_| request.method == Some("GET"));
+                return Ok(path.and_then(|path| path.split('?').next()).map(String::from));
+            }
+            Ok(httparse::Status::Partial) if more > 0 => {}
+            _ => return Ok(None),
+        }
+    }
 }

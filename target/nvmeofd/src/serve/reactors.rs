@@ -1,14 +1,19 @@
-//! Starts the reactor threads.
+//! The control thread's way to the reactors. A turn follows whatever is asked of them, and each
+//! answer goes to the task that waits for it.
 
-use std::io;
-use std::sync::{Arc, mpsc};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
 
-use engine::{Event, Mailbox, Memory, Pool, Reactor, ReactorHandle, Uring};
-use rustix::thread::{CpuSet, sched_setaffinity};
-use slog::{debug, warn};
+use controller::{ControllerView, QueueId, StoreId, Topology};
+use engine::{Control, Inspection, Linux, Output, Rate, Snapshot, monotonic};
+use memory::Memory;
+use nvme::Nqn;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{Notify, oneshot};
 
-use super::*;
-use crate::sizing::Size;
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 /// What the control plane needs of a reactor's pool, to register it with a device.
 pub struct PoolHandle {
@@ -17,69 +22,111 @@ pub struct PoolHandle {
     pub numa_node: Option<u32>,
 }
 
-pub fn spawn(
-    sizes: &[Size],
-    events: &Arc<Mailbox<Event<Linux>>>,
-    log: &Logger,
-) -> Result<(Control<Linux>, Vec<PoolHandle>)> {
-    let (mut handles, mut starting) = (Vec::new(), Vec::new());
-    for (index, &size) in sizes.iter().enumerate() {
-        let handle = ReactorHandle::new().map_err(system("make a mailbox"))?;
-        let (own, events, (tell, told)) = (handle.clone(), events.clone(), mpsc::channel());
-        let name = if index == 0 { "admin-queues".into() } else { format!("reactor-{index}") };
-        let thread = std::thread::Builder::new().name(name).spawn(move || {
-            match prepare(index, size, &own) {
-                Ok((pool, ring)) => {
-                    let _ = tell.send(Ok((
-                        pool.memory().clone(),
-                        pool.small_buffers(),
-                        ring.has_fixed_buffers(),
-                    )));
-                    Reactor::new(index, ring, pool, own, events).run();
-                }
-                Err(failure) => drop(tell.send(Err(failure))),
-            }
-        });
-        thread.map_err(system("start a reactor"))?;
-        handles.push(handle);
-        starting.push(told);
-    }
-    let (machine, mut pools) = (crate::doctor::Machine::this(), Vec::new());
-    for (index, (told, size)) in starting.into_iter().zip(sizes).enumerate() {
-        let (memory, small_buffers, fixed) =
-            told.recv().map_err(|error| system("start a reactor")(io::Error::other(error)))??;
-        if index == 1 && !fixed {
-            warn!(
-                log,
-                "the buffers cannot be locked, which costs speed; `nvmeofd doctor` gives the cure"
-            );
-        }
-        debug!(log, "reactor started"; "index" => index, "bytes" => memory.bytes(), "huge_pages" => memory.on_reserved_huge_pages());
-        pools.push(PoolHandle {
-            memory,
-            small_buffers,
-            numa_node: size.cpu.and_then(|cpu| machine.cpu_node(cpu)),
-        });
-    }
-    let mut seed = [0; 32];
-    rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())
-        .map_err(|e| system("get random bytes")(e.into()))?;
-    Ok((Control::new(seed, handles, events.clone()), pools))
+pub struct Reactors {
+    control: RefCell<Control<Linux>>,
+    pools: Vec<PoolHandle>,
+    turn_wanted: Notify,
+    counts: Answers<Snapshot>,
+    changes: Answers<bool>,
 }
 
-/// On the reactor's own thread, so that its memory is on its NUMA node.
-fn prepare(index: usize, size: Size, handle: &ReactorHandle<Linux>) -> Result<(Pool, Uring)> {
-    if let Some(cpu) = size.cpu {
-        let mut set = CpuSet::new();
-        set.set(cpu);
-        sched_setaffinity(None, &set).map_err(|_| {
-            config::Diagnostic::new(
-                format!("CPU {cpu} is absent, or not allowed to this process"),
-                "correct engine.cpus",
-            )
-        })?;
+impl Reactors {
+    pub fn new(control: Control<Linux>, pools: Vec<PoolHandle>) -> Self {
+        let (turn_wanted, counts, changes) = Default::default();
+        Self { control: control.into(), pools, turn_wanted, counts, changes }
     }
-    let pool = Pool::new(size.pool_bytes).map_err(system("map the buffers"))?;
-    let ring = Uring::new(pool.memory(), index, handle).map_err(system("set up io_uring"))?;
-    Ok((pool, ring))
+
+    /// By reactor. The first is for admin queues.
+    pub fn pools(&self) -> &[PoolHandle] {
+        &self.pools
+    }
+
+    pub fn controllers(&self) -> Vec<ControllerView> {
+        self.control.borrow().target.controllers()
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.control.borrow().queue_count()
+    }
+
+    /// Whatever `act` asks of the engine is sent soon after.
+    pub fn ask<T>(&self, act: impl FnOnce(&mut Control<Linux>) -> T) -> T {
+        self.turn_wanted.notify_one();
+        act(&mut self.control.borrow_mut())
+    }
+
+    pub fn queue_closed(&self, queue: QueueId, reason: &str) {
+        self.ask(|control| control.target.queue_closed(queue, reason, monotonic()));
+    }
+
+    /// Only Identify reads this, so it needs no turn.
+    pub fn set_allocated(&self, store: StoreId, bytes: u64) {
+        self.control.borrow_mut().target.set_allocated(store, bytes);
+    }
+
+    /// Ends once every reactor has answered.
+    pub async fn count(&self) -> Snapshot {
+        self.counts.expect(self.ask(Control::count)).await
+    }
+
+    /// Asks at once. The future ends when the topology is in force, with false if a stalled disk
+    /// still has commands from before.
+    pub fn apply(
+        &self,
+        topology: Topology,
+        rates: BTreeMap<(Nqn, Nqn), Rate>,
+    ) -> impl Future<Output = bool> + use<> {
+        self.changes.expect(self.ask(|control| control.apply(topology, rates, monotonic())))
+    }
+
+    pub fn turn(&self) {
+        self.control.borrow_mut().turn(monotonic());
+    }
+
+    pub fn next_output(&self) -> Option<Output> {
+        self.control.borrow_mut().next_output()
+    }
+
+    pub fn next_inspection(&self) -> Option<Inspection> {
+        self.control.borrow_mut().next_inspection()
+    }
+
+    pub fn counted(&self, number: u64, snapshot: Snapshot) {
+        self.counts.give(number, snapshot);
+    }
+
+    pub fn settled(&self, number: u64, in_time: bool) {
+        self.changes.give(number, in_time);
+    }
+
+    /// Ends when a turn is due. `events` is the mailbox that the reactors report to.
+    pub async fn next_turn(&self, events: &AsyncFd<impl AsRawFd>) {
+        let deadline = self.control.borrow().next_deadline();
+        let wait = deadline.map_or(LONGEST_SLEEP, |deadline| deadline.saturating_sub(monotonic()));
+        if wait.is_zero() {
+            return tokio::task::yield_now().await;
+        }
+        tokio::select! {
+            Ok(mut guard) = events.readable() => guard.clear_ready(),
+            () = self.turn_wanted.notified() => {}
+            () = tokio::time::sleep(wait) => {}
+        }
+    }
+}
+
+/// The tasks that wait for the engine, by the number that it gave their question.
+#[derive(Default)]
+struct Answers<T>(RefCell<HashMap<u64, oneshot::Sender<T>>>);
+
+impl<T: Default> Answers<T> {
+    fn expect(&self, number: u64) -> impl Future<Output = T> + use<T> {
+        let (tell, told) = oneshot::channel();
+        self.0.borrow_mut().insert(number, tell);
+        async { told.await.unwrap_or_default() }
+    }
+
+    fn give(&self, number: u64, answer: T) {
+        // Not every asker stays for the answer.
+        let _ = self.0.borrow_mut().remove(&number).map(|tell| tell.send(answer));
+    }
 }

@@ -1,97 +1,137 @@
 //! Applies the difference between the file and what is being served.
 
-use catalog::Occasion;
-use config::{Reader, printable};
-use slog::{error, info};
+use std::rc::Rc;
 
-use super::*;
+use catalog::{Change, Occasion};
+use config::{Config, Diagnostic, Reader, printable};
+use slog::{Logger, error, info};
+use tokio::sync::oneshot;
+
+use super::binder::Binder;
+use super::listeners::Listeners;
+use super::losses::losses;
+use super::plan::{Plan, Sizes};
+use super::reactors::Reactors;
+use super::settings::{Settings, keep_fixed};
+use super::world::{Catalog, Publisher};
+use crate::failure::{Failure, Result};
+use crate::sizing;
 use crate::view::{Notice, Report};
 
-pub async fn on_signal(handle: Handle) {
-    // The outcome is in the log.
-    let _ = reload(&handle, false, false).await;
+pub struct Reloader<'a> {
+    settings: &'a Settings,
+    listeners: &'a Listeners,
+    catalog: &'a Rc<Catalog>,
+    reactors: &'a Reactors,
+    binder: &'a Binder,
+    publisher: &'a Publisher,
+    log: &'a Logger,
 }
 
-pub async fn reload(handle: &Handle, dry_run: bool, force: bool) -> Result<Report> {
-    let result = attempt(handle, dry_run, force).await;
-    let log = handle.read(|daemon| daemon.log.clone());
-    match &result {
-        _ if dry_run => {}
-        Ok(report) => report.lines().iter().for_each(|line| info!(log, "reloaded"; "change" => printable(line))),
-        Err(failure) => failure.errors.iter().for_each(|(cause, cure)| error!(log, "reload failed"; "reason" => cause, "cure" => printable(cure))),
-    }
-    result
-}
-
-async fn attempt(handle: &Handle, dry_run: bool, force: bool) -> Result<Report> {
-    let (change, needs_restart) = examine(handle, force).await?;
-    let plan = handle.read(|daemon| daemon.plan(&change));
-    let mut report = Report { changes: plan.changes, needs_restart, ..Report::new() };
-    let notices = |all: Vec<Diagnostic>| all.into_iter().map(Notice::from).collect::<Vec<_>>();
-    if dry_run {
-        let examination = change.examination();
-        report.changes.extend(plan.growth);
-        let skipped = examination.loaded.skipped.iter().map(|own| own.reason.clone());
-        let not_served = notices(skipped.chain(examination.errors()).collect());
-        let warnings = notices(examination.warnings());
-        return Ok(Report { needs_force: plan.losses, not_served, warnings, ..report });
-    }
-    if !force && !plan.losses.is_empty() {
-        let cure = "disconnect the host first, or run `nvmeofd reload --force`";
-        let losses: Vec<_> = plan.losses.iter().map(|loss| Diagnostic::new(loss, cure)).collect();
-        return Err(Failure::from(losses).at_run_time());
+impl<'a> Reloader<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        listeners: &'a Listeners,
+        catalog: &'a Rc<Catalog>,
+        reactors: &'a Reactors,
+        binder: &'a Binder,
+        publisher: &'a Publisher,
+        log: &'a Logger,
+    ) -> Self {
+        Self { settings, listeners, catalog, reactors, binder, publisher, log }
     }
 
-    let (catalog, sizes) = (handle.catalog(), plan::sizes(&change));
-    let listeners = handle
-        .with(|daemon| daemon.bind_new(handle, change.config(), false))
-        .map_err(|refused| refused.0)?;
-    let mut opened =
-        catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
-    if catalog.is_stopping() {
-        return Err(Failure::failed("the target is stopping", "start it again"));
+    pub async fn reload(&self, dry_run: bool, force: bool) -> Result<Report> {
+        let result = self.attempt(dry_run, force).await;
+        match &result {
+            _ if dry_run => {}
+            Ok(report) => {
+                for line in report.lines() {
+                    info!(self.log, "reloaded"; "change" => printable(&line));
+                }
+            }
+            Err(failure) => {
+                for (cause, cure) in &failure.errors {
+                    error!(self.log, "reload failed"; "reason" => cause, "cure" => printable(cure));
+                }
+            }
+        }
+        result
     }
-    let settled = handle.adopt(&mut opened, listeners);
-    report.changes.extend(handle.read(|daemon| daemon.growth_since(&sizes)));
-    report.stalled = !settled.await.unwrap_or(false);
-    handle.with(|daemon| daemon.retry_listeners(handle));
-    let left_over = catalog.tidy(opened).await;
-    let warnings = notices(catalog.warnings().into_iter().chain(left_over).collect());
-    Ok(Report { applied: true, not_served: handle.read(Daemon::not_served), warnings, ..report })
-}
 
-/// Also returns the settings that only a restart can change, and that the file changes.
-async fn examine(handle: &Handle, force: bool) -> Result<(catalog::Change, Vec<String>)> {
-    let (file, old) = handle.read(|daemon| (daemon.file.clone(), Config::clone(&daemon.config)));
-    let file = file.ok_or(Diagnostic::new(
-        "this target has no configuration file",
-        "start it with `serve --config FILE`",
-    ))?;
-    let (tell, told) = oneshot::channel();
-    let load = move || {
-        let mut loaded = Reader::new().tolerant().load(&file)?;
-        crate::sizing::reactors(&loaded.config.engine)?;
-        let _ = tell.send(keep_fixed_settings(&old, &mut loaded.config));
-        Ok(loaded)
-    };
-    let occasion = if force { Occasion::ForcedReload } else { Occasion::Reload };
-    let change = handle
-        .catalog()
-        .examine(occasion, load)
-        .await
-        .map_err(|errors| advise_force(errors.into()))?;
-    Ok((change, told.await.unwrap_or_default()))
-}
+    async fn attempt(&self, dry_run: bool, force: bool) -> Result<Report> {
+        let (change, needs_restart) = self.examine(force).await?;
+        let (old, controllers) = (self.settings.config(), self.reactors.controllers());
+        let plan = Plan::new(&old, &change, self.catalog);
+        let losses = losses(&old, &change, self.catalog, self.listeners, &controllers);
+        let mut report = Report { changes: plan.changes, needs_restart, ..Report::new() };
+        if dry_run {
+            let examination = change.examination();
+            report.changes.extend(plan.growth);
+            let skipped = examination.loaded.skipped.iter().map(|own| own.reason.clone());
+            let not_served = notices(skipped.chain(examination.errors()));
+            let warnings = notices(examination.warnings());
+            return Ok(Report { needs_force: losses, not_served, warnings, ..report });
+        }
+        if !force && !losses.is_empty() {
+            let cure = "disconnect the host first, or run `nvmeofd reload --force`";
+            let losses: Vec<_> = losses.iter().map(|loss| Diagnostic::new(loss, cure)).collect();
+            return Err(Failure::from(losses).at_run_time());
+        }
+        self.apply(change, report).await
+    }
 
-impl Daemon {
-    pub fn not_served(&self) -> Vec<Notice> {
+    /// Also returns the settings that only a restart can change, and that the file changes.
+    async fn examine(&self, force: bool) -> Result<(Change, Vec<String>)> {
+        let file = self.settings.file().ok_or(Diagnostic::new(
+            "this target has no configuration file",
+            "start it with `serve --config FILE`",
+        ))?;
+        let (file, old) = (file.to_owned(), Config::clone(&self.settings.config()));
+        let (tell, told) = oneshot::channel();
+        let load = move || {
+            let mut loaded = Reader::new().tolerant().load(&file)?;
+            sizing::reactors(&loaded.config.engine)?;
+            let _ = tell.send(keep_fixed(&old, &mut loaded.config));
+            Ok(loaded)
+        };
+        let occasion = if force { Occasion::ForcedReload } else { Occasion::Reload };
+        let examined = self.catalog.examine(occasion, load).await;
+        let change = examined.map_err(|errors| advise_force(errors.into()))?;
+        Ok((change, told.await.unwrap_or_default()))
+    }
+
+    async fn apply(&self, change: Change, mut report: Report) -> Result<Report> {
+        let (catalog, sizes) = (self.catalog, Sizes::before(&change));
+        let listeners =
+            self.binder.bind_new(change.config(), false).map_err(|refused| refused.failure)?;
+        let mut opened =
+            catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
+        if catalog.is_stopping() {
+            return Err(Failure::failed("the target is stopping", "start it again"));
+        }
+        let settled = self.publisher.adopt(&mut opened, listeners);
+        report.changes.extend(sizes.growth(opened.config(), catalog));
+        report.stalled = !settled.await;
+        self.binder.retry_waiting();
+        let left_over = catalog.tidy(opened).await;
+        let warnings = notices(catalog.warnings().into_iter().chain(left_over));
+        Ok(Report { applied: true, not_served: self.not_served(), warnings, ..report })
+    }
+
+    fn not_served(&self) -> Vec<Notice> {
+        let config = self.settings.config();
         let skipped = self.catalog.skipped().into_iter().map(|own| own.reason.into());
-        let failed = self.config.namespaces().filter_map(|(_, namespace)| {
+        let failed = config.namespaces().filter_map(|(_, namespace)| {
             let problem = self.catalog.view(namespace.uuid).problem?;
             Some(Notice { cause: problem.cause, cure: problem.cure })
         });
         skipped.chain(failed).collect()
     }
+}
+
+fn notices(all: impl IntoIterator<Item = Diagnostic>) -> Vec<Notice> {
+    all.into_iter().map(Notice::from).collect()
 }
 
 /// `confirm` works only on a namespace that the target already has.
@@ -103,23 +143,4 @@ fn advise_force(mut failure: Failure) -> Failure {
         );
     }
     failure
-}
-
-/// Puts back what only a restart can change, and says which.
-fn keep_fixed_settings(old: &Config, new: &mut Config) -> Vec<String> {
-    fn keep<T: Clone + PartialEq>(name: &str, old: &T, new: &mut T) -> Option<String> {
-        (std::mem::replace(new, old.clone()) != *old).then(|| name.into())
-    }
-    let kept = [
-        keep("state_dir", &old.state_dir, &mut new.state_dir),
-        keep("metrics", &old.metrics, &mut new.metrics),
-        keep("engine.cpus", &old.engine.cpus, &mut new.engine.cpus),
-        keep("engine.memory", &old.engine.memory, &mut new.engine.memory),
-        keep(
-            "engine.shared_receive_queues",
-            &old.engine.no_shared_receives,
-            &mut new.engine.no_shared_receives,
-        ),
-    ];
-    kept.into_iter().flatten().collect()
 }

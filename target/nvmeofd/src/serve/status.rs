@@ -1,80 +1,71 @@
 //! Gathers the status of the running target.
 
-use config::Store;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use config::{Config, Diagnostic, Store};
 use controller::ControllerView;
-use engine::Rate;
+use engine::{Rate, Snapshot, monotonic};
+use nvme::{Nqn, Nsid};
 use uuid::Uuid;
 
-use super::listeners::Bound;
-use super::*;
+use super::journal::Journal;
+use super::listeners::Listeners;
+use super::reactors::Reactors;
+use super::settings::Settings;
+use super::world::Catalog;
 use crate::view::{self, Status};
 
-pub async fn count(handle: &Handle) -> Snapshot {
-    let (tell, told) = oneshot::channel();
-    handle.with(|daemon| daemon.counts.insert(daemon.control.count(), tell));
-    told.await.unwrap_or_default()
+pub struct Observer {
+    settings: Rc<Settings>,
+    listeners: Rc<Listeners>,
+    catalog: Rc<Catalog>,
+    reactors: Rc<Reactors>,
+    journal: Rc<Journal>,
+    started: Duration,
 }
 
-pub async fn gather(handle: &Handle) -> Status {
-    let snapshot = count(handle).await;
-    handle.read(|daemon| daemon.status(&snapshot))
-}
-
-fn words(diagnostic: Diagnostic) -> String {
-    view::Notice::from(diagnostic).to_string()
-}
-
-fn limits(rate: Rate) -> view::Limits {
-    view::Limits { iops: rate.iops, bytes_per_second: rate.bytes_per_second }
-}
-
-fn show_host(config::Host { rights, rate }: &config::Host) -> view::Host {
-    let numbers = |ids: &Vec<nvme::Nsid>| ids.iter().map(|id| id.get()).collect();
-    view::Host {
-        nqn: rights.nqn.to_string(),
-        must_authenticate: rights.dhchap_key.is_some(),
-        namespaces: rights.namespaces.as_ref().map(numbers),
-        read_only: numbers(&rights.read_only),
-        limits: limits(*rate),
+impl Observer {
+    pub fn new(
+        settings: &Rc<Settings>,
+        listeners: &Rc<Listeners>,
+        catalog: &Rc<Catalog>,
+        reactors: &Rc<Reactors>,
+        journal: &Rc<Journal>,
+    ) -> Self {
+        Self {
+            settings: settings.clone(),
+            listeners: listeners.clone(),
+            catalog: catalog.clone(),
+            reactors: reactors.clone(),
+            journal: journal.clone(),
+            started: monotonic(),
+        }
     }
-}
 
-impl Daemon {
-    /// Why the target is not healthy: a line for each thing that it should serve and cannot.
-    pub fn ailments(&self) -> Vec<String> {
-        let listeners =
-            self.config.listeners.iter().filter_map(|wanted| self.show_listener(wanted)?.problem);
-        let namespaces = self.config.namespaces().filter_map(|(subsystem, namespace)| {
-            self.show_namespace(subsystem, namespace, &Snapshot::default()).problem
+    /// How many things the target should serve and cannot. It ends only once every reactor has
+    /// answered, so that a stuck one fails a health check too.
+    pub async fn count_problems(&self) -> usize {
+        let snapshot = self.reactors.count().await;
+        let config = self.settings.config();
+        let namespaces = config.namespaces().filter_map(|(subsystem, namespace)| {
+            self.namespace(subsystem, namespace, &snapshot).problem
         });
-        let skipped = self.catalog.skipped().into_iter().map(|own| words(own.reason));
-        let stopping = self.catalog.is_stopping().then(|| "the target is stopping".into());
-        listeners.chain(namespaces).chain(skipped).chain(stopping).collect()
+        let (waiting, skipped) = (self.listeners.waiting(), self.catalog.skipped());
+        waiting.len() + namespaces.count() + skipped.len() + usize::from(self.catalog.is_stopping())
     }
 
-    fn status(&self, snapshot: &Snapshot) -> Status {
-        let mut controllers: HashMap<_, Vec<_>> = HashMap::new();
-        self.control
-            .target
-            .controllers()
-            .into_iter()
-            .for_each(|c| controllers.entry(c.subsystem.clone()).or_default().push(c));
-        let subsystems = self.config.subsystems.iter().map(|subsystem| view::Subsystem {
-            nqn: subsystem.nqn.to_string(),
-            serial: subsystem.serial.clone(),
-            any_host: subsystem.hosts.is_none(),
-            hosts: subsystem.hosts.iter().flatten().map(show_host).collect(),
-            namespaces: subsystem
-                .namespaces
-                .iter()
-                .map(|ns| self.show_namespace(subsystem, ns, snapshot))
-                .collect(),
-            controllers: controllers
-                .remove(&subsystem.nqn)
-                .iter()
-                .flatten()
-                .map(|c| self.show_controller(subsystem, c, snapshot))
-                .collect(),
+    pub async fn status(&self) -> Status {
+        let snapshot = self.reactors.count().await;
+        let config = self.settings.config();
+        let mut controllers: HashMap<Nqn, Vec<_>> = HashMap::new();
+        for controller in self.reactors.controllers() {
+            controllers.entry(controller.subsystem.clone()).or_default().push(controller);
+        }
+        let subsystems = config.subsystems.iter().map(|subsystem| {
+            let own = controllers.remove(&subsystem.nqn).unwrap_or_default();
+            self.subsystem(&config, subsystem, &own, &snapshot)
         });
         let reactors = snapshot.reactors.iter().map(|own| view::Reactor {
             pool_bytes: own.pool_bytes,
@@ -83,52 +74,63 @@ impl Daemon {
             queues: own.queues,
             commands: own.commands,
         });
+        let skipped = self.catalog.skipped().into_iter().map(|own| view::SkippedFile {
+            path: own.file.display().to_string(),
+            problem: words(own.reason),
+        });
         Status {
             version: 1,
             program_version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: (monotonic() - self.started).as_secs_f64(),
-            listeners: self
-                .config
-                .listeners
-                .iter()
-                .filter_map(|wanted| self.show_listener(wanted))
-                .collect(),
+            listeners: config.listeners.iter().filter_map(|own| self.listener(own)).collect(),
             subsystems: subsystems.collect(),
             discovery_controllers: controllers.values().map(|left| left.len() as u64).sum(),
-            connections: self.journal.connections,
+            connections: self.journal.connections(),
             reactors: reactors.collect(),
-            skipped_files: (self.catalog.skipped().into_iter())
-                .map(|own| view::SkippedFile {
-                    path: own.file.display().to_string(),
-                    problem: words(own.reason),
-                })
-                .collect(),
+            skipped_files: skipped.collect(),
             warnings: self.catalog.warnings().into_iter().map(words).collect(),
         }
     }
 
-    fn show_listener(&self, wanted: &config::Listener) -> Option<view::Listener> {
-        let own = self.listeners.get(&wanted.key())?;
-        let serving = if own.drained { "drained" } else { "listening" };
-        let (state, device, problem) = match &own.bound {
-            Bound::Rdma(id) => (serving, id.device_name(), None),
-            Bound::Tcp(..) => (serving, None, None),
-            Bound::Waiting(why) => ("waiting", None, Some(why.clone())),
+    fn listener(&self, wanted: &config::Listener) -> Option<view::Listener> {
+        let listener = self.listeners.get(wanted.key())?;
+        let problem = self.listeners.why_waiting(listener.key);
+        let state = match problem {
+            Some(_) => "waiting",
+            None if listener.drained => "drained",
+            None => "listening",
         };
-        let (name, transport) =
-            (wanted.name.clone(), config::transport_name(wanted.transport).into());
         Some(view::Listener {
-            name,
-            transport,
+            name: wanted.name.clone(),
+            transport: config::transport_name(wanted.transport).into(),
             address: wanted.address.ip(),
             port: wanted.address.port(),
             state: state.into(),
-            device,
+            device: self.listeners.rdma_device(listener.key),
             problem,
         })
     }
 
-    fn show_namespace(
+    fn subsystem(
+        &self,
+        config: &Config,
+        subsystem: &config::Subsystem,
+        controllers: &[ControllerView],
+        snapshot: &Snapshot,
+    ) -> view::Subsystem {
+        let namespace = |namespace| self.namespace(subsystem, namespace, snapshot);
+        let controller = |controller| self.controller(config, subsystem, controller, snapshot);
+        view::Subsystem {
+            nqn: subsystem.nqn.to_string(),
+            serial: subsystem.serial.clone(),
+            any_host: subsystem.hosts.is_none(),
+            hosts: subsystem.hosts.iter().flatten().map(host).collect(),
+            namespaces: subsystem.namespaces.iter().map(namespace).collect(),
+            controllers: controllers.iter().map(controller).collect(),
+        }
+    }
+
+    fn namespace(
         &self,
         subsystem: &config::Subsystem,
         namespace: &config::Namespace,
@@ -172,36 +174,49 @@ impl Daemon {
         }
     }
 
-    fn show_controller(
+    fn controller(
         &self,
+        config: &Config,
         subsystem: &config::Subsystem,
-        c: &ControllerView,
+        controller: &ControllerView,
         snapshot: &Snapshot,
     ) -> view::Controller {
-        let on_port = |wanted: &&config::Listener| {
-            self.listeners.get(&wanted.key()).is_some_and(|own| own.port == c.port)
-        };
-        let namespaces = subsystem.namespaces.iter().filter_map(|namespace| {
-            let counters =
-                snapshot.controllers.get(&(c.id, self.catalog.open(namespace.uuid)?.store.id))?;
+        let key = self.listeners.by_port(controller.port).map(|listener| listener.key);
+        let listener = config.listeners.iter().find(|wanted| Some(wanted.key()) == key);
+        let flows = subsystem.namespaces.iter().filter_map(|namespace| {
+            let store = self.catalog.open(namespace.uuid)?.store.id;
+            let counters = snapshot.controllers.get(&(controller.id, store))?;
             Some(view::Use { id: namespace.id.get(), counters: counters.into() })
         });
         view::Controller {
-            cntlid: c.cntlid.get(),
-            host: c.host.to_string(),
-            host_id: Uuid::from_bytes(c.host_id).to_string(),
-            address: c.peer,
-            listener: self
-                .config
-                .listeners
-                .iter()
-                .find(on_port)
-                .map(|wanted| wanted.name.clone())
-                .unwrap_or_default(),
-            io_queues: c.io_queues,
-            authenticated: c.authenticated,
-            connected_seconds: monotonic().saturating_sub(c.connected_at).as_secs(),
-            namespaces: namespaces.collect(),
+            cntlid: controller.cntlid.get(),
+            host: controller.host.to_string(),
+            host_id: Uuid::from_bytes(controller.host_id).to_string(),
+            address: controller.peer,
+            listener: listener.map(|wanted| wanted.name.clone()).unwrap_or_default(),
+            io_queues: controller.io_queues,
+            authenticated: controller.authenticated,
+            connected_seconds: monotonic().saturating_sub(controller.connected_at).as_secs(),
+            namespaces: flows.collect(),
         }
     }
+}
+
+fn host(config::Host { rights, rate }: &config::Host) -> view::Host {
+    let numbers = |ids: &Vec<Nsid>| ids.iter().map(|id| id.get()).collect();
+    view::Host {
+        nqn: rights.nqn.to_string(),
+        must_authenticate: rights.dhchap_key.is_some(),
+        namespaces: rights.namespaces.as_ref().map(numbers),
+        read_only: numbers(&rights.read_only),
+        limits: limits(*rate),
+    }
+}
+
+fn limits(rate: Rate) -> view::Limits {
+    view::Limits { iops: rate.iops, bytes_per_second: rate.bytes_per_second }
+}
+
+fn words(diagnostic: Diagnostic) -> String {
+    view::Notice::from(diagnostic).to_string()
 }

@@ -1,34 +1,48 @@
 //! The orderly end: hosts are cut off, commands at the disks finish, and everything is flushed.
 
+use std::rc::Rc;
+use std::time::Duration;
+
 use catalog::Stopped;
-use slog::info;
+use engine::Control;
+use slog::{Logger, info};
 use tokio::time::{sleep, timeout};
 
-use super::*;
+use super::listeners::Listeners;
+use super::reactors::Reactors;
+use super::settings::Settings;
+use super::world::Catalog;
+use crate::failure::{Failure, Result};
+use crate::state;
 
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSE_POLL: Duration = Duration::from_millis(5);
 
-pub async fn stop(handle: &Handle) -> Result<()> {
+pub async fn stop(
+    settings: &Settings,
+    listeners: &Listeners,
+    catalog: &Rc<Catalog>,
+    reactors: &Reactors,
+    log: &Logger,
+) -> Result<()> {
     let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);
-    let socket = handle.with(|daemon| {
-        info!(daemon.log, "stopping");
-        daemon.listeners = <_>::default();
-        crate::state::socket(&daemon.config.state_dir)
-    });
+    info!(log, "stopping");
+    listeners.close_all();
+    let socket = state::socket(&settings.config().state_dir);
     // Apart, since the state folder may be frozen.
     let removed = tokio::task::spawn_blocking(|| std::fs::remove_file(socket));
-    let stopped = handle.catalog().stop().await;
+    let stopped = catalog.stop().await;
     let closed = async {
-        while handle.read(|daemon| daemon.control.queue_count()) > 0 {
-            sleep(Duration::from_millis(5)).await;
+        while reactors.queue_count() > 0 {
+            sleep(CLOSE_POLL).await;
         }
         removed.await
     };
     let _ = timeout(CLOSE_PATIENCE, closed).await;
-    handle.with(|daemon| daemon.control.stop());
+    reactors.ask(Control::stop);
     match stopped {
         Stopped::Flushed => {
-            handle.read(|daemon| info!(daemon.log, "stopped"));
+            info!(log, "stopped");
             Ok(())
         }
         Stopped::FlushFailed => Err(Failure::failed(

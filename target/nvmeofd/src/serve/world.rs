@@ -2,22 +2,32 @@
 
 use std::cell::OnceCell;
 use std::fs::File;
-use std::rc::Weak;
+use std::io;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
 use controller::StoreId;
+use engine::monotonic;
+use tokio::io::Interest;
+use tokio::task::spawn_local;
 
-use super::*;
+use super::publisher;
+use super::reactors::Reactors;
 use crate::machine::Watches;
+use crate::tasks::{Running, blocking, register};
 
 pub type Catalog = catalog::Catalog<Process>;
+pub type Publisher = publisher::Publisher<Process>;
 
-/// The daemon comes after the catalog, and owns it.
-pub struct Process(pub Rc<OnceCell<Weak<Shared>>>);
+/// The catalog examines the stores before there are reactors, so it is joined to them later.
+#[derive(Clone, Default)]
+pub struct Process(Rc<OnceCell<(Weak<Publisher>, Rc<Reactors>)>>);
 
 impl Process {
-    fn handle(&self) -> Option<Handle> {
-        self.0.get()?.upgrade().map(Handle)
+    pub fn join(&self, publisher: &Rc<Publisher>, reactors: &Rc<Reactors>) {
+        // Weakly, since the publisher holds the catalog.
+        self.0.get_or_init(|| (Rc::downgrade(publisher), reactors.clone()));
     }
 }
 
@@ -42,21 +52,22 @@ impl catalog::World for Process {
     }
 
     fn publish(&self) -> impl Future<Output = bool> + 'static {
-        let settled = self.handle().map(|handle| handle.with(Daemon::publish));
+        let publisher = self.0.get().and_then(|(publisher, _)| publisher.upgrade());
+        let settled = publisher.map(|publisher| publisher.publish());
         async {
             let Some(settled) = settled else { return false };
-            settled.await.unwrap_or(false)
+            settled.await
         }
     }
 
     fn set_allocated(&self, store: StoreId, bytes: u64) {
-        if let Some(Handle(shared)) = self.handle() {
-            shared.daemon.borrow_mut().control.target.set_allocated(store, bytes);
+        if let Some((_, reactors)) = self.0.get() {
+            reactors.set_allocated(store, bytes);
         }
     }
 }
 
-pub fn watch_stores(catalog: Rc<Catalog>, watches: Arc<Watches>) -> std::io::Result<Running> {
+pub fn watch_stores(catalog: Rc<Catalog>, watches: Arc<Watches>) -> io::Result<Running> {
     Running::watch(watches.clone(), move || {
         let suspects = watches.take();
         suspects.some.into_iter().for_each(|(id, urgent)| catalog.suspect(id, urgent));
@@ -66,15 +77,8 @@ pub fn watch_stores(catalog: Rc<Catalog>, watches: Arc<Watches>) -> std::io::Res
     })
 }
 
-#[allow(
-    deprecated,
-    reason = "its successor is unsafe only to ask that the file own its descriptor"
-)]
-pub fn watch_mounts(
-    catalog: Rc<Catalog>,
-    watches: Option<Arc<Watches>>,
-) -> std::io::Result<Running> {
-    let mounts = AsyncFd::with_interest(File::open("/proc/self/mountinfo")?, Interest::PRIORITY)?;
+pub fn watch_mounts(catalog: Rc<Catalog>, watches: Option<Arc<Watches>>) -> io::Result<Running> {
+    let mounts = register(File::open("/proc/self/mountinfo")?, Interest::PRIORITY)?;
     Ok(Running::new(async move {
         while let Ok(mut guard) = mounts.ready(Interest::PRIORITY).await {
             guard.clear_ready();

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::{Counters, Status, table};
 use crate::admin::client;
 use crate::cli::Instance;
-use crate::commands::print;
 use crate::failure::Result;
+use crate::output::print;
 
 const HEADER: &[&str] = &[
     "HOST",

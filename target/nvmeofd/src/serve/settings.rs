@@ -1,0 +1,51 @@
+//! The configuration in force, and the file that it came from.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use config::Config;
+
+pub struct Settings {
+    file: Option<PathBuf>,
+    config: RefCell<Rc<Config>>,
+}
+
+impl Settings {
+    pub fn new(config: Config, file: Option<PathBuf>) -> Self {
+        let file = file.map(|file| std::path::absolute(&file).unwrap_or(file));
+        Self { file, config: Rc::new(config).into() }
+    }
+
+    /// `None` for `serve PATH`.
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    pub fn config(&self) -> Rc<Config> {
+        self.config.borrow().clone()
+    }
+
+    pub fn replace(&self, config: Config) {
+        self.config.replace(Rc::new(config));
+    }
+}
+
+/// Puts back what only a restart can change, and says which.
+pub fn keep_fixed(old: &Config, new: &mut Config) -> Vec<String> {
+    fn keep<T: Clone + PartialEq>(name: &str, old: &T, new: &mut T) -> Option<String> {
+        (std::mem::replace(new, old.clone()) != *old).then(|| name.into())
+    }
+    let kept = [
+        keep("state_dir", &old.state_dir, &mut new.state_dir),
+        keep("metrics", &old.metrics, &mut new.metrics),
+        keep("engine.cpus", &old.engine.cpus, &mut new.engine.cpus),
+        keep("engine.memory", &old.engine.memory, &mut new.engine.memory),
+        keep(
+            "engine.shared_receive_queues",
+            &old.engine.no_shared_receives,
+            &mut new.engine.no_shared_receives,
+        ),
+    ];
+    kept.into_iter().flatten().collect()
+}
