@@ -1,5 +1,5 @@
 //! The YAML file: [`load`] turns it into a [`Config`], or into a [`Diagnostic`] that says where it
-//! is wrong, why, and what to do. Nothing here looks at a backing store.
+//! is wrong, why, and what to do. Nothing here looks at a store.
 #![forbid(unsafe_code)]
 
 mod diagnostic;
@@ -8,6 +8,7 @@ pub mod import;
 mod keys;
 mod model;
 mod read;
+mod text_file;
 mod units;
 mod yaml;
 

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::USAGE;
 use crate::Diagnostic;
 
 /// nvmetcli saves `addr_traddr` as `traddr` within `addr`.
@@ -21,10 +20,11 @@ const LISTS: &[(&str, &str)] = &[
     ("subsystems", "nqn"),
 ];
 
-pub fn read(root: &Path) -> Result<Value, Diagnostic> {
+/// `usage` is the cure if this is some other folder.
+pub fn read(root: &Path, usage: &str) -> Result<Value, Diagnostic> {
     if let Err(error) = std::fs::read_dir(root.join("subsystems")) {
         let cause = format!("{} is not nvmet's tree: {error}", root.display());
-        return Err(Diagnostic::new(cause, USAGE));
+        return Err(Diagnostic::new(cause, usage));
     }
     object(root, true)
 }

@@ -19,6 +19,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::Diagnostic;
+use crate::text_file::read_text;
 use draft::Draft;
 use source::Ledger;
 
@@ -36,9 +37,9 @@ pub struct Imported {
 /// Takes nvmetcli's JSON, SPDK's JSON, or the folder of nvmet's configfs tree.
 pub fn import(source: &Path) -> Result<Imported, Diagnostic> {
     if source.is_dir() {
-        return import_json(&configfs::read(source)?);
+        return import_json(&configfs::read(source, USAGE)?);
     }
-    let json = serde_json::from_str(&crate::read::read_text(source)?).map_err(|error| {
+    let json = serde_json::from_str(&read_text(source)?).map_err(|error| {
         Diagnostic::new(format!("{} is not JSON: {error}", source.display()), USAGE)
     })?;
     import_json(&json)

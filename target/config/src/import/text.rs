@@ -2,9 +2,20 @@
 
 use std::fmt::Write;
 
+use nvme::Nqn;
+
 /// A key that was pasted where a name belongs is still a secret.
 pub fn holds_key(text: &str) -> bool {
     text.contains("DHHC-") || text.contains("NVMeTLSkey-")
+}
+
+pub fn is_nqn(text: &str) -> bool {
+    text.parse::<Nqn>().is_ok() && !text.contains(char::is_whitespace) && !holds_key(text)
+}
+
+/// Whether the YAML would name the same file. Its values are trimmed, and start at its folder.
+pub fn is_path(text: &str) -> bool {
+    text.starts_with('/') && text.trim() == text && !text.contains('\0') && !holds_key(text)
 }
 
 pub fn without_keys(text: &str) -> String {

@@ -5,8 +5,10 @@ use std::io::Read;
 use nvme::{DhchapKey, Nsid};
 
 use super::field::{Field, Result, Section};
-use super::{Notes, rate};
-use crate::*;
+use super::notes::Notes;
+use super::rate;
+use crate::keys;
+use crate::model::Host;
 
 const MAX_KEY_FILE_BYTES: u64 = 4096;
 

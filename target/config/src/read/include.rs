@@ -3,16 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::field::{Field, Result, Section};
-use super::{Notes, read_text, subsystem};
-use crate::*;
-
-/// An included file that is not served.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Skipped {
-    pub file: PathBuf,
-    pub reason: Diagnostic,
-}
+use super::notes::Notes;
+use super::subsystem;
+use crate::diagnostic::Diagnostic;
+use crate::model::{Listener, Subsystem};
+use crate::text_file::read_text;
+use crate::{keys, yaml};
 
 pub fn list(field: Field) -> Result<Vec<PathBuf>> {
     let folder = field.path()?;
@@ -51,21 +47,4 @@ pub fn read(file: &Path, listeners: &[Listener], notes: &mut Notes) -> Result<Ve
     let root = yaml::parse(&text, file)?;
     Section::new(&root, keys::DROP_IN)?
         .each("subsystems", keys::SUBSYSTEM, |section| subsystem::read(&section, listeners, notes))
-}
-
-impl Loaded {
-    /// Whether this place is in an included file.
-    pub fn is_included(&self, location: Option<&Location>) -> bool {
-        location.is_some_and(|location| self.included.contains(&*location.file))
-    }
-
-    /// Takes out the included file that `reason` blames, or hands it back if it blames none.
-    pub fn skip(&mut self, reason: Diagnostic) -> Result<()> {
-        let file = reason.location.as_ref().map(|location| location.file.to_path_buf());
-        let Some(file) = file.filter(|file| self.included.remove(file)) else { return Err(reason) };
-        let elsewhere = |at: &Option<Location>| at.as_ref().is_none_or(|at| *at.file != *file);
-        self.config.subsystems.retain(|subsystem| elsewhere(&subsystem.location));
-        self.skipped.push(Skipped { file, reason });
-        Ok(())
-    }
 }

@@ -5,8 +5,9 @@ use nvme::Nqn;
 use uuid::Uuid;
 
 use super::field::{Field, Result, Section};
-use super::{Notes, rate};
-use crate::*;
+use super::notes::Notes;
+use super::rate;
+use crate::model::{Namespace, Options, Store};
 
 pub fn read(section: &Section, nqn: &Nqn, notes: &mut Notes) -> Result<Namespace> {
     let flag = |name| section.read(name, Field::flag).map(Option::unwrap_or_default);

@@ -2,8 +2,8 @@
 
 use engine::Rate;
 
-use super::Notes;
 use super::field::{Field, Result, Section};
+use super::notes::Notes;
 use crate::keys;
 use crate::units::parse_bandwidth;
 

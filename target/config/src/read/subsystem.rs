@@ -1,8 +1,10 @@
 //! A subsystem.
 
 use super::field::{Field, Result, Section, suggest};
-use super::{Notes, host, namespace};
-use crate::*;
+use super::notes::Notes;
+use super::{host, namespace};
+use crate::keys;
+use crate::model::{Listener, Subsystem};
 
 pub fn read(section: &Section, listeners: &[Listener], notes: &mut Notes) -> Result<Subsystem> {
     let nqn = section.need("nqn").nqn()?;

@@ -2,10 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{is_nqn, is_path};
 use crate::import::draft::{Draft, Host, Key, Subsystem, namespace_title};
 use crate::import::notes::Notes;
-use crate::import::text::holds_key;
+use crate::import::text::{holds_key, is_nqn, is_path};
 
 /// The files that the user is asked to write, by host, role and the source's name for the key.
 #[derive(Default)]

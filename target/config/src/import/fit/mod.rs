@@ -10,7 +10,7 @@ use nvme::{Cntlid, Nqn};
 
 use super::draft::{Draft, Listeners, Subsystem};
 use super::notes::Notes;
-use super::text::holds_key;
+use super::text::{holds_key, is_nqn};
 
 const SERIAL_BYTES: usize = 20;
 const MODEL_BYTES: usize = 40;
@@ -36,15 +36,6 @@ pub fn fit(draft: &mut Draft) -> Listeners {
     draft.referrals.sort();
     draft.referrals.dedup();
     listeners
-}
-
-fn is_nqn(text: &str) -> bool {
-    text.parse::<Nqn>().is_ok() && !text.contains(char::is_whitespace) && !holds_key(text)
-}
-
-/// Whether the YAML would name the same file. Its values are trimmed, and start at its folder.
-fn is_path(text: &str) -> bool {
-    text.starts_with('/') && text.trim() == text && !text.contains('\0') && !holds_key(text)
 }
 
 fn identity(subsystem: &mut Subsystem, notes: &mut Notes) {

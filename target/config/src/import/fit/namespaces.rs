@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use controller::limits::MAX_NSID;
 
-use super::is_path;
 use crate::import::draft::{BlockSize, Disk, Draft, Namespace, Store, namespace_title};
 use crate::import::notes::Notes;
+use crate::import::text::is_path;
 
 /// The most that `limits` takes.
 const MAX_IOPS: u64 = 1_000_000_000;

@@ -1,0 +1,54 @@
+//! What the reading of a configuration gives.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use nvme::{Nqn, Nsid};
+
+use super::field::Result;
+use crate::diagnostic::{Diagnostic, Location};
+use crate::model::{Config, Options};
+
+/// An included file that is not served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    pub file: PathBuf,
+    pub reason: Diagnostic,
+}
+
+/// A configuration, and what was noticed in it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<Diagnostic>,
+    pub skipped: Vec<Skipped>,
+    /// By subsystem and namespace ID.
+    pub options: HashMap<(Nqn, Nsid), Options>,
+    pub(super) included: HashSet<PathBuf>,
+}
+
+impl From<Config> for Loaded {
+    fn from(config: Config) -> Self {
+        let (warnings, skipped, options, included) = Default::default();
+        Self { config, warnings, skipped, options, included }
+    }
+}
+
+impl Loaded {
+    /// Whether this place is in an included file.
+    pub fn is_included(&self, location: Option<&Location>) -> bool {
+        location.is_some_and(|location| self.included.contains(&*location.file))
+    }
+
+    /// Takes out the included file that `reason` blames, or hands it back if it blames none.
+    pub fn skip(&mut self, reason: Diagnostic) -> Result<()> {
+        let file = reason.location.as_ref().map(|location| location.file.to_path_buf());
+        let Some(file) = file.filter(|file| self.included.remove(file)) else { return Err(reason) };
+        let elsewhere = |at: &Option<Location>| at.as_ref().is_none_or(|at| *at.file != *file);
+        self.config.subsystems.retain(|subsystem| elsewhere(&subsystem.location));
+        self.skipped.push(Skipped { file, reason });
+        Ok(())
+    }
+}
