@@ -52,9 +52,17 @@ impl std::error::Error for Diagnostic {}
 
 /// Escapes whatever a terminal would obey and not show.
 pub fn printable(text: &str) -> String {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |character: char| {
+        character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     text.chars()
-        .map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() })
+        .map(|character| {
+            if steers(character) {
+                character.escape_default().to_string()
+            } else {
+                character.into()
+            }
+        })
         .collect()
 }

@@ -159,6 +159,8 @@ impl Namespace {
 
 impl Config {
     pub fn namespaces(&self) -> impl Iterator<Item = (&Subsystem, &Namespace)> {
-        self.subsystems.iter().flat_map(|s| s.namespaces.iter().map(move |ns| (s, ns)))
+        self.subsystems.iter().flat_map(|subsystem| {
+            subsystem.namespaces.iter().map(move |namespace| (subsystem, namespace))
+        })
     }
 }

@@ -10,8 +10,8 @@ const MAX_CPU: usize = 1023;
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let wrong = || "write a size such as 4096, 512MiB, 10G or 1.5TB".to_owned();
     let text = text.trim().replace('_', "").to_ascii_lowercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| c != '.' && !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = text.trim_start_matches(|first: char| first == '.' || first.is_ascii_digit());
+    let (number, unit) = text.split_at(text.len() - unit.len());
     let mut unit = unit.trim_start().chars();
     let power = match unit.next() {
         None | Some('b') if unit.as_str().is_empty() => 0,

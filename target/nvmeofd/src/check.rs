@@ -1,4 +1,4 @@
-//! `check`: a configuration against its backing stores and its state folder, changing nothing.
+//! `check`: a configuration against its stores and its state folder, changing nothing.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -195,6 +195,7 @@ pub enum LogFormat {
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, String> {
-    let seconds = text.trim_end_matches('s').parse().ok().filter(|s| (0.05..=86_400.0).contains(s));
+    let number = text.trim_end_matches('s').parse().ok();
+    let seconds = number.filter(|seconds| (0.05..=86_400.0).contains(seconds));
     seconds.map(std::time::Duration::from_secs_f64).ok_or("give seconds, from 0.05 to 86400".into())
 }

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use backend::{Cache, Spec};
-use config::*;
+use config::{
+    Config, DEFAULT_STATE_DIR, Diagnostic, Engine, Host, Listener, Loaded, Namespace, Options,
+    Store, Subsystem, nqn_for_path, printable, transport_name,
+};
 use controller::Transport;
 use nvme::Nsid;
 
@@ -80,7 +83,7 @@ pub fn connect_lines(config: &Config) -> String {
         let address = if ip.is_unspecified() { "ADDRESS".into() } else { ip.to_string() };
         let (transport, nqn) =
             (transport_name(listener.transport), config.subsystems[0].nqn.as_str());
-        let plain = nqn.chars().all(|c| c.is_ascii_alphanumeric() || ".-:_".contains(c));
+        let plain = nqn.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-:_".contains(&byte));
         let nqn =
             if plain { nqn.into() } else { format!("'{}'", printable(nqn).replace('\'', r"'\''")) };
         format!("nvme connect -t {transport} -a {address} -s {port} -n {nqn}\n")

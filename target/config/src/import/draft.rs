@@ -120,7 +120,8 @@ pub enum BlockSize {
 impl Endpoint {
     /// Reads an address in the form that both targets use. `role` is what a note calls it.
     pub fn read(address: Node, role: &str, notes: &mut Notes) -> Option<Self> {
-        let [transport, ip, port] = ["trtype", "traddr", "trsvcid"].map(|k| address.get(k).word());
+        let [transport, ip, port] =
+            ["trtype", "traddr", "trsvcid"].map(|key| address.get(key).word());
         // The address shows its own family.
         address.get("adrfam").dismiss();
         let mut refuse = |reason| {

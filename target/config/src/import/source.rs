@@ -42,9 +42,9 @@ impl Ledger {
         let marks = self.0.borrow();
         marks.sweep(root, "the source", "", notes);
         if !marks.tuning.is_empty() {
-            let name = |(owner, keys): (&String, &BTreeSet<_>)| match keys.is_empty() {
-                true => owner.clone(),
-                false => format!("{owner} ({})", Vec::from_iter(keys.clone()).join(", ")),
+            let name = |(subject, keys): (&String, &BTreeSet<_>)| match keys.is_empty() {
+                true => subject.clone(),
+                false => format!("{subject} ({})", Vec::from_iter(keys.clone()).join(", ")),
             };
             let names: Vec<_> = marks.tuning.iter().map(name).collect();
             notes.add("the old target's tuning", names.join(", "));

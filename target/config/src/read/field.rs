@@ -179,7 +179,7 @@ impl<'a> Field<'a> {
             let number =
                 number.ok().or_else(count).filter(|number| (least..=most).contains(number));
             number
-                .and_then(|n| n.try_into().ok())
+                .and_then(|number| number.try_into().ok())
                 .ok_or(format!("give a whole number from {least} to {most}"))
         })
     }

@@ -92,10 +92,11 @@ fn main_file(top: &Section, notes: &mut Notes) -> Result<Config> {
     if listeners.is_empty() {
         return Err(top.need("listen").error("`listen` is empty", "add `- address: ...`"));
     }
-    let subsystems =
-        top.each("subsystems", keys::SUBSYSTEM, |s| subsystem::read(&s, &listeners, notes))?;
-    let referral = |s: Section| {
-        listener::endpoint(&s).map(|(transport, address)| Referral { transport, address })
+    let subsystems = top.each("subsystems", keys::SUBSYSTEM, |section| {
+        subsystem::read(&section, &listeners, notes)
+    })?;
+    let referral = |section: Section| {
+        listener::endpoint(&section).map(|(transport, address)| Referral { transport, address })
     };
     Ok(Config {
         listeners,

@@ -12,8 +12,8 @@ pub fn read(section: &Section, listeners: &[Listener], notes: &mut Notes) -> Res
         return Err(section.need("nqn").invalid("that is discovery's own name; choose another"));
     }
     let mut subsystem = Subsystem::new(nqn.clone(), None);
-    subsystem.namespaces =
-        section.each("namespaces", keys::NAMESPACE, |s| namespace::read(&s, &nqn, notes))?;
+    subsystem.namespaces = section
+        .each("namespaces", keys::NAMESPACE, |section| namespace::read(&section, &nqn, notes))?;
     let ids: Vec<_> = subsystem.namespaces.iter().map(|namespace| namespace.id).collect();
     subsystem.hosts = host::read(section.need("hosts"), &ids, notes)?;
     let named = |field: Field| {

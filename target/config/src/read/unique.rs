@@ -8,38 +8,40 @@ use crate::{Config, Diagnostic, Location};
 
 pub fn check(config: &Config) -> Result<()> {
     let listeners = || config.listeners.iter();
-    once(listeners().map(|l| (l.key(), &l.location)), |(_, address)| {
+    once(listeners().map(|own| (own.key(), &own.location)), |(_, address)| {
         format!("the address {address}")
     })?;
-    once(listeners().map(|l| (&l.name, &l.location)), |name| {
+    once(listeners().map(|own| (&own.name, &own.location)), |name| {
         format!("the listener name `{name}`")
     })?;
-    for wildcard in listeners().filter(|l| l.address.ip().is_unspecified()) {
-        let family = |l: &crate::Listener| (l.transport, l.address.port(), l.address.is_ipv4());
-        if let Some(other) =
-            listeners().find(|l| l.address != wildcard.address && family(l) == family(wildcard))
-        {
+    for wildcard in listeners().filter(|listener| listener.address.ip().is_unspecified()) {
+        let family = |listener: &crate::Listener| {
+            (listener.transport, listener.address.port(), listener.address.is_ipv4())
+        };
+        if let Some(other) = listeners().find(|listener| {
+            listener.address != wildcard.address && family(listener) == family(wildcard)
+        }) {
             let cause = format!("{} is already covered by {}", other.address, wildcard.address);
             return Err(Diagnostic::new(cause, "keep one of them, or use another port")
                 .at(other.location.clone()));
         }
     }
-    once(config.subsystems.iter().map(|s| (&s.nqn, &s.location)), |nqn| {
+    once(config.subsystems.iter().map(|own| (&own.nqn, &own.location)), |nqn| {
         format!("the subsystem {nqn}")
     })?;
     for subsystem in &config.subsystems {
-        once(subsystem.namespaces.iter().map(|ns| (ns.id, &ns.location)), |id| {
+        once(subsystem.namespaces.iter().map(|own| (own.id, &own.location)), |id| {
             format!("namespace ID {id}")
         })?;
         let hosts =
             subsystem.hosts.iter().flatten().map(|host| (&host.rights.nqn, &subsystem.location));
         once(hosts, |nqn| format!("the host {nqn}"))?;
     }
-    let all = || config.namespaces().map(|(_, ns)| ns);
-    once(all().map(|ns| (ns.uuid, &ns.location)), |uuid| format!("the UUID {uuid}"))?;
-    let nguids = all().map(|ns| (u128::from_be_bytes(ns.nguid), &ns.location));
+    let all = || config.namespaces().map(|(_, namespace)| namespace);
+    once(all().map(|own| (own.uuid, &own.location)), |uuid| format!("the UUID {uuid}"))?;
+    let nguids = all().map(|own| (u128::from_be_bytes(own.nguid), &own.location));
     once(nguids.filter(|(id, _)| *id != 0), |id| format!("the NGUID {id:032x}"))?;
-    let eui64s = all().map(|ns| (u64::from_be_bytes(ns.eui64), &ns.location));
+    let eui64s = all().map(|own| (u64::from_be_bytes(own.eui64), &own.location));
     once(eui64s.filter(|(id, _)| *id != 0), |id| format!("the EUI-64 {id:016x}"))
 }
 

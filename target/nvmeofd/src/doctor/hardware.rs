@@ -186,7 +186,7 @@ impl Machine {
     }
 
     /// The device that has an address, and the types of its GIDs for it; none on InfiniBand.
-    fn owner(&self, address: IpAddr) -> Option<(String, Vec<String>)> {
+    fn device_with(&self, address: IpAddr) -> Option<(String, Vec<String>)> {
         let gid = match address {
             IpAddr::V4(v4) => v4.to_ipv6_mapped(),
             IpAddr::V6(v6) => v6,
@@ -218,7 +218,7 @@ impl Machine {
     pub fn address(&self, transport: Transport, address: IpAddr) -> Finding {
         let interface =
             self.interfaces.iter().find(|(_, own)| *own == address).map(|(name, _)| name);
-        match (interface, self.owner(address)) {
+        match (interface, self.device_with(address)) {
             _ if address.is_unspecified() => {
                 Finding::ok(format!("{address} stands for every address"))
             }
@@ -273,7 +273,7 @@ impl Machine {
     ) -> Option<Finding> {
         let nics = addresses
             .iter()
-            .filter_map(|&address| self.owner(address))
+            .filter_map(|&address| self.device_with(address))
             .filter_map(|(name, _)| Some((self.device_node(&name)?, name)));
         let disks = disks.iter().flat_map(|&disk| {
             let (major, minor) = (rustix::fs::major(disk), rustix::fs::minor(disk));

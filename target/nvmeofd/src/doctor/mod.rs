@@ -39,13 +39,9 @@ pub(crate) fn examine_loaded(loaded: Option<Loaded>) -> Vec<Finding> {
         );
         let (stores, disks) = system::stores(loaded.clone());
         findings.extend(stores);
-        let addresses =
-            listeners.iter().filter(|l| l.transport == Transport::Rdma).map(|l| l.address.ip());
-        findings.extend(machine.numa(
-            &addresses.collect::<Vec<_>>(),
-            &disks,
-            engine.cpus.as_deref(),
-        ));
+        let on_rdma = listeners.iter().filter(|listener| listener.transport == Transport::Rdma);
+        let addresses: Vec<_> = on_rdma.map(|listener| listener.address.ip()).collect();
+        findings.extend(machine.numa(&addresses, &disks, engine.cpus.as_deref()));
     }
     findings
 }

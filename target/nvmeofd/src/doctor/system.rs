@@ -1,4 +1,4 @@
-//! Checks of the kernel, of this process's limits, and of the backing stores.
+//! Checks of the kernel, of this process's limits, and of the stores.
 
 use std::os::unix::fs::MetadataExt;
 

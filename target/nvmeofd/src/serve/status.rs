@@ -186,7 +186,7 @@ impl Observer {
         let flows = subsystem.namespaces.iter().filter_map(|namespace| {
             let store = self.catalog.open(namespace.uuid)?.store.id;
             let counters = snapshot.controllers.get(&(controller.id, store))?;
-            Some(view::Use { id: namespace.id.get(), counters: counters.into() })
+            Some(view::Flow { id: namespace.id.get(), counters: counters.into() })
         });
         view::Controller {
             cntlid: controller.cntlid.get(),

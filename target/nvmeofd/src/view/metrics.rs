@@ -2,13 +2,29 @@
 
 use std::fmt::{Display, Write};
 
-use super::{Counters, Status};
+use super::{Counters, Namespace, Reactor, Status};
 
 /// The histogram's buckets end at these powers of two of nanoseconds: about 8 µs to 17 s.
 const BUCKET_SHIFTS: std::ops::RangeInclusive<u32> = 13..=34;
 
 /// A label's value, and the figure that goes with it.
 type Part = (&'static str, fn(&Counters) -> f64);
+
+const COMMANDS: &[Part] = &[
+    ("read", |counters| counters.reads as f64),
+    ("write", |counters| counters.writes as f64),
+    ("other", |counters| counters.other_commands as f64),
+    ("failed", |counters| counters.errors as f64),
+];
+const BYTES: &[Part] = &[
+    ("read", |counters| counters.read_bytes as f64),
+    ("write", |counters| counters.written_bytes as f64),
+];
+const STAGES: &[Part] = &[
+    ("fabric", |counters| counters.fabric_ns as f64 / 1e9),
+    ("waiting", |counters| counters.waiting_ns as f64 / 1e9),
+    ("disk", |counters| counters.disk_ns as f64 / 1e9),
+];
 
 #[derive(Default)]
 struct Page(String);
@@ -32,6 +48,10 @@ impl Page {
         samples.into_iter().for_each(|(labels, value)| self.sample(name, &labels, value));
     }
 
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help, [(String::new(), value)]);
+    }
+
     fn counters(&mut self, prefix: &str, all: &[(String, &Counters)]) {
         let mut by = |name: &str, help, label: &str, parts: &[Part]| {
             let samples = all.iter().flat_map(|(own, counters)| {
@@ -41,46 +61,26 @@ impl Page {
             });
             self.family(&format!("{prefix}_{name}"), help, samples);
         };
-        let commands: [Part; 4] = [
-            ("read", |c| c.reads as f64),
-            ("write", |c| c.writes as f64),
-            ("other", |c| c.other_commands as f64),
-            ("failed", |c| c.errors as f64),
-        ];
-        by("commands_total", "Commands completed.", "kind", &commands);
-        by(
-            "bytes_total",
-            "Bytes moved.",
-            "kind",
-            &[("read", |c| c.read_bytes as f64), ("write", |c| c.written_bytes as f64)],
-        );
-        let stages: [Part; 3] = [
-            ("fabric", |c| c.fabric_ns as f64 / 1e9),
-            ("waiting", |c| c.waiting_ns as f64 / 1e9),
-            ("disk", |c| c.disk_ns as f64 / 1e9),
-        ];
-        by("stage_seconds_total", "Where the sampled commands spent their time.", "stage", &stages);
-
+        by("commands_total", "Commands completed.", "kind", COMMANDS);
+        by("bytes_total", "Bytes moved.", "kind", BYTES);
+        by("stage_seconds_total", "Where the sampled commands spent their time.", "stage", STAGES);
         let name = format!("{prefix}_latency_seconds");
         self.header(&name, "histogram", "The latency of the sampled commands.");
-        for (own, counters) in all {
-            let within =
-                |ns: u64| counters.latency.iter().filter(|b| b.0 <= ns).map(|b| b.1).sum::<u64>();
-            for ns in BUCKET_SHIFTS.map(|shift| 1u64 << shift) {
-                self.sample(
-                    &format!("{name}_bucket"),
-                    &format!("{own},le=\"{}\"", ns as f64 / 1e9),
-                    within(ns),
-                );
-            }
-            self.sample(&format!("{name}_bucket"), &format!("{own},le=\"+Inf\""), within(u64::MAX));
-            self.sample(
-                &format!("{name}_sum"),
-                own,
-                stages.iter().map(|(_, part)| part(counters)).sum::<f64>(),
-            );
-            self.sample(&format!("{name}_count"), own, within(u64::MAX));
+        all.iter().for_each(|(labels, counters)| self.histogram(&name, labels, counters));
+    }
+
+    fn histogram(&mut self, name: &str, labels: &str, counters: &Counters) {
+        let within = |ns: u64| -> u64 {
+            counters.latency.iter().filter(|(limit, _)| *limit <= ns).map(|(_, count)| count).sum()
+        };
+        let bucket = format!("{name}_bucket");
+        for ns in BUCKET_SHIFTS.map(|shift| 1u64 << shift) {
+            self.sample(&bucket, &format!("{labels},le=\"{}\"", ns as f64 / 1e9), within(ns));
         }
+        self.sample(&bucket, &format!("{labels},le=\"+Inf\""), within(u64::MAX));
+        let seconds: f64 = STAGES.iter().map(|(_, part)| part(counters)).sum();
+        self.sample(&format!("{name}_sum"), labels, seconds);
+        self.sample(&format!("{name}_count"), labels, within(u64::MAX));
     }
 }
 
@@ -92,21 +92,35 @@ fn label(name: &str, value: impl Display) -> String {
 }
 
 pub fn metrics(status: &Status) -> String {
+    let (mut namespaces, mut flows) = (Vec::new(), Vec::new());
+    for subsystem in &status.subsystems {
+        let labels =
+            |nsid| format!("{},{}", label("subsystem", &subsystem.nqn), label("nsid", nsid));
+        namespaces.extend(subsystem.namespaces.iter().map(|own| (labels(own.id), own)));
+        for controller in &subsystem.controllers {
+            let (host, cntlid) =
+                (label("host", &controller.host), label("cntlid", controller.cntlid));
+            for flow in &controller.namespaces {
+                flows.push((format!("{},{host},{cntlid}", labels(flow.id)), &flow.counters));
+            }
+        }
+    }
     let mut page = Page::default();
-    page.family(
-        "info",
-        "The version that is running.",
-        [(label("version", &status.program_version), 1)],
-    );
-    page.family(
-        "uptime_seconds",
-        "Time since the start.",
-        [(String::new(), status.uptime_seconds)],
-    );
-    let listeners = status
-        .listeners
-        .iter()
-        .map(|l| (label("listener", &l.name), u8::from(l.state == "listening")));
+    add_target(&mut page, status);
+    add_namespaces(&mut page, &namespaces);
+    page.single("skipped_files", "Included files that are not served.", status.skipped_files.len());
+    let counters = namespaces.into_iter().map(|(labels, namespace)| (labels, &namespace.counters));
+    page.counters("namespace", &counters.collect::<Vec<_>>());
+    page.counters("host", &flows);
+    page.0
+}
+
+fn add_target(page: &mut Page, status: &Status) {
+    let version = label("version", &status.program_version);
+    page.family("info", "The version that is running.", [(version, 1)]);
+    page.single("uptime_seconds", "Time since the start.", status.uptime_seconds);
+    let listeners = (status.listeners.iter())
+        .map(|own| (label("listener", &own.name), u8::from(own.state == "listening")));
     page.family("listener_up", "Whether a listener is bound and not drained.", listeners);
     let counts = status.connections;
     let outcomes =
@@ -114,61 +128,30 @@ pub fn metrics(status: &Status) -> String {
     page.family(
         "connections_total",
         "Controllers accepted, and connections lost or refused.",
-        outcomes.map(|(o, n)| (label("outcome", o), n)),
+        outcomes.map(|(outcome, count)| (label("outcome", outcome), count)),
     );
     let controllers =
-        status.subsystems.iter().map(|s| (label("subsystem", &s.nqn), s.controllers.len()));
+        status.subsystems.iter().map(|own| (label("subsystem", &own.nqn), own.controllers.len()));
     page.family("controllers", "Connected controllers.", controllers);
-    let total = |value: fn(&super::Reactor) -> u64| {
-        [(String::new(), status.reactors.iter().map(value).sum::<u64>())]
-    };
-    page.family("queues", "Open queues.", total(|reactor| reactor.queues));
-    page.family("pool_bytes", "The size of the buffer pools.", total(|reactor| reactor.pool_bytes));
-    page.family(
-        "buffers_in_use",
-        "Buffers that commands hold.",
-        total(|reactor| reactor.buffers_in_use),
-    );
+    let total = |value: fn(&Reactor) -> u64| status.reactors.iter().map(value).sum::<u64>();
+    page.single("queues", "Open queues.", total(|own| own.queues));
+    page.single("pool_bytes", "The size of the buffer pools.", total(|own| own.pool_bytes));
+    page.single("buffers_in_use", "Buffers that commands hold.", total(|own| own.buffers_in_use));
+}
 
-    let (mut namespaces, mut uses) = (Vec::new(), Vec::new());
-    for subsystem in &status.subsystems {
-        let own = |nsid| format!("{},{}", label("subsystem", &subsystem.nqn), label("nsid", nsid));
-        namespaces.extend(subsystem.namespaces.iter().map(|ns| (own(ns.id), ns)));
-        for c in &subsystem.controllers {
-            let host = format!("{},{}", label("host", &c.host), label("cntlid", c.cntlid));
-            uses.extend(
-                c.namespaces.iter().map(|ns| (format!("{},{host}", own(ns.id)), &ns.counters)),
-            );
-        }
-    }
-    let up = namespaces.iter().map(|(own, ns)| (own.clone(), u8::from(ns.state == "ok")));
-    page.family("namespace_up", "Whether a namespace is served, with no failed flush.", up);
-    let sizes = namespaces.iter().filter_map(|(own, ns)| Some((own.clone(), ns.size_bytes?)));
-    page.family("namespace_size_bytes", "The size of a namespace.", sizes);
-    let each = |value: fn(&super::Namespace) -> Option<u64>| {
-        namespaces.iter().filter_map(move |(own, ns)| Some((own.clone(), value(ns)?)))
+fn add_namespaces(page: &mut Page, namespaces: &[(String, &Namespace)]) {
+    let mut add = |name: &str, help, value: fn(&Namespace) -> Option<u64>| {
+        let samples =
+            namespaces.iter().filter_map(|(labels, own)| Some((labels.clone(), value(own)?)));
+        page.family(name, help, samples);
     };
-    page.family(
-        "namespace_allocated_bytes",
-        "The room that a namespace's file takes.",
-        each(|ns| ns.allocated_bytes),
-    );
-    page.family(
-        "namespace_free_bytes",
-        "The room left on a namespace's file system.",
-        each(|ns| ns.free_bytes),
-    );
-    page.family(
-        "namespace_full",
-        "Whether writes fail for want of room.",
-        each(|ns| Some(ns.full.into())),
-    );
-    let skipped = [(String::new(), status.skipped_files.len())];
-    page.family("skipped_files", "Included files that are not served.", skipped);
-    page.counters(
-        "namespace",
-        &namespaces.into_iter().map(|(own, ns)| (own, &ns.counters)).collect::<Vec<_>>(),
-    );
-    page.counters("host", &uses);
-    page.0
+    let is_up = |own: &Namespace| Some((own.state == "ok").into());
+    add("namespace_up", "Whether a namespace is served, with no failed flush.", is_up);
+    add("namespace_size_bytes", "The size of a namespace.", |own| own.size_bytes);
+    let allocated = |own: &Namespace| own.allocated_bytes;
+    add("namespace_allocated_bytes", "The room that a namespace's file takes.", allocated);
+    add("namespace_free_bytes", "The room left on a namespace's file system.", |own| {
+        own.free_bytes
+    });
+    add("namespace_full", "Whether writes fail for want of room.", |own| Some(own.full.into()));
 }

@@ -124,12 +124,12 @@ pub struct Controller {
     pub io_queues: u16,
     pub authenticated: bool,
     pub connected_seconds: u64,
-    pub namespaces: Vec<Use>,
+    pub namespaces: Vec<Flow>,
 }
 
 /// One controller's commands on one namespace.
 #[derive(Serialize, Deserialize)]
-pub struct Use {
+pub struct Flow {
     pub id: u32,
     pub counters: Counters,
 }

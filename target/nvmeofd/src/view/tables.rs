@@ -1,62 +1,25 @@
 //! `status` as tables.
 
+use std::net::SocketAddr;
+
 use config::{format_size, printable};
 
-use super::{Status, table};
+use super::{Controller, Listener, Namespace, Status, table};
+
+const LISTENER: &[&str] = &["LISTENER", "TRANSPORT", "ADDRESS", "DEVICE", "STATE"];
+const NAMESPACE: &[&str] = &["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE", "ALLOCATED", "FREE"];
+const CONTROLLER: &[&str] = &["CNTLID", "HOST", "FROM", "LISTENER", "QUEUES", "AUTHENTICATED"];
 
 pub fn tables(status: &Status) -> String {
-    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
-    let listeners = status.listeners.iter().map(|l| {
-        let address = std::net::SocketAddr::new(l.address, l.port).to_string();
-        vec![
-            l.name.clone(),
-            l.transport.clone(),
-            address,
-            or_dash(l.device.clone()),
-            l.state.clone(),
-        ]
-    });
-    let mut text = table(&["LISTENER", "TRANSPORT", "ADDRESS", "DEVICE", "STATE"], listeners);
+    let mut text = table(LISTENER, status.listeners.iter().map(listener_row));
     for subsystem in &status.subsystems {
         let hosts = if subsystem.any_host { "any host" } else { "listed hosts" };
         text +=
             &format!("\n{} (serial {}, {hosts})\n", printable(&subsystem.nqn), subsystem.serial);
-        let namespaces = subsystem.namespaces.iter().map(|ns| {
-            let mode =
-                [ns.backend.as_deref(), ns.cache.as_deref(), ns.read_only.then_some("read-only")];
-            vec![
-                ns.id.to_string(),
-                or_dash(ns.path.clone()),
-                or_dash(ns.size_bytes.map(format_size)),
-                or_dash(ns.block_size.map(|size| size.to_string())),
-                mode.into_iter().flatten().collect::<Vec<_>>().join(", "),
-                ns.state.clone(),
-                or_dash(ns.allocated_bytes.map(format_size)),
-                or_dash(ns.free_bytes.map(format_size)),
-            ]
-        });
-        text += &table(
-            &["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE", "ALLOCATED", "FREE"],
-            namespaces,
-        );
-        let controllers = subsystem.controllers.iter().map(|c| {
-            let authenticated = if c.authenticated { "yes" } else { "no" };
-            let (address, queues) = (c.address.ip().to_string(), c.io_queues.to_string());
-            vec![
-                c.cntlid.to_string(),
-                c.host.clone(),
-                address,
-                c.listener.clone(),
-                queues,
-                authenticated.into(),
-            ]
-        });
+        text += &table(NAMESPACE, subsystem.namespaces.iter().map(namespace_row));
         text += &match subsystem.controllers.is_empty() {
             true => "No host is connected.\n".into(),
-            false => table(
-                &["CNTLID", "HOST", "FROM", "LISTENER", "QUEUES", "AUTHENTICATED"],
-                controllers,
-            ),
+            false => table(CONTROLLER, subsystem.controllers.iter().map(controller_row)),
         };
     }
     let namespaces = || status.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
@@ -67,4 +30,44 @@ pub fn tables(status: &Status) -> String {
     text.extend(problems.map(|problem| format!("\nproblem: {}\n", printable(problem))));
     text.extend(warnings.map(|warning| format!("\nwarning: {}\n", printable(warning))));
     text
+}
+
+fn listener_row(listener: &Listener) -> Vec<String> {
+    vec![
+        listener.name.clone(),
+        listener.transport.clone(),
+        SocketAddr::new(listener.address, listener.port).to_string(),
+        or_dash(listener.device.clone()),
+        listener.state.clone(),
+    ]
+}
+
+fn namespace_row(namespace: &Namespace) -> Vec<String> {
+    let read_only = namespace.read_only.then_some("read-only");
+    let mode = [namespace.backend.as_deref(), namespace.cache.as_deref(), read_only];
+    vec![
+        namespace.id.to_string(),
+        or_dash(namespace.path.clone()),
+        or_dash(namespace.size_bytes.map(format_size)),
+        or_dash(namespace.block_size.map(|size| size.to_string())),
+        mode.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        namespace.state.clone(),
+        or_dash(namespace.allocated_bytes.map(format_size)),
+        or_dash(namespace.free_bytes.map(format_size)),
+    ]
+}
+
+fn controller_row(controller: &Controller) -> Vec<String> {
+    vec![
+        controller.cntlid.to_string(),
+        controller.host.clone(),
+        controller.address.ip().to_string(),
+        controller.listener.clone(),
+        controller.io_queues.to_string(),
+        if controller.authenticated { "yes" } else { "no" }.into(),
+    ]
+}
+
+fn or_dash(text: Option<String>) -> String {
+    text.unwrap_or("-".into())
 }

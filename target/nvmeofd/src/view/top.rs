@@ -90,14 +90,16 @@ type Names<'a> = (&'a str, &'a str, u32);
 
 /// By their names and their controller.
 fn uses(status: &Status) -> BTreeMap<(Names<'_>, u16), &Counters> {
-    let controllers =
-        status.subsystems.iter().flat_map(|s| s.controllers.iter().map(move |c| (s, c)));
-    let all = controllers.flat_map(|(s, c)| {
-        c.namespaces
-            .iter()
-            .map(move |ns| (((c.host.as_str(), s.nqn.as_str(), ns.id), c.cntlid), &ns.counters))
-    });
-    all.collect()
+    let mut all = BTreeMap::new();
+    for subsystem in &status.subsystems {
+        for controller in &subsystem.controllers {
+            for flow in &controller.namespaces {
+                let names = (controller.host.as_str(), subsystem.nqn.as_str(), flow.id);
+                all.insert((names, controller.cntlid), &flow.counters);
+            }
+        }
+    }
+    all
 }
 
 /// Growth over an interval: reads, writes, their bytes, errors, and the three stages.
@@ -107,16 +109,16 @@ struct Change {
     latency: BTreeMap<u64, u64>,
 }
 
-fn sums(c: &Counters) -> [u64; 8] {
+fn sums(counters: &Counters) -> [u64; 8] {
     [
-        c.reads,
-        c.writes,
-        c.read_bytes,
-        c.written_bytes,
-        c.errors,
-        c.fabric_ns,
-        c.waiting_ns,
-        c.disk_ns,
+        counters.reads,
+        counters.writes,
+        counters.read_bytes,
+        counters.written_bytes,
+        counters.errors,
+        counters.fabric_ns,
+        counters.waiting_ns,
+        counters.disk_ns,
     ]
 }
 

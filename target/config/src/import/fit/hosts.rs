@@ -141,7 +141,8 @@ impl KeyFiles {
 
     fn file(&mut self, nqn: &str, role: &'static str, name: &str) -> String {
         let file = self.files.entry((nqn.into(), role, name.into())).or_insert_with(|| {
-            let stem = nqn.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+            let is_odd = |character: char| !character.is_ascii_alphanumeric() && character != '.';
+            let stem = nqn.replace(is_odd, "-");
             // The reader refuses a path that looks like a key.
             let stem = if holds_key(&stem) { stem.to_lowercase() } else { stem };
             let ending = role.replace('_', "-");

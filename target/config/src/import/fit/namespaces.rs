@@ -79,8 +79,8 @@ impl Claims {
         match self.paths.get(path) {
             None => _ = self.paths.insert(path.clone(), (title.into(), shares)),
             Some((_, true)) if shares => {}
-            Some((owner, _)) => disk.rule_out(format!(
-                "{path} is served as {owner}, and only a read-only file can be served twice"
+            Some((first, _)) => disk.rule_out(format!(
+                "{path} is served as {first}, and only a read-only file can be served twice"
             )),
         }
     }
@@ -92,10 +92,10 @@ impl Claims {
         }
         for (kind, field) in [("UUID", uuid), ("NGUID", nguid), ("EUI-64", eui64)] {
             let Some(value) = *field else { continue };
-            let owner = self.identifiers.entry((kind, value)).or_insert_with(|| title.into());
-            if owner != title {
+            let first = self.identifiers.entry((kind, value)).or_insert_with(|| title.into());
+            if first != title {
                 let remark =
-                    format!("its {kind}, which {owner} has too; hosts will see a new disk");
+                    format!("its {kind}, which {first} has too; hosts will see a new disk");
                 notes.add(title, remark);
                 *field = None;
             }

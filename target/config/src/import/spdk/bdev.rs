@@ -54,7 +54,8 @@ impl<'a> Bdevs<'a> {
             method.starts_with("bdev_")
                 && (method.ends_with("_create") || method.ends_with("_attach_controller"))
         };
-        let calls: Vec<_> = calls.take_if(creates).into_iter().map(|c| (name(&c), c)).collect();
+        let calls: Vec<_> =
+            calls.take_if(creates).into_iter().map(|call| (name(&call), call)).collect();
         let mut places = HashMap::new();
         for (place, (name, call)) in calls.iter().enumerate() {
             call.params.name(format!("bdev {name}"));

@@ -138,7 +138,7 @@ impl Target<'_, '_> {
         }
     }
 
-    fn listener(&mut self, params: Node, owner: &str) -> Option<Endpoint> {
+    fn listener(&mut self, params: Node, subject: &str) -> Option<Endpoint> {
         params.tuning_keys("nvmf_subsystem_add_listener", &["numa_id", "sock_impl"]);
         let socket = params.get("sock_impl").text();
         let is_ssl = socket.as_ref().unwrap_or(&self.settings.default_socket) == "ssl";
@@ -147,7 +147,7 @@ impl Target<'_, '_> {
             let needs_tls = params.get("secure_channel").is_on()
                 || (is_ssl && endpoint.transport == Transport::Tcp);
             if needs_tls {
-                self.notes.add(format!("listener {endpoint} of {owner}"), NEEDS_TLS);
+                self.notes.add(format!("listener {endpoint} of {subject}"), NEEDS_TLS);
             }
             !needs_tls
         });
