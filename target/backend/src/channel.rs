@@ -10,6 +10,7 @@ use crate::work::Work;
 /// Where a command stands after a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[repr(u8)]
 pub enum Step {
     /// It has an operation or a job under way.
     Pending,

@@ -16,6 +16,7 @@ macro_rules! kinds {
 
         /// An enum, so that a reactor's calls are static and can be inlined.
         #[derive(Clone, Copy)]
+        #[repr(u8)]
         enum Kinds {
             $($variant($module::Own),)*
         }

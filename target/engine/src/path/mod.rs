@@ -12,6 +12,7 @@ mod fused;
 pub mod gate;
 pub mod index;
 pub mod list;
+pub mod lookup;
 pub mod outbox;
 mod port;
 pub mod queue;

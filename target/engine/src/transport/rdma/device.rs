@@ -2,7 +2,6 @@
 
 use controller::QueueId;
 use nvme::Command;
-use rustc_hash::FxHashMap;
 use verbs::WorkCompletion;
 
 use super::capsule;
@@ -12,6 +11,7 @@ use crate::fabric::{Fabric, FabricTraits};
 use crate::limits::{BATCH, MIN_OWN_RECEIVES};
 use crate::message::{DeviceId, RdmaQueue, Report};
 use crate::path::index::QueueIndex;
+use crate::path::lookup::Lookup;
 use crate::path::stages::Path;
 use crate::platform::Platform;
 use crate::transport::links::Links;
@@ -40,7 +40,7 @@ pub struct Device<P: Platform> {
     traits: FabricTraits,
     completions: Vec<WorkCompletion>,
     /// By the numbers of their pairs.
-    queues: FxHashMap<u32, QueueIndex>,
+    queues: Lookup<QueueIndex, 1024>,
     reposts: Vec<u32>,
     /// Shared receives that the pool could not spare yet.
     missing: u32,
@@ -60,7 +60,7 @@ impl<P: Platform> Device<P> {
             fabric,
             traits,
             completions: Vec::with_capacity(BATCH),
-            queues: FxHashMap::default(),
+            queues: Lookup::default(),
             reposts: Vec::with_capacity(BATCH + traits.shared_receives as usize),
             missing: traits.shared_receives,
             last_stamp: 0,
@@ -132,7 +132,7 @@ impl<P: Platform> Device<P> {
         let mut buffer = completion.id() as u32;
         let posted = common.receives.complete(buffer);
         self.highest_completed = self.highest_completed.max(posted.stamp);
-        if let Some(&queue) = self.queues.get(&completion.qp_number()) {
+        if let Some(queue) = self.queues.find(completion.qp_number()) {
             if self.traits.loses_receives
                 && let Some(pair) = common.pairs.get(queue)
             {
@@ -231,8 +231,8 @@ impl<P: Platform> Device<P> {
         while let Some(due) = self.endings.iter().position(|&(.., unseen)| unseen == 0) {
             match self.endings.swap_remove(due) {
                 (queue, Ending::Drained, _) => {
-                    self.queues.retain(|_, own| *own != queue);
                     let qp = common.pairs.get(queue).and_then(Pair::drain);
+                    qp.iter().for_each(|qp| self.queues.remove(P::Fabric::qp_number(qp)));
                     path.outbox.report(Report::Drained(path.queues[queue].id(), qp));
                 }
                 (queue, Ending::Destroyed, _) => {
