@@ -38,12 +38,14 @@ pub fn refresh(
         Some(nsid) => [nsid].into(),
         None => present.chain(controller.namespaces().iter().map(|(nsid, _)| nsid)).collect(),
     };
-    let updates = nsids.into_iter().map(|nsid| (nsid, see(controller, subsystem, port, nsid)));
-    controller.see(updates.collect(), has_io_queues, outbox);
+    let updates =
+        nsids.into_iter().map(|nsid| (nsid, see(served, controller, subsystem, port, nsid)));
+    controller.see(updates.collect(), has_io_queues, served.attaches_all(subsystem), outbox);
 }
 
 /// What a controller sees of a namespace: nothing if it is absent or masked.
 fn see(
+    served: &Served,
     controller: &Controller,
     subsystem: &ServedSubsystem,
     port: &Port,
@@ -57,7 +59,7 @@ fn see(
     }
     let Namespace { uuid, nguid, eui64, ana_group, shared, read_only, .. } = *namespace.settings();
     let read_only = read_only || subsystem.lets_only_read(host, nsid);
-    let (ana_group, ana) = match store {
+    let (ana_group, ana) = match store.filter(|&store| !served.is_stalled(store)) {
         Some(_) => (ana_group, port.ana.get(&ana_group).copied().unwrap_or_default()),
         None => (LOST_ANA_GROUP, AnaState::Inaccessible),
     };

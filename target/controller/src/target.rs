@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use nvme::{Command, Status};
+use nvme::{Command, Nsid, Status};
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::SeedableRng;
 
-use crate::action::{Action, Health, Origin, QueueId, Refusal, Tag, Ticket, Time};
+use crate::action::{Action, ControllerId, Health, Origin, QueueId, Refusal, Tag, Ticket, Time};
 use crate::connections::Connections;
 use crate::dispatch::dispatch;
 use crate::geometry::Geometry;
@@ -16,7 +16,7 @@ use crate::reservation::sequence::Sequence;
 use crate::served::Served;
 use crate::topology::{PortId, StoreId, Topology};
 use crate::view::{self, ControllerView};
-use crate::{admin, auth, property, reload};
+use crate::{admin, auth, property, refresh, reload};
 
 /// Every subsystem and controller of one process.
 pub struct Target {
@@ -61,6 +61,32 @@ impl Target {
     /// does not name the store.
     pub fn set_allocated(&mut self, store: StoreId, bytes: u64) {
         self.served.set_allocated(store, bytes);
+    }
+
+    /// From now on, a controller of a subsystem with more than `above` namespaces gets no
+    /// [`Action::Attach`] for one until [`attach`](Self::attach) asks for it.
+    pub fn attach_on_demand(&mut self, above: usize) {
+        self.served.attach_on_demand(above);
+    }
+
+    /// Attaches a namespace at once if the controller's host may see it, and keeps it up to date
+    /// until an [`Action::Attach`] takes it away. `nsid` may be anything that a host sent.
+    pub fn attach(&mut self, controller: ControllerId, nsid: u32) {
+        if let (Some(_), Some(nsid)) =
+            (self.connections.controllers().get(controller), Nsid::new(nsid))
+        {
+            self.connections.controller_mut(controller).attach(nsid, &mut self.outbox);
+        }
+    }
+
+    /// Makes a store's namespaces inaccessible as if it were lost, though their attachments still
+    /// name it. This holds until it is cleared, or a topology comes that does not name the store.
+    pub fn set_stalled(&mut self, store: StoreId, stalled: bool) {
+        self.served.set_stalled(store, stalled);
+        let ids: Vec<_> = self.connections.controllers().iter().map(|own| own.id()).collect();
+        for id in ids {
+            refresh::refresh(&self.served, &mut self.connections, id, None, &mut self.outbox);
+        }
     }
 
     /// Takes a new connection, which must finish Connect and authentication in time.

@@ -178,9 +178,16 @@ impl Controller {
     }
 
     /// Takes a fresh look at some namespaces, and tells the reactors and the host what differs.
-    pub fn see(&mut self, updates: Vec<(Nsid, Option<Seen>)>, has_io: bool, outbox: &mut Outbox) {
+    pub fn see(
+        &mut self,
+        updates: Vec<(Nsid, Option<Seen>)>,
+        has_io: bool,
+        attach_all: bool,
+        outbox: &mut Outbox,
+    ) {
         // A host that has no I/O queue or event request yet is still going to scan.
-        let difference = self.namespaces.update(updates, has_io || self.events.has_requests());
+        let difference =
+            self.namespaces.update(updates, has_io || self.events.has_requests(), attach_all);
         if !difference.attachments.is_empty() {
             outbox.push(Action::Attach { controller: self.id, changes: difference.attachments });
         }
@@ -189,6 +196,13 @@ impl Controller {
         }
         if difference.rerouted {
             self.events.raise(AsyncEvent::ANA_CHANGED, outbox);
+        }
+    }
+
+    pub fn attach(&mut self, nsid: Nsid, outbox: &mut Outbox) {
+        if let Some(attachment) = self.namespaces.attach(nsid) {
+            let changes = vec![(nsid, Some(attachment))];
+            outbox.push(Action::Attach { controller: self.id, changes });
         }
     }
 

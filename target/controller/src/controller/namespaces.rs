@@ -29,6 +29,7 @@ pub struct Difference {
 #[derive(Default)]
 pub struct Namespaces {
     seen: BTreeMap<Nsid, Seen>,
+    attached: BTreeSet<Nsid>,
     changed: BTreeSet<Nsid>,
     ana_changes: u64,
     ana_changes_read: u64,
@@ -36,13 +37,24 @@ pub struct Namespaces {
 
 impl Namespaces {
     /// A host that has not `scanned` yet needs no word of a new shape.
-    pub fn update(&mut self, updates: Vec<(Nsid, Option<Seen>)>, scanned: bool) -> Difference {
+    pub fn update(
+        &mut self,
+        updates: Vec<(Nsid, Option<Seen>)>,
+        scanned: bool,
+        attach_all: bool,
+    ) -> Difference {
         let mut difference = Difference::default();
         for (nsid, new) in updates {
             let old = match new {
                 Some(seen) => self.seen.insert(nsid, seen),
                 None => self.seen.remove(&nsid),
             };
+            let tell = match new {
+                Some(_) if self.attached.contains(&nsid) => old != new,
+                Some(_) => attach_all && self.attached.insert(nsid),
+                None => self.attached.remove(&nsid),
+            };
+            difference.attachments.extend(tell.then(|| (nsid, new.map(|seen| seen.attachment))));
             if old == new {
                 continue;
             }
@@ -56,10 +68,15 @@ impl Namespaces {
             }
             let route = |seen: Seen| (seen.ana, seen.ana_group);
             difference.rerouted |= old.zip(new).is_some_and(|(old, new)| route(old) != route(new));
-            difference.attachments.push((nsid, new.map(|seen| seen.attachment)));
         }
         self.ana_changes += u64::from(difference.rerouted);
         difference
+    }
+
+    pub fn attach(&mut self, nsid: Nsid) -> Option<Attachment> {
+        let attachment = self.get(nsid)?.attachment;
+        self.attached.insert(nsid);
+        Some(attachment)
     }
 
     pub fn get(&self, nsid: Nsid) -> Option<&Seen> {

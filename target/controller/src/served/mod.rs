@@ -24,6 +24,8 @@ pub struct Served {
     /// By UUID, for namespaces that no topology has named since.
     last_geometries: BTreeMap<[u8; 16], Geometry>,
     allocated_bytes: BTreeMap<StoreId, u64>,
+    stalled: BTreeSet<StoreId>,
+    on_demand_above: Option<usize>,
 }
 
 impl Served {
@@ -46,6 +48,7 @@ impl Served {
         let namespaces = self.subsystems.values().flat_map(ServedSubsystem::namespaces);
         let stores: BTreeSet<_> = namespaces.filter_map(|namespace| namespace.store()).collect();
         self.allocated_bytes.retain(|store, _| stores.contains(store));
+        self.stalled.retain(|store| stores.contains(store));
         orphans
     }
 
@@ -64,6 +67,25 @@ impl Served {
 
     pub fn allocated_bytes(&self, store: StoreId) -> Option<u64> {
         self.allocated_bytes.get(&store).copied()
+    }
+
+    pub fn set_stalled(&mut self, store: StoreId, stalled: bool) {
+        match stalled {
+            true => self.stalled.insert(store),
+            false => self.stalled.remove(&store),
+        };
+    }
+
+    pub fn is_stalled(&self, store: StoreId) -> bool {
+        self.stalled.contains(&store)
+    }
+
+    pub fn attach_on_demand(&mut self, above: usize) {
+        self.on_demand_above = Some(above);
+    }
+
+    pub fn attaches_all(&self, subsystem: &ServedSubsystem) -> bool {
+        self.on_demand_above.is_none_or(|above| subsystem.namespaces().len() <= above)
     }
 
     pub fn port(&self, id: PortId) -> Option<&Port> {
