@@ -177,14 +177,10 @@ fn limits_refuse_at_once_and_silent_connections_time_out(transport: Transport) {
         let endpoint = target.endpoint;
         let connects = [1, 1, 1, 2, 3].map(|n| Queue::connect(endpoint, &Hello::admin(n)));
         assert_eq!(connects.each_ref().map(|(_, answer)| answer.code()), [0, 0, 0x181, 0, 0x181]);
-        // The two that were refused are still waiting to connect; one address may have three.
-        let mut silent = Queue::open(endpoint, &Hello::admin(4));
-        match transport {
-            Transport::Rdma => {
-                assert_eq!(Rdma::connect(endpoint.address, &request(0, 32)).err(), Some(6));
-                assert_eq!(Rdma::connect(endpoint.address, &request(3, 32)).err(), Some(3));
-            }
-            Transport::Tcp => assert!(Tcp::connect(endpoint.address, 0).receive().is_none()),
+        // The two that were refused still wait to connect, and the fifth of these displaces one.
+        let [mut silent, _others @ ..] = [4; 5].map(|n| Queue::open(endpoint, &Hello::admin(n)));
+        if let Transport::Rdma = transport {
+            assert_eq!(Rdma::connect(endpoint.address, &request(3, 32)).err(), Some(3));
         }
         target.await_log("too many queues are waiting");
         silent.await_end();

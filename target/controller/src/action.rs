@@ -119,7 +119,8 @@ pub enum Action {
         volume: StoreId,
         controllers: Vec<ControllerId>,
     },
-    /// Durably replaces a namespace's record, or removes it. Answered by `stored`.
+    /// Durably replaces a namespace's record, or removes it. Answered by `stored`. A ticket may
+    /// come again after its answer, to put the old record back.
     StoreReservations {
         ticket: Ticket,
         subsystem: Nqn,

@@ -11,7 +11,7 @@ use crate::connections::Connections;
 use crate::controller::{Association, Controller};
 use crate::limits::{MAX_ADMIN_QUEUE_ENTRIES, MAX_IO_QUEUE_ENTRIES};
 use crate::outbox::Outbox;
-use crate::refresh::refresh;
+use crate::refresh::refresh_all;
 use crate::request::{Reply, Request};
 use crate::served::Served;
 
@@ -82,8 +82,8 @@ pub fn establish(
 ) {
     match connections.establish(queue) {
         Some((id, Qid::ADMIN)) => {
-            connections.controller_mut(id).keep_alive(now, outbox);
-            refresh(served, connections, id, None, outbox);
+            connections.keep_alive(id, now, outbox);
+            refresh_all(served, connections, id, outbox);
             outbox.report(connections.controller(id).event(EventKind::Connected, ""));
         }
         Some((controller, _)) => outbox.push(Action::Serve { queue, controller }),
@@ -103,7 +103,7 @@ fn bind(
     let origin = *connections.queue(queue).origin();
     let (qid, entries) = check_queue(&connect, &origin)?;
     let (subsystem, host) = check_names(served, data, &origin)?;
-    let atr = served.subsystem(&subsystem).needs_authentication(&host);
+    let atr = served.subsystem(&subsystem).hosts().needs_authentication(&host);
     let (host_id, kato_ms) = (data.hostid, connect.kato_ms.get());
     let asked = Association { subsystem, host, host_id, origin, connected_at: now, kato_ms };
     let id = if qid == Qid::ADMIN {
@@ -137,7 +137,7 @@ fn check_names(served: &Served, data: &ConnectData, origin: &Origin) -> Result<(
     let found =
         served.subsystems().get(&subsystem).filter(|own| own.ports().contains(&origin.port));
     let unknown = "no such subsystem on this listener; check `nqn` and `listeners`";
-    if !found.ok_or(Denial::data(subnqn, unknown).passing())?.allows(&host) {
+    if !found.ok_or(Denial::data(subnqn, unknown).passing())?.hosts().allows(&host) {
         let reason = match host.is_unnamed() {
             true => "the host sent no NQN; give it one, and add it to the subsystem's `hosts`",
             false => "the host is not allowed; add its NQN to the subsystem's `hosts`",
@@ -162,13 +162,9 @@ fn check_new_controller(
         return Err(Denial::busy("too many controllers; raise engine.max_controllers"));
     }
     // Those that have no name, or have not authenticated, count only against their own address.
-    let same_host = |peer: &&Controller| {
-        let proven =
-            || connections.admin_queue(peer.id()).is_established() && !asked.host.is_unnamed();
-        *peer.host() == asked.host
-            && (proven() || peer.origin().peer.ip() == asked.origin.peer.ip())
-    };
-    let own = controllers.of_subsystem(&asked.subsystem).filter(same_host);
+    let address = asked.origin.peer.ip();
+    let own = controllers.of_host(&asked.subsystem, &asked.host, address);
+    let own = own.filter(|peer| peer.is_established() || peer.origin().peer.ip() == address);
     if own.count() >= limits.max_controllers_per_host as usize {
         return Err(Denial::busy("too many controllers; raise engine.max_controllers_per_host"));
     }

@@ -1,85 +1,97 @@
 //! The discovery log page, and the event that tells of its change.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use nvme::Nqn;
 use nvme::admin::AsyncEvent;
 use nvme::fabrics::{ConnectData, DiscoveryEntry, DiscoveryHeader};
 use nvme::identify::ascii;
+use nvme::log::GetLogPage;
+use nvme::{Nqn, Status};
 use zerocopy::IntoBytes;
 
-use crate::action::{ControllerId, Origin};
+use crate::action::Origin;
 use crate::connections::Connections;
 use crate::controller::Controller;
 use crate::outbox::Outbox;
+use crate::request::Reply;
 use crate::served::Served;
-use crate::topology::{Port, Transport};
+use crate::served::directory::{Directory, Family, Listing};
+use crate::topology::Transport;
 
 /// The admin queue size to suggest: the specification's minimum.
 const ADMIN_ENTRIES: u16 = 32;
+/// The header is as long as an entry.
+const RECORD_BYTES: usize = size_of::<DiscoveryEntry>();
+const _: () = assert!(size_of::<DiscoveryHeader>() == RECORD_BYTES);
 
-/// The discovery controllers, each with its entries from before a change.
-pub struct Watchers(Vec<(ControllerId, Vec<DiscoveryEntry>)>);
-
-impl Watchers {
-    pub fn before_change(served: &Served, connections: &Connections) -> Self {
-        let watchers = connections.controllers().iter().filter(|own| own.is_discovery());
-        Self(watchers.map(|watcher| (watcher.id(), entries(served, watcher))).collect())
-    }
-
-    /// Tells the hosts whose entries differ now.
-    pub fn tell(self, served: &Served, connections: &mut Connections, outbox: &mut Outbox) {
-        for (id, before) in self.0 {
-            if connections.controllers().get(id).is_some_and(|own| entries(served, own) != before) {
-                let events = connections.controller_mut(id).events_mut();
-                events.raise(AsyncEvent::DISCOVERY_CHANGED, outbox);
-            }
-        }
+/// Tells the hosts whose entries differ from those in `old`.
+pub fn tell(old: &Directory, served: &Served, connections: &mut Connections, outbox: &mut Outbox) {
+    let (new, mut differs_for_all) = (served.directory(), BTreeMap::new());
+    let watchers = connections.controllers().iter().filter(|own| own.is_discovery());
+    let affected = watchers.filter(|watcher| {
+        let (family, host) = (Family::of(watcher.origin()), watcher.host());
+        let (before, after) = (old.listings(family), new.listings(family));
+        let differs = differs_for_all.entry(family).or_insert_with(|| {
+            before.for_any_host() != after.for_any_host() || old.referrals() != new.referrals()
+        });
+        *differs || before.for_host(host) != after.for_host(host)
+    });
+    for id in affected.map(Controller::id).collect::<Vec<_>>() {
+        connections.controller_mut(id).events_mut().raise(AsyncEvent::DISCOVERY_CHANGED, outbox);
     }
 }
 
-pub fn log_page(served: &Served, controller: &Controller) -> Vec<u8> {
-    let entries = entries(served, controller);
+/// What this host may use, through every listener that listens. Hosts read a long log in small
+/// pieces, so only the records that are asked for are made.
+pub fn read(served: &Served, controller: &Controller, get: &GetLogPage) -> Result<Reply, Status> {
+    let (directory, origin) = (served.directory(), controller.origin());
+    let listings = directory.listings(Family::of(origin));
+    let (open, own) = (listings.for_any_host(), listings.for_host(controller.host()));
+    let entries = open.len() + own.len() + directory.referrals().len();
+    let entry_at = |index: usize| match index.checked_sub(open.len() + own.len()) {
+        None => listed(open.get(index).unwrap_or_else(|| &own[index - open.len()]), origin),
+        Some(index) => {
+            let referral = &directory.referrals()[index];
+            let entry = entry(controller.subsystem(), referral.transport, referral.address);
+            DiscoveryEntry { subtype: DiscoveryEntry::SUBTYPE_REFERRAL, ..entry }
+        }
+    };
     let header = DiscoveryHeader {
         genctr: served.generation().into(),
-        numrec: (entries.len() as u64).into(),
+        numrec: (entries as u64).into(),
         ..DiscoveryHeader::default()
     };
-    [header.as_bytes(), entries.as_bytes()].concat()
-}
-
-/// What this host may use, through every listener that listens.
-fn entries(served: &Served, controller: &Controller) -> Vec<DiscoveryEntry> {
-    let mut entries = Vec::new();
-    let allowed = served.subsystems().iter().filter(|(_, own)| own.allows(controller.host()));
-    for (nqn, subsystem) in allowed {
-        let listening = subsystem.ports().iter().filter(|id| !served.waiting_ports().contains(id));
-        for port in listening.filter_map(|&id| served.port(id)) {
-            let Some(address) = reachable(port, controller.origin()) else { continue };
-            let mut entry = entry(nqn, port.transport, address);
-            entry.portid = port.id.0.into();
-            if nqn.is_discovery() {
-                entry.subtype = DiscoveryEntry::SUBTYPE_CURRENT_DISCOVERY;
-                entry.eflags.set(DiscoveryEntry::EFLAGS_DUPRETINFO);
-                entry.eflags |= DiscoveryEntry::EFLAGS_EPCSD;
-            }
-            entries.push(entry);
+    let page_bytes = (1 + entries) * RECORD_BYTES;
+    if get.offset > page_bytes as u64 {
+        return Err(Status::INVALID_FIELD);
+    }
+    let start = get.offset as usize;
+    let end = page_bytes.min(start + get.bytes as usize);
+    let mut records = Vec::new();
+    for record in start / RECORD_BYTES..end.div_ceil(RECORD_BYTES) {
+        match record.checked_sub(1) {
+            None => records.extend_from_slice(header.as_bytes()),
+            Some(index) => records.extend_from_slice(entry_at(index).as_bytes()),
         }
     }
-    entries.extend(served.referrals().iter().map(|referral| DiscoveryEntry {
-        subtype: DiscoveryEntry::SUBTYPE_REFERRAL,
-        ..entry(controller.subsystem(), referral.transport, referral.address)
-    }));
-    entries
+    Ok(Reply::page(&records[start % RECORD_BYTES..], end - start))
 }
 
-/// A wildcard listener is reported at the address that the host reached, if it listens there.
-fn reachable(port: &Port, origin: &Origin) -> Option<SocketAddr> {
-    if !port.address.ip().is_unspecified() {
-        return Some(port.address);
+/// A wildcard listener is reported at the address that the host reached.
+fn listed(listing: &Listing, origin: &Origin) -> DiscoveryEntry {
+    let mut address = listing.address;
+    if address.ip().is_unspecified() {
+        address.set_ip(origin.local.ip().to_canonical());
     }
-    let reached = origin.local.ip().to_canonical();
-    (reached.is_ipv4() == port.address.is_ipv4()).then_some((reached, port.address.port()).into())
+    let mut entry = entry(&listing.subsystem, listing.transport, address);
+    entry.portid = listing.port.0.into();
+    if listing.subsystem.is_discovery() {
+        entry.subtype = DiscoveryEntry::SUBTYPE_CURRENT_DISCOVERY;
+        entry.eflags.set(DiscoveryEntry::EFLAGS_DUPRETINFO);
+        entry.eflags |= DiscoveryEntry::EFLAGS_EPCSD;
+    }
+    entry
 }
 
 fn entry(nqn: &Nqn, transport: Transport, address: SocketAddr) -> DiscoveryEntry {

@@ -4,6 +4,9 @@
 //! Its state has three parts: what is `served`, the hosts' `connections`, and the `outbox`. Each
 //! keeps its own invariants, and a command's handler is a function of the parts that it needs.
 //!
+//! Nothing is kept for a pair of controller and namespace until it is attached: `sight` works out
+//! what a host sees when it asks, and `difference` what it must be told after a change.
+//!
 //! Commands that move blocks never reach the [`Target`]: reactors check them with [`io`].
 #![forbid(unsafe_code)]
 
@@ -14,6 +17,7 @@ mod compat;
 mod connect;
 mod connections;
 mod controller;
+mod difference;
 mod discovery;
 mod dispatch;
 mod geometry;
@@ -28,7 +32,9 @@ mod request;
 mod reservation;
 mod served;
 mod shape;
+mod sight;
 mod target;
+mod timers;
 mod topology;
 mod view;
 

@@ -32,6 +32,8 @@ pub(crate) const WRITE_ZEROES_BYTES: u32 = 32 << 20;
 pub(crate) const DEALLOCATE_BLOCKS: u32 = 1 << 18;
 /// How long a barrier waits for a disk before the change that needs it fails or goes on without.
 pub const BARRIER_DEADLINE: Duration = Duration::from_secs(5);
+/// How long the write of a reservation's record may hold up a namespace's other commands.
+pub(crate) const RECORD_DEADLINE: Duration = Duration::from_secs(3);
 /// How long a new queue may take to send Connect.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a queue may take to authenticate; long, since hundreds may be waiting their turn.
@@ -44,6 +46,8 @@ pub const KEEP_ALIVE_STEP_MS: u32 = 1000;
 pub const MAX_EVENT_REQUESTS: usize = 4;
 /// Entries in each controller's error log (ELPE).
 pub const ERROR_LOG_ENTRIES: usize = 64;
+/// Entries in the Changed Namespace List, as the specification has it.
+pub(crate) const CHANGED_NAMESPACE_ENTRIES: usize = 1024;
 /// Unread reservation notifications for each controller; the log page can count no more.
 pub const MAX_NOTIFICATIONS: usize = 255;
 /// Registered hosts for each namespace. Registrations outlive connections, so they need a bound.

@@ -1,24 +1,32 @@
 //! The actions that the caller has yet to take, and the tickets that it has yet to bring back.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use nvme::log::GetLogPage;
 use nvme::{Nqn, Nsid, Status};
 
-use crate::action::{Action, ControllerId, Event, Tag, Ticket};
+use crate::action::{Action, ControllerId, Event, Tag, Ticket, Time};
+use crate::limits::RECORD_DEADLINE;
 use crate::request::Reply;
+use crate::timers::Timers;
 
 /// What goes on when a ticket comes back.
 pub enum Awaited {
     Shutdown(ControllerId),
-    Smart(Tag, ControllerId, GetLogPage),
+    NamespaceSmart(ControllerId, Tag, GetLogPage),
+    ControllerSmart(ControllerId, Vec<(Tag, GetLogPage)>),
     Reservation(Nqn, Nsid),
+    /// The write of a record for the namespace with this UUID, which has gone since.
+    StrayRecord([u8; 16]),
 }
 
 #[derive(Default)]
 pub struct Outbox {
     actions: VecDeque<Action>,
     awaited: BTreeMap<Ticket, Awaited>,
+    /// Timers that start at the next tick, since the call that asked for them did not say the time.
+    unstarted: BTreeSet<Ticket>,
+    timers: Timers<Ticket>,
     last_ticket: u64,
 }
 
@@ -57,6 +65,32 @@ impl Outbox {
     }
 
     pub fn redeem(&mut self, ticket: Ticket) -> Option<Awaited> {
+        self.stop_timer(ticket);
         self.awaited.remove(&ticket)
+    }
+
+    pub fn reassign(&mut self, ticket: Ticket, awaited: Awaited) {
+        self.awaited.insert(ticket, awaited);
+    }
+
+    /// Makes the ticket overdue after [`RECORD_DEADLINE`].
+    pub fn start_timer(&mut self, ticket: Ticket) {
+        self.unstarted.insert(ticket);
+    }
+
+    pub fn stop_timer(&mut self, ticket: Ticket) {
+        self.unstarted.remove(&ticket);
+        self.timers.set(ticket, None);
+    }
+
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        if self.unstarted.is_empty() { self.timers.next_deadline() } else { Some(now) }
+    }
+
+    pub fn take_overdue(&mut self, now: Time) -> Option<Ticket> {
+        for ticket in std::mem::take(&mut self.unstarted) {
+            self.timers.set(ticket, Some(now + RECORD_DEADLINE));
+        }
+        self.timers.take_due(now)
     }
 }

@@ -7,11 +7,13 @@ use zerocopy::transmute;
 use crate::action::{Action, ControllerId, Ticket};
 use crate::connections::Connections;
 use crate::controller::Controller;
+use crate::controller::namespaces::News;
 use crate::limits::MAX_IO_QUEUE_ENTRIES;
 use crate::outbox::{Awaited, Outbox};
-use crate::refresh::refresh;
+use crate::refresh::refresh_all;
 use crate::request::{Reply, Request};
 use crate::served::Served;
+use crate::sight::Sight;
 
 /// Revision 2.0 of the base specification.
 pub const VERSION: u32 = 0x0002_0000;
@@ -51,12 +53,18 @@ pub fn set(
         return Err(Status::INVALID_FIELD);
     }
     let new = Cc::from(command.value.get() as u32);
+    let had_write_cache = connections.controller(id).features().write_cache;
     let old = connections.controller_mut(id).properties_mut().configure(new);
     if old.en() && !new.en() {
         connections.drop_io_queues(id, outbox);
         connections.controller_mut(id).reset(outbox);
-    } else if new.en() != old.en() || new.css() != old.css() {
-        refresh(served, connections, id, None, outbox);
+    }
+    let command_sets_differ = (new.css() == Cc::CSS_ALL) != (old.css() == Cc::CSS_ALL);
+    if command_sets_differ || connections.controller(id).features().write_cache != had_write_cache {
+        refresh_all(served, connections, id, outbox);
+    }
+    if command_sets_differ {
+        tell_of_zoned(served, connections, id, outbox);
     }
     if new.shn() != 0 && old.shn() == 0 {
         shut_down(connections, id, outbox);
@@ -73,13 +81,25 @@ pub fn flushed(connections: &mut Connections, ticket: Ticket, success: bool, out
     }
 }
 
+/// Zoned namespaces come and go with their command set.
+fn tell_of_zoned(
+    served: &Served,
+    connections: &mut Connections,
+    id: ControllerId,
+    outbox: &mut Outbox,
+) {
+    let sight = Sight::new(served, connections.controller(id));
+    let reshaped = sight.rights().shown_among(sight.subsystem().zoned()).collect();
+    connections.tell(id, &News { reshaped, rerouted: false }, outbox);
+}
+
 fn shut_down(connections: &mut Connections, id: ControllerId, outbox: &mut Outbox) {
     connections.drop_io_queues(id, outbox);
     let controller = connections.controller_mut(id);
     if controller.properties_mut().begin_shutdown() {
-        let namespaces = controller.namespaces();
-        let writable = namespaces.active().filter(|(_, shape)| !shape.read_only);
-        let stores = writable.filter_map(|(nsid, _)| namespaces.store(nsid)).collect();
+        // It cannot have written to a namespace that it never attached.
+        let writable = controller.namespaces().stores().filter(|(_, shape)| !shape.read_only);
+        let stores = writable.map(|(store, _)| store).collect();
         let ticket = outbox.ticket(Awaited::Shutdown(id));
         outbox.push(Action::Flush { ticket, volumes: stores });
     }

@@ -1,79 +1,73 @@
-//! What each controller sees of the namespaces, and what it may do with them.
+//! Attachments: which namespaces reactors know of for each controller, and keeping those current.
 
 use std::collections::BTreeSet;
 
-use nvme::fabrics::Cc;
-use nvme::{Nsid, Status};
+use nvme::Nsid;
 
-use crate::action::{Attachment, ControllerId};
+use crate::action::{Action, ControllerId};
 use crate::connections::Connections;
-use crate::controller::Controller;
-use crate::controller::namespaces::Seen;
-use crate::io::Access;
-use crate::limits::LOST_ANA_GROUP;
 use crate::outbox::Outbox;
 use crate::served::Served;
-use crate::served::subsystem::ServedSubsystem;
-use crate::shape::Shape;
-use crate::topology::{AnaState, Namespace, Port};
+use crate::sight::Sight;
 
-/// Brings a controller's view of one namespace, or of all, up to date.
+/// Attaches a namespace if the controller sees it, even if reactors should know already.
+pub fn attach(
+    served: &Served,
+    connections: &mut Connections,
+    id: ControllerId,
+    nsid: Nsid,
+    outbox: &mut Outbox,
+) {
+    if let Some(seen) = sight(served, connections, id).and_then(|sight| sight.get(nsid)) {
+        connections.set_attached(id, nsid, Some(seen));
+        let changes = vec![(nsid, Some(seen.attachment))];
+        outbox.push(Action::Attach { controller: id, changes });
+    }
+}
+
+/// Takes a fresh look at these namespaces, and tells the reactors what differs.
 pub fn refresh(
     served: &Served,
     connections: &mut Connections,
     id: ControllerId,
-    only: Option<Nsid>,
+    nsids: impl IntoIterator<Item = Nsid>,
     outbox: &mut Outbox,
 ) {
-    // Until then it has no view and no I/O queue; from then on its view must never be stale.
-    if !connections.admin_queue(id).is_established() {
-        return;
+    let Some(sight) = sight(served, connections, id) else { return };
+    let attaches_all = served.attaches_all(sight.subsystem().namespace_count());
+    let mut changes = Vec::new();
+    for nsid in nsids {
+        let old = connections.controller(id).namespaces().attached().get(&nsid);
+        let new = (attaches_all || old.is_some()).then(|| sight.get(nsid)).flatten();
+        if old != new.as_ref() {
+            connections.set_attached(id, nsid, new);
+            changes.push((nsid, new.map(|seen| seen.attachment)));
+        }
     }
-    let has_io_queues = connections.has_io_queues(id);
-    let controller = connections.controller_mut(id);
-    let subsystem = served.subsystem(controller.subsystem());
-    let port = served.port(controller.origin().port).expect("a port outlives its controllers");
-    let present = subsystem.namespaces().map(|namespace| namespace.settings().id);
-    let nsids: BTreeSet<Nsid> = match only {
-        Some(nsid) => [nsid].into(),
-        None => present.chain(controller.namespaces().iter().map(|(nsid, _)| nsid)).collect(),
-    };
-    let updates =
-        nsids.into_iter().map(|nsid| (nsid, see(served, controller, subsystem, port, nsid)));
-    controller.see(updates.collect(), has_io_queues, served.attaches_all(subsystem), outbox);
+    if !changes.is_empty() {
+        outbox.push(Action::Attach { controller: id, changes });
+    }
 }
 
-/// What a controller sees of a namespace: nothing if it is absent or masked.
-fn see(
+/// Refreshes every namespace that is attached, or should be.
+pub fn refresh_all(
     served: &Served,
-    controller: &Controller,
-    subsystem: &ServedSubsystem,
-    port: &Port,
-    nsid: Nsid,
-) -> Option<Seen> {
-    let namespace = subsystem.namespace(nsid)?;
-    let (host, geometry, store) = (controller.host(), namespace.geometry(), namespace.store());
-    let zoned = geometry.is_some_and(|geometry| geometry.zoned.is_some());
-    if !subsystem.shows(host, nsid) || zoned && controller.properties().cc().css() != Cc::CSS_ALL {
-        return None;
+    connections: &mut Connections,
+    id: ControllerId,
+    outbox: &mut Outbox,
+) {
+    let Some(sight) = sight(served, connections, id) else { return };
+    let attached = connections.controller(id).namespaces().attached();
+    let mut nsids: BTreeSet<Nsid> = attached.keys().copied().collect();
+    if served.attaches_all(sight.subsystem().namespace_count()) {
+        nsids.extend(sight.visible_after(None).map(|(nsid, _)| nsid));
     }
-    let Namespace { uuid, nguid, eui64, ana_group, shared, read_only, .. } = *namespace.settings();
-    let read_only = read_only || subsystem.lets_only_read(host, nsid);
-    let (ana_group, ana) = match store.filter(|&store| !served.is_stalled(store)) {
-        Some(_) => (ana_group, port.ana.get(&ana_group).copied().unwrap_or_default()),
-        None => (LOST_ANA_GROUP, AnaState::Inaccessible),
-    };
-    let access = if ana == AnaState::Inaccessible {
-        Access::refused(Status::ANA_INACCESSIBLE)
-    } else {
-        let mut access = subsystem.arbiter(nsid).state().access(&controller.host_id());
-        access.fused = !shared && !zoned;
-        access.write_cache = controller.features().write_cache;
-        if read_only {
-            access.write = Status::NAMESPACE_WRITE_PROTECTED;
-        }
-        access
-    };
-    let shape = geometry.map(|geometry| Shape { geometry, uuid, nguid, eui64, read_only, shared });
-    Some(Seen { attachment: Attachment { volume: store, access }, ana_group, ana, shape })
+    refresh(served, connections, id, nsids, outbox);
+}
+
+/// Until it is established a controller has no attachments and no I/O queue; from then on they must
+/// never be stale.
+fn sight<'a>(served: &'a Served, connections: &Connections, id: ControllerId) -> Option<Sight<'a>> {
+    let controller = connections.controllers().get(id)?;
+    controller.is_established().then(|| Sight::new(served, controller))
 }

@@ -1,5 +1,6 @@
 //! A command on its way to its handler, and the handler's answer.
 
+use nvme::log::GetLogPage;
 use nvme::{Command, Nsid, Status};
 
 use crate::action::{Tag, Time};
@@ -40,6 +41,12 @@ impl Reply {
 
     pub fn dword(value: impl Into<u32>) -> Self {
         Self::Result(value.into().into())
+    }
+
+    /// The part of a log page that a command asks for.
+    pub fn log_page(page: &[u8], get: &GetLogPage) -> Result<Self, Status> {
+        let rest = page.get(get.offset as usize..).ok_or(Status::INVALID_FIELD)?;
+        Ok(Self::page(rest, get.bytes as usize))
     }
 
     /// At most `bytes` bytes of `page`.

@@ -17,12 +17,10 @@ pub struct Shape {
     pub shared: bool,
 }
 
-impl Shape {
-    /// Whether a host has no cause to scan again. A geometry holds more than Identify shows.
-    pub fn identifies_like(&self, other: &Self) -> bool {
-        let shown = |shape: &Self| (attributes(shape), shape.uuid, shape.geometry.zoned);
-        self == other || shown(self) == shown(other)
-    }
+/// Whether a host has no cause to scan again. A geometry holds more than Identify shows.
+pub fn alike(old: Option<Shape>, new: Option<Shape>) -> bool {
+    let shown = |shape: Shape| (attributes(&shape), shape.uuid, shape.geometry.zoned);
+    old == new || old.zip(new).is_some_and(|(old, new)| shown(old) == shown(new))
 }
 
 /// All but what depends on the path and on the use.
@@ -76,7 +74,7 @@ pub fn zoned(shape: &Shape) -> Option<identify::ZonedNamespace> {
     Some(id)
 }
 
-pub fn command_set(shape: &Shape) -> Csi {
+fn command_set(shape: &Shape) -> Csi {
     if shape.geometry.zoned.is_some() { Csi::ZONED } else { Csi::NVM }
 }
 

@@ -1,6 +1,6 @@
 //! The crate's front: it holds the state, and hands each call the parts that it needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nvme::{Command, Nsid, Status};
 use rand_chacha::ChaCha20Rng;
@@ -12,8 +12,9 @@ use crate::dispatch::dispatch;
 use crate::geometry::Geometry;
 use crate::outbox::Outbox;
 use crate::request::Request;
-use crate::reservation::sequence::Sequence;
+use crate::reservation::sequence::{self, Sequence};
 use crate::served::Served;
+use crate::sight::Sight;
 use crate::topology::{PortId, StoreId, Topology};
 use crate::view::{self, ControllerView};
 use crate::{admin, auth, property, refresh, reload};
@@ -23,6 +24,9 @@ pub struct Target {
     served: Served,
     connections: Connections,
     outbox: Outbox,
+    /// Calls of `set_stalled` that have yet to take effect. Stores stall together, by the thousand,
+    /// and so each controller is visited once for them all.
+    stalls: BTreeMap<StoreId, bool>,
     random: ChaCha20Rng,
     now: Time,
 }
@@ -34,6 +38,7 @@ impl Target {
             served: Served::default(),
             connections: Connections::default(),
             outbox: Outbox::default(),
+            stalls: BTreeMap::new(),
             random: ChaCha20Rng::from_seed(seed),
             now: Time::ZERO,
         }
@@ -42,6 +47,7 @@ impl Target {
     /// Serves `topology` from now on, and tells or cuts off the hosts that it affects.
     pub fn apply(&mut self, topology: Topology, now: Time) {
         self.now = now;
+        self.apply_stalls();
         reload::apply(&mut self.served, &mut self.connections, topology, &mut self.outbox);
     }
 
@@ -66,37 +72,39 @@ impl Target {
     /// From now on, a controller of a subsystem with more than `above` namespaces gets no
     /// [`Action::Attach`] for one until [`attach`](Self::attach) asks for it.
     pub fn attach_on_demand(&mut self, above: usize) {
-        self.served.attach_on_demand(above);
+        reload::attach_on_demand(&mut self.served, &mut self.connections, above, &mut self.outbox);
     }
 
     /// Attaches a namespace at once if the controller's host may see it, and keeps it up to date
     /// until an [`Action::Attach`] takes it away. `nsid` may be anything that a host sent.
     pub fn attach(&mut self, controller: ControllerId, nsid: u32) {
-        if let (Some(_), Some(nsid)) =
-            (self.connections.controllers().get(controller), Nsid::new(nsid))
-        {
-            self.connections.controller_mut(controller).attach(nsid, &mut self.outbox);
+        self.apply_stalls();
+        if let Some(nsid) = Nsid::new(nsid) {
+            refresh::attach(
+                &self.served,
+                &mut self.connections,
+                controller,
+                nsid,
+                &mut self.outbox,
+            );
         }
     }
 
     /// Makes a store's namespaces inaccessible as if it were lost, though their attachments still
     /// name it. This holds until it is cleared, or a topology comes that does not name the store.
     pub fn set_stalled(&mut self, store: StoreId, stalled: bool) {
-        self.served.set_stalled(store, stalled);
-        let ids: Vec<_> = self.connections.controllers().iter().map(|own| own.id()).collect();
-        for id in ids {
-            refresh::refresh(&self.served, &mut self.connections, id, None, &mut self.outbox);
-        }
+        self.stalls.insert(store, stalled);
     }
 
-    /// Takes a new connection, which must finish Connect and authentication in time.
+    /// Takes a new connection, which must finish Connect and authentication in time. If too many
+    /// have yet to, the oldest from the address that has most is disconnected.
     pub fn admit(&mut self, origin: Origin, now: Time) -> Result<QueueId, Refusal> {
         let limits = self.served.limits();
         self.served.port(origin.port).ok_or(Refusal::NoSuchPort)?;
         if origin.agreed.is_some_and(|(qid, _)| qid.0 > limits.max_queues_per_host) {
             return Err(Refusal::InvalidQid);
         }
-        self.connections.admit(origin, limits.max_pending_queues as usize, now)
+        self.connections.admit(origin, limits.max_pending_queues as usize, now, &mut self.outbox)
     }
 
     /// The transport lost a connection. A queue that is already forgotten is ignored.
@@ -112,6 +120,7 @@ impl Target {
         if self.connections.queues().get(tag.queue).is_none() {
             return;
         }
+        self.apply_stalls();
         let request = Request { tag, command, length, data, now };
         let reply = dispatch(&mut self.served, &mut self.connections, request, &mut self.outbox);
         if let Err(status) = reply {
@@ -135,11 +144,17 @@ impl Target {
         }
     }
 
-    /// Answers [`Action::StoreReservations`].
+    /// Answers [`Action::StoreReservations`], however late, once the write can no longer land after
+    /// a later one. Until then the namespace has no other.
     pub fn stored(&mut self, ticket: Ticket, success: bool) {
-        if let Some(sequence) = self.reservation_awaiting(ticket) {
-            sequence.recorded(success);
-        }
+        self.apply_stalls();
+        sequence::stored(
+            &mut self.served,
+            &mut self.connections,
+            ticket,
+            success,
+            &mut self.outbox,
+        );
     }
 
     /// Answers [`Action::Flush`].
@@ -149,12 +164,17 @@ impl Target {
 
     /// Answers [`Action::QueryHealth`].
     pub fn health(&mut self, ticket: Ticket, health: &Health) {
-        admin::log::health(&self.connections, ticket, health, &mut self.outbox);
+        admin::smart::answer(&mut self.connections, ticket, health, &mut self.outbox);
     }
 
     /// Expires what is due, and works through one authentication message.
     pub fn tick(&mut self, now: Time) {
         self.now = now;
+        while let Some(ticket) = self.outbox.take_overdue(now) {
+            if let Some(sequence) = self.reservation_awaiting(ticket) {
+                sequence.record_is_overdue();
+            }
+        }
         let Self { served, connections, outbox, random, .. } = self;
         connections.expire(now, outbox);
         auth::commands::take_next_message(served, connections, random, now, outbox);
@@ -162,10 +182,12 @@ impl Target {
 
     /// When [`tick`](Self::tick) next has work.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.connections.next_deadline(self.now)
+        let record = self.outbox.next_deadline(self.now);
+        self.connections.next_deadline(self.now).into_iter().chain(record).min()
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
+        self.apply_stalls();
         self.outbox.pop()
     }
 
@@ -173,7 +195,22 @@ impl Target {
         view::controllers(&self.connections)
     }
 
+    /// Whether Identify lists the namespace for this controller, attached or not.
+    pub fn shows(&self, controller: ControllerId, nsid: Nsid) -> bool {
+        let controller = self.connections.controllers().get(controller);
+        let established = controller.filter(|own| own.is_established());
+        established.is_some_and(|own| Sight::new(&self.served, own).shape(nsid).is_some())
+    }
+
+    fn apply_stalls(&mut self) {
+        if !self.stalls.is_empty() {
+            let stalls = std::mem::take(&mut self.stalls);
+            reload::set_stalled(&mut self.served, &mut self.connections, stalls, &mut self.outbox);
+        }
+    }
+
     fn reservation_awaiting(&mut self, ticket: Ticket) -> Option<Sequence<'_>> {
+        self.apply_stalls();
         Sequence::awaiting(&mut self.served, &mut self.connections, ticket, &mut self.outbox)
     }
 }

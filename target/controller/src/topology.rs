@@ -61,7 +61,7 @@ pub struct Limits {
     pub max_controllers: u32,
     /// Controllers for each host NQN in one subsystem.
     pub max_controllers_per_host: u32,
-    /// Queues that have not finished Connect and authentication.
+    /// Queues that have not finished Connect and authentication. One more displaces another.
     pub max_pending_queues: u32,
 }
 

@@ -21,6 +21,9 @@ pub struct ControllerView {
     pub io_queues: u16,
     pub authenticated: bool,
     pub connected_at: Time,
+    /// The active namespaces that it has attached, in order. With
+    /// [`attach_on_demand`](crate::Target::attach_on_demand) its host may see more:
+    /// [`shows`](crate::Target::shows) tells.
     pub namespaces: Vec<Nsid>,
     /// Whether the host has read the ANA log since its last change.
     pub knows_ana_state: bool,
@@ -38,7 +41,12 @@ pub(crate) fn controllers(connections: &Connections) -> Vec<ControllerView> {
         io_queues: connections.io_queues(controller.id()).count() as u16,
         authenticated: connections.admin_queue(controller.id()).exchange().has_authenticated(),
         connected_at: controller.connected_at(),
-        namespaces: controller.namespaces().active().map(|(nsid, _)| nsid).collect(),
+        namespaces: controller
+            .namespaces()
+            .attached()
+            .iter()
+            .filter_map(|(&nsid, seen)| seen.shape.map(|_| nsid))
+            .collect(),
         knows_ana_state: controller.namespaces().host_knows_ana_state(),
     });
     views.collect()

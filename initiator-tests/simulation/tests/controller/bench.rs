@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use controller::*;
-use nvme::{Command, Nsid, Status};
+use nvme::{Command, Nqn, Nsid, Status};
 use wire::auth;
 use wire::commands::*;
 
@@ -18,6 +18,34 @@ pub const GEOMETRY: Geometry = Geometry {
     zoned: None,
 };
 
+/// A namespace on the store of the same number.
+pub fn namespace(id: u32) -> Namespace {
+    let name = (u128::MAX / 255).wrapping_mul(id.into()).to_le_bytes();
+    Namespace {
+        id: Nsid::new(id).unwrap(),
+        uuid: name,
+        nguid: name,
+        eui64: [0; 8],
+        ana_group: 1,
+        read_only: false,
+        shared: false,
+        volume: Some(Store { id: StoreId(id.into()), geometry: GEOMETRY }),
+        stored_reservations: None,
+    }
+}
+
+/// A Connect from one of more hosts than a [`Hello`] can name.
+pub fn connect_as(host: u32, hello: &Hello) -> (Command, Vec<u8>) {
+    let (command, mut data) = hello.connect();
+    data[..4].copy_from_slice(&host.to_le_bytes());
+    data[512..768].copy_from_slice(&crowd_nqn(host).to_field());
+    (command, data)
+}
+
+pub fn crowd_nqn(host: u32) -> Nqn {
+    format!("nqn.2026-12.org.example:crowd{host}").parse().unwrap()
+}
+
 /// Namespaces 1 and 2, on volumes of the same numbers, for any host through ports 1 and 2.
 pub fn topology() -> Topology {
     let port = |id| Port {
@@ -25,17 +53,6 @@ pub fn topology() -> Topology {
         transport: Transport::Tcp,
         address: ([192, 0, 2, id as u8], 4420).into(),
         ana: BTreeMap::new(),
-    };
-    let namespace = |id: u8| Namespace {
-        id: Nsid::new(id.into()).unwrap(),
-        uuid: [id; 16],
-        nguid: [id; 16],
-        eui64: [0; 8],
-        ana_group: 1,
-        read_only: false,
-        shared: false,
-        volume: Some(Volume { id: VolumeId(id.into()), geometry: GEOMETRY }),
-        stored_reservations: None,
     };
     let subsystem = Subsystem {
         nqn: wire::NQN.parse().unwrap(),
@@ -77,6 +94,39 @@ impl Bench {
         let mut bench = Self::idle();
         bench.change(|_| {});
         bench
+    }
+
+    /// It serves namespaces 1 to `count`, and attaches them on demand if they are over `above`.
+    pub fn on_demand(above: usize, count: u32) -> Self {
+        let mut bench = Self::idle();
+        bench.target.attach_on_demand(above);
+        bench.change(|subsystem| subsystem.namespaces = (1..=count).map(namespace).collect());
+        bench
+    }
+
+    pub fn wait(&mut self, time: Time) {
+        self.turn();
+        self.now += time;
+        self.turn();
+    }
+
+    /// Takes every Attach so far.
+    pub fn attaches(&mut self) -> Vec<(ControllerId, u32, Option<Attachment>)> {
+        self.turn();
+        let mut all = Vec::new();
+        self.actions.retain(|action| {
+            let Action::Attach { controller, changes } = action else { return true };
+            all.extend(changes.iter().map(|&(nsid, own)| (*controller, nsid.get(), own)));
+            false
+        });
+        all
+    }
+
+    pub fn health_query(&mut self) -> Option<(Ticket, Vec<StoreId>)> {
+        self.take(|action| match action {
+            Action::QueryHealth { ticket, volumes } => Some((*ticket, volumes.clone())),
+            _ => None,
+        })
     }
 
     pub fn change(&mut self, edit: impl FnOnce(&mut Subsystem)) {

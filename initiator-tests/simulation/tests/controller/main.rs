@@ -1,7 +1,12 @@
 //! The controller alone, where a test decides the time and the order of every answer.
 
+mod attachment;
 mod authentication;
 mod bench;
+mod crowds;
+mod equivalence;
+mod records;
+mod scale;
 mod stores;
 
 use controller::*;

@@ -17,7 +17,7 @@ fn reopen(id: u64, geometry: Geometry) -> impl FnOnce(&mut Subsystem) {
 }
 
 /// Each group's ID, state and namespaces.
-fn groups(bench: &mut Bench, admin: QueueId) -> Vec<(u64, u8, Vec<u64>)> {
+pub fn groups(bench: &mut Bench, admin: QueueId) -> Vec<(u64, u8, Vec<u64>)> {
     let page = bench.page(admin, log(0x0c, 0, 0, 4096));
     let mut rest = &page[16..];
     let group = |_| {
@@ -61,6 +61,29 @@ fn a_lost_store_moves_only_its_own_namespace_to_the_last_group() {
 }
 
 #[test]
+fn a_stalled_store_is_inaccessible_until_it_is_cleared_or_goes() {
+    let mut bench = Bench::new();
+    let (admin, io) = bench.host(1);
+    let inaccessible = Status::from_field(0x302);
+    bench.target.set_stalled(StoreId(1), true);
+    assert_eq!(bench.events(admin), [ANA_CHANGED]);
+    bench.change(|_| {});
+    assert_eq!(groups(&mut bench, admin), [(1, 1, vec![2]), (129, 3, vec![1])]);
+    let refused = Attachment { volume: Some(StoreId(1)), access: Access::refused(inaccessible) };
+    assert_eq!(bench.attachment(1), Some(refused));
+    assert_eq!(bench.send(io, reservation(REGISTER, 0, &[0, 1])).status, inaccessible);
+
+    bench.target.set_stalled(StoreId(1), false);
+    assert_eq!(bench.events(admin), [ANA_CHANGED]);
+    assert_eq!(groups(&mut bench, admin), [(1, 1, vec![1, 2])]);
+
+    bench.target.set_stalled(StoreId(1), true);
+    bench.change(lose);
+    bench.change(reopen(1, GEOMETRY));
+    assert_eq!(bench.attachment(1).unwrap().access, Access::FULL);
+}
+
+#[test]
 fn hosts_are_told_to_scan_only_if_identify_differs() {
     let mut bench = Bench::new();
     let (admin, _) = bench.host(1);
@@ -98,11 +121,7 @@ fn flushes_and_health_queries_name_only_volumes_that_exist() {
     bench.change(lose);
     for (nsid, expected) in [(u32::MAX, vec![VolumeId(2)]), (1, vec![])] {
         bench.submit(admin, log(2, nsid, 0, 512), 512, &[]);
-        let asked = bench.take(|action| match action {
-            Action::QueryHealth { volumes, .. } => Some(volumes.clone()),
-            _ => None,
-        });
-        assert_eq!(asked, Some(expected));
+        assert_eq!(bench.health_query().unwrap().1, expected);
     }
     bench.run(admin, configure(SHUT_DOWN));
     assert_eq!(bench.flush().unwrap().1, [VolumeId(2)]);

@@ -6,14 +6,16 @@ use nvme::{Nsid, Status};
 use super::smart::WARNING_KELVIN;
 use crate::action::ControllerId;
 use crate::connections::Connections;
-use crate::controller::{Controller, Features};
+use crate::controller::Controller;
+use crate::controller::features::Features;
 use crate::outbox::Outbox;
-use crate::refresh::refresh;
+use crate::refresh::refresh_all;
 use crate::request::{Reply, Request};
 use crate::reservation::arbiter::Waiting;
 use crate::reservation::rules::Operation;
 use crate::reservation::sequence::submit;
 use crate::served::Served;
+use crate::sight::Sight;
 
 /// Vendor specific, and always 0. Asked for every feature, nvme-cli exits with this one's status.
 const LAST: Fid = Fid(0xff);
@@ -102,11 +104,12 @@ fn feature(
         Fid::ASYNC_EVENT_CONFIG if current => controller.events().enabled().into(),
         Fid::KEEP_ALIVE_TIMER if current => controller.kato_ms(),
         Fid::RESERVATION_NOTIFICATION_MASK => {
-            features.notification_masks.get(&reservable(controller, request)?).copied().unwrap_or(0)
+            features.notification_masks.get(reservable(served, controller, request)?)
         }
         Fid::RESERVATION_PERSISTENCE => {
-            let arbiter =
-                served.subsystem(controller.subsystem()).arbiter(reservable(controller, request)?);
+            let arbiter = served
+                .subsystem(controller.subsystem())
+                .arbiter(reservable(served, controller, request)?);
             (current && arbiter.state().ptpl).into()
         }
         _ => 0,
@@ -134,18 +137,23 @@ pub fn set(
     let enable = value & 1 != 0;
     match fid {
         Fid::VOLATILE_WRITE_CACHE => {
-            controller.features_mut().write_cache = enable;
-            refresh(served, connections, id, None, outbox);
+            if std::mem::replace(&mut controller.features_mut().write_cache, enable) != enable {
+                refresh_all(served, connections, id, outbox);
+            }
         }
         Fid::NUMBER_OF_QUEUES => {
             return set_number_of_queues(served, value.into(), connections.has_io_queues(id));
         }
         Fid::WRITE_ATOMICITY => controller.features_mut().disable_normal_atomicity = enable,
         Fid::ASYNC_EVENT_CONFIG => controller.events_mut().enable(value.into(), outbox),
-        Fid::KEEP_ALIVE_TIMER => controller.set_kato(value, request.now, outbox),
-        Fid::RESERVATION_NOTIFICATION_MASK => set_notification_mask(controller, &request)?,
+        Fid::KEEP_ALIVE_TIMER => {
+            controller.set_kato(value);
+            connections.keep_alive(id, request.now, outbox);
+        }
+        Fid::RESERVATION_NOTIFICATION_MASK => set_notification_mask(served, controller, &request)?,
         Fid::RESERVATION_PERSISTENCE => {
-            let (nsid, operation) = (reservable(controller, &request)?, Operation::Persist(enable));
+            let (nsid, operation) =
+                (reservable(served, controller, &request)?, Operation::Persist(enable));
             let command = Waiting { tag: request.tag, issuer: id, operation };
             return submit(served, connections, nsid, command, outbox);
         }
@@ -174,14 +182,18 @@ fn number_of_queues(served: &Served) -> NumberOfQueues {
     NumberOfQueues::new().with_nsq_0based(queues_0based).with_ncq_0based(queues_0based)
 }
 
-fn set_notification_mask(controller: &mut Controller, request: &Request) -> Result<(), Status> {
-    let nsids = match request.command.nsid.get() {
-        Nsid::BROADCAST => controller.namespaces().active().map(|(nsid, _)| nsid).collect(),
-        _ => vec![reservable(controller, request)?],
-    };
+fn set_notification_mask(
+    served: &Served,
+    controller: &mut Controller,
+    request: &Request,
+) -> Result<(), Status> {
     let mask = request.command.cdw11.get() & NOTIFICATION_MASK_BITS;
-    let masks = &mut controller.features_mut().notification_masks;
-    masks.extend(nsids.into_iter().map(|nsid| (nsid, mask)));
+    if request.command.nsid.get() == Nsid::BROADCAST {
+        controller.features_mut().notification_masks.set_all(mask);
+    } else {
+        let nsid = reservable(served, controller, request)?;
+        controller.features_mut().notification_masks.set(nsid, mask);
+    }
     Ok(())
 }
 
@@ -201,12 +213,12 @@ fn capabilities(fid: Fid) -> Reply {
     Reply::dword(answer)
 }
 
-fn reservable(controller: &Controller, request: &Request) -> Result<Nsid, Status> {
+fn reservable(served: &Served, controller: &Controller, request: &Request) -> Result<Nsid, Status> {
     if request.command.nsid.get() == Nsid::BROADCAST {
         return Err(Status::INVALID_FIELD);
     }
     let nsid = request.nsid()?;
-    if controller.namespaces().accessible(nsid)?.shared {
+    if Sight::new(served, controller).accessible(nsid)?.shared {
         Err(Status::INVALID_FIELD)
     } else {
         Ok(nsid)

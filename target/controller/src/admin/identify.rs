@@ -20,7 +20,8 @@ use crate::property::VERSION;
 use crate::request::{Reply, Request};
 use crate::served::Served;
 use crate::served::subsystem::ServedSubsystem;
-use crate::shape::{attributes, command_set, descriptors, independent, zoned};
+use crate::shape::{attributes, descriptors, independent, zoned};
+use crate::sight::{Sight, Viewpoint};
 use crate::topology::{AnaState, Transport};
 
 pub const FIRMWARE: &str = env!("CARGO_PKG_VERSION");
@@ -37,11 +38,13 @@ pub fn identify(
 ) -> Result<Reply, Status> {
     request.expect_length(BYTES)?;
     let (controller, command) = (connections.controller(id), request.command);
-    let subsystem = served.subsystem(controller.subsystem());
-    let peers = connections.controllers().of_subsystem(controller.subsystem());
-    let seen = request.nsid().map(|nsid| controller.namespaces().get(nsid));
-    let shape = || seen.map(|seen| seen?.shape.as_ref());
-    let namespace = || seen.map(|seen| describe_namespace(served, seen?));
+    let sight = Sight::new(served, controller);
+    let subsystem = sight.subsystem();
+    let peers =
+        connections.controllers().with_cntlids_from(controller.subsystem(), command.cntid());
+    let seen = request.nsid().map(|nsid| sight.get(nsid));
+    let shape = || seen.map(|seen| seen?.shape);
+    let namespace = || seen.map(|seen| describe_namespace(served, &seen?));
     let page = |bytes: &[u8]| Ok(Reply::page(bytes, BYTES));
     let known = |csi| matches!(csi, Csi::NVM | Csi::ZONED);
     match (command.cns(), command.identify_csi()) {
@@ -52,38 +55,37 @@ pub fn identify(
             page(namespace()?.map(independent).unwrap_or_default().as_bytes())
         }
         (Cns::NAMESPACE_DESCRIPTORS, _) => {
-            page(&descriptors(shape()?.ok_or(Status::INVALID_NAMESPACE)?))
+            page(&descriptors(&shape()?.ok_or(Status::INVALID_NAMESPACE)?))
         }
-        (Cns::ACTIVE_NAMESPACES, _) => page(active(controller, command, None)?.as_bytes()),
+        (Cns::ACTIVE_NAMESPACES, _) => page(active(sight, command, None)?.as_bytes()),
         (Cns::CSI_ACTIVE_NAMESPACES, csi) if known(csi) => {
-            page(active(controller, command, Some(csi))?.as_bytes())
+            page(active(sight, command, Some(csi))?.as_bytes())
         }
         (Cns::CSI_NAMESPACE, Csi::NVM) => shape().and_then(|_| page(&[])),
         (Cns::CSI_NAMESPACE, Csi::ZONED) => match shape()? {
-            Some(shape) => page(zoned(shape).ok_or(Status::INVALID_FIELD)?.as_bytes()),
+            Some(shape) => page(zoned(&shape).ok_or(Status::INVALID_FIELD)?.as_bytes()),
             None => page(&[]),
         },
         (Cns::CSI_CONTROLLER, Csi::NVM) => page(nvm_controller().as_bytes()),
-        (Cns::CSI_CONTROLLER, Csi::ZONED) => page(&[zasl(controller)]),
-        (Cns::CONTROLLERS, _) => page(controller_list(peers, command).as_bytes()),
+        (Cns::CSI_CONTROLLER, Csi::ZONED) => page(&[zasl(sight)]),
+        (Cns::CONTROLLERS, _) => page(controller_list(peers).as_bytes()),
         (Cns::NAMESPACE_CONTROLLERS, _) => {
             let nsid = request.nsid()?;
-            controller.namespaces().shape(nsid).ok_or(Status::INVALID_FIELD)?;
-            let attached = peers.filter(|peer| peer.namespaces().shape(nsid).is_some());
-            page(controller_list(attached, command).as_bytes())
+            let facts =
+                sight.shape(nsid).and(subsystem.facts(nsid)).ok_or(Status::INVALID_FIELD)?;
+            let sees = |peer: &&Controller| {
+                peer.is_established() && Viewpoint::new(subsystem.hosts(), peer).shows(nsid, facts)
+            };
+            page(controller_list(peers.filter(sees)).as_bytes())
         }
         (Cns::IO_COMMAND_SETS, _) => page(&[1 << Csi::NVM.0 | 1 << Csi::ZONED.0]),
         _ => Err(Status::INVALID_FIELD),
     }
 }
 
-fn controller_list<'a>(
-    controllers: impl Iterator<Item = &'a Controller>,
-    command: &Command,
-) -> Vec<U16> {
+fn controller_list<'a>(controllers: impl Iterator<Item = &'a Controller>) -> Vec<U16> {
     let cntlids = controllers.map(|controller| controller.cntlid().get());
-    let listed = cntlids.filter(|&cntlid| cntlid >= command.cntid());
-    let mut list: Vec<_> = listed.map(U16::new).take(BYTES / 2 - 1).collect();
+    let mut list: Vec<_> = cntlids.map(U16::new).take(BYTES / 2 - 1).collect();
     list.insert(0, (list.len() as u16).into());
     list
 }
@@ -152,8 +154,7 @@ fn describe_io_controller(
         .with_reservations(true)
         .with_verify(true)
         .with_copy(true);
-    let mut namespaces = subsystem.namespaces();
-    let all_shared = namespaces.len() > 0 && namespaces.all(|own| own.settings().shared);
+    let all_shared = subsystem.is_all_shared();
     Id {
         cmic: Id::CMIC_MULTI_PORT | Id::CMIC_MULTI_CONTROLLER | Id::CMIC_ANA,
         oaes: u32::from(Events::new().with_namespace_attributes(true).with_ana_change(true)).into(),
@@ -192,23 +193,28 @@ fn nvm_controller() -> identify::NvmController {
 }
 
 /// The Zone Append size limit. Zero stands for MDTS.
-fn zasl(controller: &Controller) -> u8 {
-    let zones = controller.namespaces().active().filter_map(|(_, shape)| shape.geometry.zoned);
+fn zasl(sight: Sight) -> u8 {
+    let zones = sight.zoned().filter_map(|(_, shape)| shape.geometry.zoned);
     let least = zones.map(|zoned| zoned.max_append_bytes).min();
     least.map_or(0, |bytes| (bytes / PAGE_BYTES).max(2).ilog2() as u8)
 }
 
-fn active(
-    controller: &Controller,
-    command: &Command,
-    csi: Option<Csi>,
-) -> Result<Vec<U32>, Status> {
+fn active(sight: Sight, command: &Command, csi: Option<Csi>) -> Result<Vec<U32>, Status> {
     let after = command.nsid.get();
     if after >= Nsid::BROADCAST - 1 {
         return Err(Status::INVALID_NAMESPACE);
     }
-    let listed = controller.namespaces().active().filter(|(nsid, shape)| {
-        nsid.get() > after && csi.is_none_or(|csi| csi == command_set(shape))
-    });
-    Ok(listed.map(|(nsid, _)| nsid.get().into()).take(BYTES / 4).collect())
+    let after = Nsid::new(after);
+    if csi == Some(Csi::ZONED) {
+        return Ok(namespace_list(
+            sight.zoned().map(|(nsid, _)| nsid).filter(|&nsid| Some(nsid) > after),
+        ));
+    }
+    let active = sight.visible_after(after).filter(|(_, facts)| facts.shape.is_some());
+    let listed = active.filter(|(_, facts)| csi.is_none() || !facts.is_zoned());
+    Ok(namespace_list(listed.map(|(nsid, _)| nsid)))
+}
+
+fn namespace_list(nsids: impl Iterator<Item = Nsid>) -> Vec<U32> {
+    nsids.map(|nsid| nsid.get().into()).take(BYTES / 4).collect()
 }

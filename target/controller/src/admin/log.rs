@@ -1,7 +1,5 @@
 //! Get Log Page.
 
-use std::collections::BTreeMap;
-
 use nvme::identify::{Csi, ascii};
 use nvme::le::U32;
 use nvme::log::{AnaGroup, AnaHeader, CommandEffects, Effects, FirmwareSlots, GetLogPage, Lid};
@@ -11,16 +9,15 @@ use zerocopy::IntoBytes;
 
 use super::identify::FIRMWARE;
 use super::{features, smart};
-use crate::action::{Action, Health, Ticket};
-use crate::connections::Connections;
 use crate::controller::Controller;
 use crate::controller::namespaces::Namespaces;
 use crate::discovery;
-use crate::limits::{LOST_ANA_GROUP, MAX_NSID, MAX_TRANSFER_BYTES};
-use crate::outbox::{Awaited, Outbox};
+use crate::limits::{CHANGED_NAMESPACE_ENTRIES, LOST_ANA_GROUP, MAX_NSID, MAX_TRANSFER_BYTES};
+use crate::outbox::Outbox;
 use crate::request::{Reply, Request};
 use crate::served::Served;
-use crate::topology::{AnaState, StoreId};
+use crate::sight::Sight;
+use crate::topology::AnaState;
 
 const DISCOVERY_PAGES: &[Lid] = &[Lid::SUPPORTED_PAGES, Lid::DISCOVERY];
 const IO_PAGES: &[Lid] = &[
@@ -34,7 +31,6 @@ const IO_PAGES: &[Lid] = &[
     Lid::FEATURE_EFFECTS,
     Lid::RESERVATION_NOTIFICATION,
 ];
-const CHANGED_NAMESPACE_ENTRIES: usize = 1024;
 
 pub fn get_log_page(
     served: &Served,
@@ -51,11 +47,11 @@ pub fn get_log_page(
     let pages = if controller.is_discovery() { DISCOVERY_PAGES } else { IO_PAGES };
     let page = match get.lid {
         lid if !pages.contains(&lid) => return Err(Status::INVALID_LOG_PAGE),
-        Lid::SMART => {
-            let stores = stores_named(controller.namespaces(), &request)?;
-            let ticket = outbox.ticket(Awaited::Smart(request.tag, controller.id(), get));
-            outbox.push(Action::QueryHealth { ticket, volumes: stores });
-            return Ok(Reply::Apart);
+        Lid::SMART => return smart::request(served, controller, request, get, outbox),
+        Lid::DISCOVERY => {
+            let reply = discovery::read(served, controller, &get)?;
+            controller.page_was_read(&get, outbox);
+            return Ok(reply);
         }
         Lid::SUPPORTED_PAGES => supported(pages.iter().map(|lid| lid.0)),
         Lid::FEATURE_EFFECTS => supported(features::IO_FEATURES.iter().map(|fid| fid.0)),
@@ -63,37 +59,16 @@ pub fn get_log_page(
         Lid::FIRMWARE_SLOT => firmware(),
         Lid::CHANGED_NAMESPACES => changed_namespaces(controller.namespaces()),
         Lid::COMMAND_EFFECTS => effects(get.csi)?,
-        Lid::ANA => ana(controller.namespaces(), get.lsp & 1 != 0),
-        Lid::DISCOVERY => discovery::log_page(served, controller),
+        Lid::ANA => ana(
+            Sight::new(served, controller),
+            controller.namespaces().ana_changes(),
+            get.lsp & 1 != 0,
+        ),
         _ => controller.notifications().page(),
     };
-    let reply = read(&page, &get)?;
+    let reply = Reply::log_page(&page, &get)?;
     controller.page_was_read(&get, outbox);
     Ok(reply)
-}
-
-/// Completes a request for the SMART page.
-pub fn health(connections: &Connections, ticket: Ticket, health: &Health, outbox: &mut Outbox) {
-    if let Some(Awaited::Smart(tag, id, get)) = outbox.redeem(ticket)
-        && let Some(controller) = connections.controllers().get(id)
-    {
-        let page = smart::summarize(health, controller.errors().count());
-        outbox.reply(tag, read(page.as_bytes(), &get));
-    }
-}
-
-fn stores_named(namespaces: &Namespaces, request: &Request) -> Result<Vec<StoreId>, Status> {
-    if let 0 | Nsid::BROADCAST = request.command.nsid.get() {
-        return Ok(namespaces.active().filter_map(|(nsid, _)| namespaces.store(nsid)).collect());
-    }
-    let nsid = request.nsid()?;
-    namespaces.shape(nsid).ok_or(Status::INVALID_NAMESPACE)?;
-    Ok(namespaces.store(nsid).into_iter().collect())
-}
-
-fn read(page: &[u8], get: &GetLogPage) -> Result<Reply, Status> {
-    let rest = page.get(get.offset as usize..).ok_or(Status::INVALID_FIELD)?;
-    Ok(Reply::page(rest, get.bytes as usize))
 }
 
 /// A table of 256 dwords whose bit 0 says "supported".
@@ -110,10 +85,10 @@ fn firmware() -> Vec<u8> {
 }
 
 fn changed_namespaces(namespaces: &Namespaces) -> Vec<u8> {
-    let mut list: Vec<U32> = namespaces.changed().iter().map(|nsid| nsid.get().into()).collect();
-    if list.len() > CHANGED_NAMESPACE_ENTRIES {
-        list = vec![Nsid::BROADCAST.into()];
-    }
+    let mut list: Vec<U32> = match namespaces.changed() {
+        Some(nsids) => nsids.iter().map(|nsid| nsid.get().into()).collect(),
+        None => vec![Nsid::BROADCAST.into()],
+    };
     list.resize(CHANGED_NAMESPACE_ENTRIES, U32::ZERO);
     list.as_bytes().into()
 }
@@ -156,13 +131,8 @@ fn effects(csi: Csi) -> Result<Vec<u8>, Status> {
     Ok(log.as_bytes().into())
 }
 
-fn ana(namespaces: &Namespaces, groups_only: bool) -> Vec<u8> {
-    let mut groups: BTreeMap<u32, (AnaState, Vec<U32>)> = BTreeMap::new();
-    for (nsid, seen) in namespaces.iter().filter(|(_, seen)| seen.shape.is_some()) {
-        let (_, nsids) = groups.entry(seen.ana_group).or_insert((seen.ana, Vec::new()));
-        nsids.extend((!groups_only).then_some(U32::new(nsid.get())));
-    }
-    let chgcnt = (namespaces.ana_changes() + 1).into();
+fn ana(sight: Sight, changes: u64, groups_only: bool) -> Vec<u8> {
+    let (groups, chgcnt) = (sight.groups(), (changes + 1).into());
     let header = AnaHeader { chgcnt, ngrps: (groups.len() as u16).into(), reserved: [0; 6] };
     let mut page = header.as_bytes().to_vec();
     for (grpid, (state, nsids)) in groups {
@@ -171,6 +141,8 @@ fn ana(namespaces: &Namespaces, groups_only: bool) -> Vec<u8> {
             AnaState::NonOptimized => 2,
             AnaState::Inaccessible => 3,
         };
+        let listed = nsids.iter().filter(|_| !groups_only);
+        let nsids: Vec<U32> = listed.map(|nsid| nsid.get().into()).collect();
         let (grpid, nnsids) = (grpid.into(), (nsids.len() as u32).into());
         page.extend(AnaGroup { grpid, nnsids, chgcnt, state, reserved: [0; 15] }.as_bytes());
         page.extend(nsids.as_bytes());

@@ -2,8 +2,8 @@
 
 mod features;
 mod identify;
-pub mod log;
-mod smart;
+mod log;
+pub mod smart;
 
 use nvme::Status;
 use nvme::admin::Opcode;
@@ -37,7 +37,7 @@ pub fn execute(
         }
         Opcode::KEEP_ALIVE => {
             request.expect_length(0)?;
-            controller.keep_alive(request.now, outbox);
+            connections.keep_alive(id, request.now, outbox);
             Ok(Reply::DONE)
         }
         _ => Err(Status::INVALID_OPCODE),

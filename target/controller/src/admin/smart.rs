@@ -1,17 +1,73 @@
 //! The SMART / Health Information log page.
 
 use nvme::le::U128;
-use nvme::log::Smart;
-use zerocopy::transmute;
+use nvme::log::{GetLogPage, Smart};
+use nvme::{Nsid, Status};
+use zerocopy::{IntoBytes, transmute};
 
-use crate::action::Health;
+use crate::action::{Action, Health, Ticket};
+use crate::connections::Connections;
+use crate::controller::Controller;
+use crate::outbox::{Awaited, Outbox};
+use crate::request::{Reply, Request};
+use crate::served::Served;
+use crate::sight::Sight;
 
 /// The thresholds that the specification recommends.
 pub const WARNING_KELVIN: u16 = 343;
 pub const CRITICAL_KELVIN: u16 = 373;
 
+/// The page follows in [`answer`].
+pub fn request(
+    served: &Served,
+    controller: &mut Controller,
+    request: Request,
+    get: GetLogPage,
+    outbox: &mut Outbox,
+) -> Result<Reply, Status> {
+    if let 0 | Nsid::BROADCAST = request.command.nsid.get() {
+        controller.health_requests_mut().add(request.tag, get);
+        query_attached(controller, outbox);
+    } else {
+        let seen = Sight::new(served, controller).get(request.nsid()?);
+        let seen = seen.filter(|seen| seen.shape.is_some()).ok_or(Status::INVALID_NAMESPACE)?;
+        let ticket = outbox.ticket(Awaited::NamespaceSmart(controller.id(), request.tag, get));
+        let stores = seen.attachment.volume.into_iter().collect();
+        outbox.push(Action::QueryHealth { ticket, volumes: stores });
+    }
+    Ok(Reply::Apart)
+}
+
+pub fn answer(connections: &mut Connections, ticket: Ticket, health: &Health, outbox: &mut Outbox) {
+    let (id, requests, of_controller) = match outbox.redeem(ticket) {
+        Some(Awaited::NamespaceSmart(id, tag, get)) => (id, vec![(tag, get)], false),
+        Some(Awaited::ControllerSmart(id, requests)) => (id, requests, true),
+        _ => return,
+    };
+    if connections.controllers().get(id).is_none() {
+        return;
+    }
+    let controller = connections.controller_mut(id);
+    let page = summarize(health, controller.errors().count());
+    for (tag, get) in requests {
+        outbox.reply(tag, Reply::log_page(page.as_bytes(), &get));
+    }
+    if of_controller {
+        controller.health_requests_mut().query_ended();
+        query_attached(controller, outbox);
+    }
+}
+
+fn query_attached(controller: &mut Controller, outbox: &mut Outbox) {
+    if let Some(requests) = controller.health_requests_mut().start_query() {
+        let stores = controller.namespaces().stores().map(|(store, _)| store).collect();
+        let ticket = outbox.ticket(Awaited::ControllerSmart(controller.id(), requests));
+        outbox.push(Action::QueryHealth { ticket, volumes: stores });
+    }
+}
+
 /// Our own counters, plus each device's; of several devices, the worst figure stands.
-pub fn summarize(health: &Health, logged_errors: u64) -> Smart {
+fn summarize(health: &Health, logged_errors: u64) -> Smart {
     let units = |bytes: u64| U128::new(bytes.div_ceil(512_000).into());
     let mut all = Smart {
         available_spare: 100,

@@ -50,7 +50,7 @@ pub fn take_next_message(
     let Some((id, _)) = connections.queue(tag.queue).binding() else { return };
     let controller = connections.controller(id);
     let subsystem = controller.subsystem().clone();
-    let host = served.subsystem(&subsystem).host(controller.host());
+    let host = served.subsystem(&subsystem).hosts().get(controller.host());
     let exchange = connections.exchange_mut(tag.queue);
     if exchange.has_failed() {
         exchange.fall_silent();
@@ -66,7 +66,8 @@ pub fn take_next_message(
 }
 
 fn check(served: &Served, controller: &Controller, request: &Request) -> Result<(), Status> {
-    let keyed = served.subsystem(controller.subsystem()).needs_authentication(controller.host());
+    let keyed =
+        served.subsystem(controller.subsystem()).hosts().needs_authentication(controller.host());
     if !keyed || request.command.cdw10.get() & !0xff != Command::AUTHENTICATION_DWORD10 {
         return Err(Status::INVALID_FIELD);
     }

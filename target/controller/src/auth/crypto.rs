@@ -1,5 +1,7 @@
 //! The hashes and Diffie-Hellman groups of DH-HMAC-CHAP.
 
+use std::sync::OnceLock;
+
 use crypto_bigint::modular::{BoxedMontyForm, BoxedMontyParams};
 use crypto_bigint::{BoxedUint, Odd};
 use hmac::{Hmac, Mac};
@@ -61,6 +63,17 @@ const PRIMES: [&str; 5] = [
     include_str!("ffdhe/8192.hex"),
 ];
 
+/// Each is prepared once, since that takes long divisions on the thread that answers Keep Alive.
+fn group(index: usize) -> Option<&'static BoxedMontyParams> {
+    static GROUPS: [OnceLock<BoxedMontyParams>; PRIMES.len()] =
+        [const { OnceLock::new() }; PRIMES.len()];
+    let hex = PRIMES.get(index)?;
+    Some(GROUPS[index].get_or_init(|| {
+        let prime = BoxedUint::from_be_hex(hex, hex.len() as u32 * 4).expect("valid hexadecimal");
+        BoxedMontyParams::new_vartime(Odd::new(prime).expect("the primes are odd"))
+    }))
+}
+
 /// RFC 7919 asks for at least 400 bits with the largest group.
 pub const EXPONENT_BYTES: usize = 56;
 
@@ -73,9 +86,7 @@ pub struct Agreement {
 impl Agreement {
     /// `None` for the null group.
     pub fn new(group_id: u8, secret: &[u8; EXPONENT_BYTES]) -> Option<Self> {
-        let hex = PRIMES.get(usize::from(group_id).checked_sub(1)?)?;
-        let prime = BoxedUint::from_be_hex(hex, hex.len() as u32 * 4).expect("valid hexadecimal");
-        let group = BoxedMontyParams::new_vartime(Odd::new(prime).expect("the primes are odd"));
+        let group = group(usize::from(group_id).checked_sub(1)?)?.clone();
         let exponent = BoxedUint::from_be_slice(secret, EXPONENT_BYTES as u32 * 8).ok()?;
         Some(Self { group, exponent })
     }

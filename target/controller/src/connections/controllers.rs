@@ -1,30 +1,53 @@
-//! The controllers, with their queues and their IDs in each subsystem.
+//! The controllers, with their queues, and the ways to find them in each subsystem.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use nvme::{Cntlid, Nqn, Qid};
+use nvme::{Cntlid, Nqn, Nsid, Qid};
 
-use crate::action::{ControllerId, QueueId};
+use super::cntlids::Cntlids;
+use super::index::Index;
+use crate::action::{ControllerId, HostId, QueueId};
 use crate::controller::Controller;
+use crate::controller::namespaces::Seen;
 
 #[derive(Default)]
 pub struct Controllers {
-    all: BTreeMap<ControllerId, Controller>,
+    all: BTreeMap<ControllerId, Box<Controller>>,
     queues: BTreeMap<(ControllerId, Qid), QueueId>,
     rosters: BTreeMap<Nqn, Roster>,
     last_id: u64,
 }
 
-/// The controller IDs of one subsystem.
+/// The controllers of one subsystem.
 #[derive(Default)]
 struct Roster {
-    taken: BTreeMap<Cntlid, ControllerId>,
-    last: u16,
+    cntlids: Cntlids,
+    by_cntlid: BTreeMap<u16, ControllerId>,
+    by_host: Index<HostName, ControllerId>,
+    by_host_id: Index<HostId, ControllerId>,
+    by_attached: Index<Nsid, ControllerId>,
+}
+
+/// A host that has no NQN goes by its address.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum HostName {
+    Nqn(Nqn),
+    Address(IpAddr),
+}
+
+impl HostName {
+    fn new(host: &Nqn, address: IpAddr) -> Self {
+        if host.is_unnamed() { Self::Address(address) } else { Self::Nqn(host.clone()) }
+    }
+
+    fn of(controller: &Controller) -> Self {
+        Self::new(controller.host(), controller.origin().peer.ip())
+    }
 }
 
 impl Controllers {
-    /// Takes IDs in turn: a host refuses an ID that one of its stale controllers still has.
     pub fn add(
         &mut self,
         subsystem: &Nqn,
@@ -32,21 +55,27 @@ impl Controllers {
         make: impl FnOnce(ControllerId, Cntlid) -> Controller,
     ) -> Option<ControllerId> {
         let roster = self.rosters.entry(subsystem.clone()).or_default();
-        let later = cntlids.clone().filter(|&cntlid| cntlid > roster.last);
-        let mut candidates = later.chain(cntlids).filter_map(Cntlid::new);
-        let cntlid = candidates.find(|cntlid| !roster.taken.contains_key(cntlid))?;
+        let cntlid = roster.cntlids.take(cntlids)?;
         self.last_id += 1;
         let id = ControllerId(self.last_id);
-        roster.last = cntlid.get();
-        roster.taken.insert(cntlid, id);
-        self.all.insert(id, make(id, cntlid));
+        let controller = make(id, cntlid);
+        roster.by_cntlid.insert(cntlid.get(), id);
+        roster.by_host.insert(HostName::of(&controller), id);
+        roster.by_host_id.insert(controller.host_id(), id);
+        self.all.insert(id, Box::new(controller));
         Some(id)
     }
 
     pub fn remove(&mut self, id: ControllerId) -> Option<Controller> {
-        let controller = self.all.remove(&id)?;
+        let controller = *self.all.remove(&id)?;
         if let Some(roster) = self.rosters.get_mut(controller.subsystem()) {
-            roster.taken.remove(&controller.cntlid());
+            roster.cntlids.give_back(controller.cntlid());
+            roster.by_cntlid.remove(&controller.cntlid().get());
+            roster.by_host.remove(&HostName::of(&controller), id);
+            roster.by_host_id.remove(&controller.host_id(), id);
+            for nsid in controller.namespaces().attached().keys() {
+                roster.by_attached.remove(nsid, id);
+            }
         }
         Some(controller)
     }
@@ -55,26 +84,78 @@ impl Controllers {
         self.rosters.retain(|nqn, _| is_served(nqn));
     }
 
+    pub fn set_attached(&mut self, id: ControllerId, nsid: Nsid, seen: Option<Seen>) {
+        let Some(controller) = self.all.get_mut(&id) else { return };
+        let Some(roster) = self.rosters.get_mut(controller.subsystem()) else { return };
+        match seen {
+            Some(_) => roster.by_attached.insert(nsid, id),
+            None => drop(roster.by_attached.remove(&nsid, id)),
+        }
+        controller.set_attached(nsid, seen);
+    }
+
     pub fn get(&self, id: ControllerId) -> Option<&Controller> {
-        self.all.get(&id)
+        self.all.get(&id).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, id: ControllerId) -> Option<&mut Controller> {
-        self.all.get_mut(&id)
+        self.all.get_mut(&id).map(Box::as_mut)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Controller> {
-        self.all.values()
+        self.all.values().map(Box::as_ref)
     }
 
     /// In the order of their controller IDs.
     pub fn of_subsystem(&self, nqn: &Nqn) -> impl Iterator<Item = &Controller> + use<'_> {
-        let ids = self.rosters.get(nqn).into_iter().flat_map(|roster| roster.taken.values());
-        ids.map(|id| &self.all[id])
+        self.with_cntlids_from(nqn, 0)
+    }
+
+    /// In the order of their controller IDs.
+    pub fn with_cntlids_from(
+        &self,
+        subsystem: &Nqn,
+        first: u16,
+    ) -> impl Iterator<Item = &Controller> + use<'_> {
+        let roster = self.rosters.get(subsystem).into_iter();
+        roster.flat_map(move |own| own.by_cntlid.range(first..)).map(|(_, id)| &*self.all[id])
     }
 
     pub fn by_cntlid(&self, subsystem: &Nqn, cntlid: Cntlid) -> Option<&Controller> {
-        self.get(*self.rosters.get(subsystem)?.taken.get(&cntlid)?)
+        self.get(*self.rosters.get(subsystem)?.by_cntlid.get(&cntlid.get())?)
+    }
+
+    /// Those that gave this NQN or, if it is no name, that gave none and came from this address.
+    pub fn of_host(
+        &self,
+        subsystem: &Nqn,
+        host: &Nqn,
+        address: IpAddr,
+    ) -> impl Iterator<Item = &Controller> + use<'_> {
+        let name = HostName::new(host, address);
+        let ids = self.rosters.get(subsystem).map(|roster| roster.by_host.get(&name));
+        ids.into_iter().flatten().map(|id| &*self.all[&id])
+    }
+
+    /// The oldest first.
+    pub fn of_host_id(
+        &self,
+        subsystem: &Nqn,
+        host: &HostId,
+    ) -> impl Iterator<Item = ControllerId> + use<'_> {
+        self.rosters.get(subsystem).map(|roster| roster.by_host_id.get(host)).into_iter().flatten()
+    }
+
+    pub fn attached_to(
+        &self,
+        subsystem: &Nqn,
+        nsid: Nsid,
+    ) -> impl Iterator<Item = ControllerId> + use<'_> {
+        self.rosters
+            .get(subsystem)
+            .map(|roster| roster.by_attached.get(&nsid))
+            .into_iter()
+            .flatten()
     }
 
     pub fn add_queue(&mut self, id: ControllerId, qid: Qid, queue: QueueId) {

@@ -1,28 +1,36 @@
 //! Queues and controllers, which begin and end together: a controller lives exactly as long as its
 //! admin queue, and outlives its I/O queues.
 
+mod cntlids;
 mod controllers;
+mod index;
+mod lobby;
 mod queues;
 
 use std::ops::RangeInclusive;
 
-use nvme::{Cntlid, Nqn, Qid};
+use nvme::{Cntlid, Nqn, Nsid, Qid};
 
 use crate::action::{Action, ControllerId, Event, EventKind, Origin, QueueId, Refusal, Tag, Time};
 use crate::auth::exchange::Exchange;
+use crate::controller::namespaces::{News, Seen};
 use crate::controller::{Association, Controller};
 use crate::outbox::Outbox;
+use crate::timers::Timers;
 use controllers::Controllers;
 use queues::{Queue, Queues};
 
 /// The reason for [`Target::queue_closed`](crate::Target::queue_closed) when the host itself ended
 /// the connection.
 pub const HOST_CLOSED: &str = "the host closed the connection";
+const DISPLACED: &str = "too many queues are waiting to connect, and this address has most; \
+                         raise engine.max_pending_queues";
 
 #[derive(Default)]
 pub struct Connections {
     queues: Queues,
     controllers: Controllers,
+    keep_alives: Timers<ControllerId>,
 }
 
 impl Connections {
@@ -60,8 +68,21 @@ impl Connections {
         self.io_queues(id).next().is_some()
     }
 
-    pub fn admit(&mut self, origin: Origin, limit: usize, now: Time) -> Result<QueueId, Refusal> {
-        self.queues.admit(origin, limit, now)
+    /// At the limit an older queue makes way, so that those who never connect keep nobody out.
+    pub fn admit(
+        &mut self,
+        origin: Origin,
+        limit: usize,
+        now: Time,
+        outbox: &mut Outbox,
+    ) -> Result<QueueId, Refusal> {
+        if limit == 0 {
+            return Err(Refusal::TooManyPendingQueues);
+        }
+        while let Some(displaced) = self.queues.first_to_go(limit) {
+            self.close(displaced, DISPLACED, outbox);
+        }
+        Ok(self.queues.admit(origin, now))
     }
 
     /// Makes a controller with `queue` as its admin queue, if one of `cntlids` is free.
@@ -88,7 +109,27 @@ impl Connections {
 
     /// Returns the queue's binding, the first time.
     pub fn establish(&mut self, queue: QueueId) -> Option<(ControllerId, Qid)> {
-        self.queues.establish(queue)
+        let (id, qid) = self.queues.establish(queue)?;
+        if qid == Qid::ADMIN {
+            self.controller_mut(id).establish();
+        }
+        Some((id, qid))
+    }
+
+    /// Starts the keep-alive period again.
+    pub fn keep_alive(&mut self, id: ControllerId, now: Time, outbox: &mut Outbox) {
+        let deadline = self.controller(id).keep_alive_period().map(|period| now + period);
+        self.keep_alives.set(id, deadline);
+        outbox.push(Action::KeepAlive { controller: id, deadline });
+    }
+
+    pub fn set_attached(&mut self, id: ControllerId, nsid: Nsid, seen: Option<Seen>) {
+        self.controllers.set_attached(id, nsid, seen);
+    }
+
+    pub fn tell(&mut self, id: ControllerId, news: &News, outbox: &mut Outbox) {
+        let has_io_queues = self.has_io_queues(id);
+        self.controller_mut(id).tell(news, has_io_queues, outbox);
     }
 
     pub fn doom(&mut self, queue: QueueId, now: Time) {
@@ -109,12 +150,11 @@ impl Connections {
     }
 
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let keep_alives = self.controllers.iter().filter_map(Controller::expires);
-        keep_alives.chain(self.queues.next_deadline(now)).min()
+        self.keep_alives.next_deadline().into_iter().chain(self.queues.next_deadline(now)).min()
     }
 
     pub fn expire(&mut self, now: Time, outbox: &mut Outbox) {
-        for id in self.queues.overdue(now) {
+        while let Some(id) = self.queues.take_overdue(now) {
             let failed = self.queues.get(id).is_some_and(|queue| queue.exchange().has_failed());
             let reason = match failed {
                 true => "authentication failed",
@@ -122,9 +162,7 @@ impl Connections {
             };
             self.close(id, reason, outbox);
         }
-        let is_silent = |controller: &&Controller| controller.expires().is_some_and(|at| at <= now);
-        let silent = self.controllers.iter().filter(is_silent).map(Controller::id);
-        for id in silent.collect::<Vec<_>>() {
+        while let Some(id) = self.keep_alives.take_due(now) {
             self.remove_controller(id, "no Keep Alive came in time", outbox);
         }
     }
@@ -190,6 +228,7 @@ impl Connections {
             self.disconnect(queue, outbox);
         }
         let Some(controller) = self.controllers.remove(id) else { return };
+        self.keep_alives.set(id, None);
         outbox.push(Action::RemoveController { controller: id });
         outbox.report(controller.event(kind, why));
     }

@@ -1,13 +1,15 @@
 //! The open queues, and how far each has come.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nvme::Qid;
 
-use crate::action::{ControllerId, Origin, QueueId, Refusal, Tag, Time};
+use super::lobby::Lobby;
+use crate::action::{ControllerId, Origin, QueueId, Tag, Time};
 use crate::auth::exchange::Exchange;
 use crate::limits::{AUTHENTICATION_DEADLINE, CONNECT_DEADLINE};
+use crate::timers::Timers;
 
 /// How long a queue that failed stays, so that the host can read why.
 const FAILURE_LINGER: Duration = Duration::from_secs(1);
@@ -15,10 +17,12 @@ const FAILURE_LINGER: Duration = Duration::from_secs(1);
 pub struct Queue {
     origin: Origin,
     /// Set until the queue is established, and again once its authentication has failed.
-    deadline: Option<Time>,
+    has_deadline: bool,
     established: bool,
     binding: Option<(ControllerId, Qid)>,
     exchange: Exchange,
+    /// The turn of its authentication message, if it has one waiting.
+    turn: Option<u64>,
 }
 
 impl Queue {
@@ -43,7 +47,7 @@ impl Queue {
 
     /// Whether it takes commands other than Connect and authentication.
     pub fn is_ready(&self) -> bool {
-        self.deadline.is_none()
+        !self.has_deadline
     }
 
     /// What to tell the operator if the host closes this queue in place of authenticating.
@@ -60,47 +64,55 @@ impl Queue {
 
 #[derive(Default)]
 pub struct Queues {
-    open: BTreeMap<QueueId, Queue>,
-    /// The queues that have a deadline.
-    pending: BTreeSet<QueueId>,
+    open: BTreeMap<QueueId, Box<Queue>>,
+    deadlines: Timers<QueueId>,
+    lobby: Lobby,
     /// Authentication messages, which are slow to work through and so take one tick each. An open
     /// queue has at most one.
-    messages: VecDeque<(Tag, Vec<u8>)>,
+    messages: BTreeMap<u64, (Tag, Vec<u8>)>,
+    last_turn: u64,
     last_id: u64,
 }
 
 impl Queues {
     pub fn get(&self, id: QueueId) -> Option<&Queue> {
-        self.open.get(&id)
+        self.open.get(&id).map(Box::as_ref)
     }
 
+    /// The queues that have a deadline.
     pub fn pending(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
-        self.pending.iter().map(|&id| (id, &self.open[&id]))
+        self.deadlines.keys().map(|id| (id, &*self.open[&id]))
     }
 
-    pub fn overdue(&self, now: Time) -> Vec<QueueId> {
-        let late = self.pending().filter(|(_, queue)| queue.deadline.is_some_and(|at| at <= now));
-        late.map(|(id, _)| id).collect()
+    pub fn take_overdue(&mut self, now: Time) -> Option<QueueId> {
+        self.deadlines.take_due(now)
     }
 
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let deadlines = self.pending().filter_map(|(_, queue)| queue.deadline);
-        deadlines.chain(self.messages.front().map(|_| now)).min()
+        let work = (!self.messages.is_empty()).then_some(now);
+        self.deadlines.next_deadline().into_iter().chain(work).min()
     }
 
-    pub fn admit(&mut self, origin: Origin, limit: usize, now: Time) -> Result<QueueId, Refusal> {
-        // One address may take only half the places, so it cannot lock the others out.
-        let places = || self.pending().filter(|(_, queue)| !queue.established);
-        let own = places().filter(|(_, queue)| queue.origin.peer.ip() == origin.peer.ip());
-        if places().count() >= limit || own.count() * 2 >= limit {
-            return Err(Refusal::TooManyPendingQueues);
-        }
+    /// The queue that must make way for a new one, if `limit` are not yet established.
+    pub fn first_to_go(&self, limit: usize) -> Option<QueueId> {
+        self.lobby.first_to_go().filter(|_| self.lobby.count() >= limit)
+    }
+
+    pub fn admit(&mut self, origin: Origin, now: Time) -> QueueId {
         self.last_id += 1;
-        let (id, exchange) = (QueueId(self.last_id), Exchange::default());
-        let queue = Queue { origin, deadline: None, established: false, binding: None, exchange };
-        self.open.insert(id, queue);
+        let id = QueueId(self.last_id);
+        let queue = Queue {
+            origin,
+            has_deadline: false,
+            established: false,
+            binding: None,
+            exchange: Exchange::default(),
+            turn: None,
+        };
+        self.open.insert(id, Box::new(queue));
+        self.lobby.enter(origin.peer.ip(), id);
         self.set_deadline(id, Some(now + CONNECT_DEADLINE));
-        Ok(id)
+        id
     }
 
     pub fn bind(&mut self, id: QueueId, controller: ControllerId, qid: Qid, now: Time) {
@@ -113,6 +125,8 @@ impl Queues {
         let queue = self.open_mut(id);
         let binding = queue.binding.filter(|_| !queue.established)?;
         queue.established = true;
+        let address = queue.origin.peer.ip();
+        self.lobby.leave(address, id);
         self.set_deadline(id, None);
         Some(binding)
     }
@@ -123,9 +137,12 @@ impl Queues {
     }
 
     pub fn remove(&mut self, id: QueueId) -> Option<Queue> {
-        let queue = self.open.remove(&id)?;
-        self.pending.remove(&id);
-        self.messages.retain(|(tag, _)| tag.queue != id);
+        let queue = *self.open.remove(&id)?;
+        self.deadlines.set(id, None);
+        self.lobby.leave(queue.origin.peer.ip(), id);
+        if let Some(turn) = queue.turn {
+            self.messages.remove(&turn);
+        }
         Some(queue)
     }
 
@@ -135,21 +152,24 @@ impl Queues {
 
     /// False if the queue has a message waiting already.
     pub fn hold_message(&mut self, tag: Tag, message: &[u8]) -> bool {
-        let free = self.messages.iter().all(|(held, _)| held.queue != tag.queue);
-        self.messages.extend(free.then(|| (tag, message.into())));
-        free
+        if self.open_mut(tag.queue).turn.is_some() {
+            return false;
+        }
+        self.last_turn += 1;
+        self.open_mut(tag.queue).turn = Some(self.last_turn);
+        self.messages.insert(self.last_turn, (tag, message.into()));
+        true
     }
 
     pub fn next_message(&mut self) -> Option<(Tag, Vec<u8>)> {
-        self.messages.pop_front()
+        let (_, (tag, message)) = self.messages.pop_first()?;
+        self.open_mut(tag.queue).turn = None;
+        Some((tag, message))
     }
 
     fn set_deadline(&mut self, id: QueueId, deadline: Option<Time>) {
-        self.open_mut(id).deadline = deadline;
-        match deadline {
-            Some(_) => self.pending.insert(id),
-            None => self.pending.remove(&id),
-        };
+        self.open_mut(id).has_deadline = deadline.is_some();
+        self.deadlines.set(id, deadline);
     }
 
     fn open_mut(&mut self, id: QueueId) -> &mut Queue {

@@ -1,23 +1,25 @@
 //! One controller. It raises an event whenever one of its log pages changes.
 
 mod events;
+pub mod features;
+mod health;
 mod logs;
 pub mod namespaces;
 mod properties;
-
-use std::collections::BTreeMap;
 
 use nvme::admin::AsyncEvent;
 use nvme::log::{GetLogPage, Lid};
 use nvme::reservation::Notice;
 use nvme::{Cntlid, Command, Nqn, Nsid, Qid, Status};
 
-use crate::action::{Action, ControllerId, Event, EventKind, HostId, Origin, Time};
+use crate::action::{ControllerId, Event, EventKind, HostId, Origin, Time};
 use crate::limits::{DISCOVERY_DEADLINE, KEEP_ALIVE_STEP_MS};
 use crate::outbox::Outbox;
 use events::AsyncEvents;
+use features::Features;
+use health::HealthRequests;
 use logs::{ErrorLog, NotificationLog};
-use namespaces::{Namespaces, Seen};
+use namespaces::{Namespaces, News, Seen};
 use properties::Properties;
 
 /// What the admin queue's Connect said.
@@ -30,32 +32,19 @@ pub struct Association {
     pub kato_ms: u32,
 }
 
-/// The features that are plain values. A reset restores the defaults.
-pub struct Features {
-    pub write_cache: bool,
-    pub disable_normal_atomicity: bool,
-    pub notification_masks: BTreeMap<Nsid, u32>,
-}
-
-impl Default for Features {
-    fn default() -> Self {
-        let notification_masks = BTreeMap::new();
-        Self { write_cache: true, disable_normal_atomicity: false, notification_masks }
-    }
-}
-
 pub struct Controller {
     id: ControllerId,
     cntlid: Cntlid,
     association: Association,
     kato_ms: u32,
-    expires: Option<Time>,
+    established: bool,
     properties: Properties,
     features: Features,
     events: AsyncEvents,
     namespaces: Namespaces,
     errors: ErrorLog,
     notifications: NotificationLog,
+    health_requests: HealthRequests,
 }
 
 impl Controller {
@@ -65,13 +54,14 @@ impl Controller {
             cntlid,
             kato_ms: round_kato(association.kato_ms),
             association,
-            expires: None,
+            established: false,
             properties: Properties::default(),
             features: Features::default(),
             events: AsyncEvents::default(),
             namespaces: Namespaces::default(),
             errors: ErrorLog::default(),
             notifications: NotificationLog::default(),
+            health_requests: HealthRequests::default(),
         }
     }
 
@@ -107,8 +97,13 @@ impl Controller {
         self.kato_ms
     }
 
-    pub fn expires(&self) -> Option<Time> {
-        self.expires
+    /// Whether its admin queue is. Until then it sees no namespace.
+    pub fn is_established(&self) -> bool {
+        self.established
+    }
+
+    pub fn establish(&mut self) {
+        self.established = true;
     }
 
     pub fn properties(&self) -> &Properties {
@@ -147,6 +142,10 @@ impl Controller {
         &self.notifications
     }
 
+    pub fn health_requests_mut(&mut self) -> &mut HealthRequests {
+        &mut self.health_requests
+    }
+
     pub fn is_discovery(&self) -> bool {
         self.subsystem().is_discovery()
     }
@@ -157,19 +156,16 @@ impl Controller {
         self.is_discovery() || cc.shn() != 0 || !cc.en()
     }
 
-    /// Starts the keep-alive period again.
-    pub fn keep_alive(&mut self, now: Time, outbox: &mut Outbox) {
-        let period = match self.kato_ms {
+    /// `None` if it needs no Keep Alive.
+    pub fn keep_alive_period(&self) -> Option<Time> {
+        match self.kato_ms {
             0 => self.is_discovery().then_some(DISCOVERY_DEADLINE),
             ms => Some(Time::from_millis(ms.into())),
-        };
-        self.expires = period.map(|period| now + period);
-        outbox.push(Action::KeepAlive { controller: self.id, deadline: self.expires });
+        }
     }
 
-    pub fn set_kato(&mut self, ms: u32, now: Time, outbox: &mut Outbox) {
+    pub fn set_kato(&mut self, ms: u32) {
         self.kato_ms = round_kato(ms);
-        self.keep_alive(now, outbox);
     }
 
     pub fn reset(&mut self, outbox: &mut Outbox) {
@@ -177,32 +173,19 @@ impl Controller {
         self.events.reset(outbox);
     }
 
-    /// Takes a fresh look at some namespaces, and tells the reactors and the host what differs.
-    pub fn see(
-        &mut self,
-        updates: Vec<(Nsid, Option<Seen>)>,
-        has_io: bool,
-        attach_all: bool,
-        outbox: &mut Outbox,
-    ) {
-        // A host that has no I/O queue or event request yet is still going to scan.
-        let difference =
-            self.namespaces.update(updates, has_io || self.events.has_requests(), attach_all);
-        if !difference.attachments.is_empty() {
-            outbox.push(Action::Attach { controller: self.id, changes: difference.attachments });
-        }
-        if difference.reshaped {
-            self.events.raise(AsyncEvent::NAMESPACE_CHANGED, outbox);
-        }
-        if difference.rerouted {
-            self.events.raise(AsyncEvent::ANA_CHANGED, outbox);
-        }
+    pub fn set_attached(&mut self, nsid: Nsid, seen: Option<Seen>) {
+        self.namespaces.set_attached(nsid, seen);
     }
 
-    pub fn attach(&mut self, nsid: Nsid, outbox: &mut Outbox) {
-        if let Some(attachment) = self.namespaces.attach(nsid) {
-            let changes = vec![(nsid, Some(attachment))];
-            outbox.push(Action::Attach { controller: self.id, changes });
+    pub fn tell(&mut self, news: &News, has_io_queues: bool, outbox: &mut Outbox) {
+        // A host that has no I/O queue or event request yet is still going to scan.
+        if !news.reshaped.is_empty() && (has_io_queues || self.events.has_requests()) {
+            self.namespaces.add_changed(&news.reshaped);
+            self.events.raise(AsyncEvent::NAMESPACE_CHANGED, outbox);
+        }
+        if news.rerouted {
+            self.namespaces.add_ana_change();
+            self.events.raise(AsyncEvent::ANA_CHANGED, outbox);
         }
     }
 
@@ -211,8 +194,7 @@ impl Controller {
     }
 
     pub fn add_notification(&mut self, nsid: Nsid, notice: Notice, outbox: &mut Outbox) {
-        let mask = self.features.notification_masks.get(&nsid).copied().unwrap_or(0);
-        if mask & 1 << notice.0 == 0 && self.namespaces.shape(nsid).is_some() {
+        if self.features.notification_masks.get(nsid) & 1 << notice.0 == 0 {
             self.notifications.add(nsid, notice);
             self.events.raise(AsyncEvent::RESERVATION_LOG, outbox);
         }

@@ -1,14 +1,15 @@
-//! The namespaces as one controller sees them, and the changes that its host has yet to read.
+//! The namespaces that one controller has attached, and the changes that its host has yet to read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use nvme::{Nsid, Status};
+use nvme::Nsid;
 
 use crate::action::Attachment;
+use crate::limits::CHANGED_NAMESPACE_ENTRIES;
 use crate::shape::Shape;
 use crate::topology::{AnaState, StoreId};
 
-/// A namespace as one controller last saw it.
+/// A namespace as one controller sees it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Seen {
     pub attachment: Attachment,
@@ -18,109 +19,69 @@ pub struct Seen {
     pub shape: Option<Shape>,
 }
 
-/// What the reactors and the host must be told after an update.
-#[derive(Default)]
-pub struct Difference {
-    pub attachments: Vec<(Nsid, Option<Attachment>)>,
-    pub reshaped: bool,
+/// What a host must be told after a change.
+pub struct News {
+    /// In order. More than the Changed Namespace List holds stand for all.
+    pub reshaped: Vec<Nsid>,
     pub rerouted: bool,
 }
 
 #[derive(Default)]
 pub struct Namespaces {
-    seen: BTreeMap<Nsid, Seen>,
-    attached: BTreeSet<Nsid>,
-    changed: BTreeSet<Nsid>,
+    /// As reactors were last told.
+    attached: BTreeMap<Nsid, Seen>,
+    /// In order.
+    changed: Vec<Nsid>,
+    too_many_changed: bool,
     ana_changes: u64,
     ana_changes_read: u64,
 }
 
 impl Namespaces {
-    /// A host that has not `scanned` yet needs no word of a new shape.
-    pub fn update(
-        &mut self,
-        updates: Vec<(Nsid, Option<Seen>)>,
-        scanned: bool,
-        attach_all: bool,
-    ) -> Difference {
-        let mut difference = Difference::default();
-        for (nsid, new) in updates {
-            let old = match new {
-                Some(seen) => self.seen.insert(nsid, seen),
-                None => self.seen.remove(&nsid),
-            };
-            let tell = match new {
-                Some(_) if self.attached.contains(&nsid) => old != new,
-                Some(_) => attach_all && self.attached.insert(nsid),
-                None => self.attached.remove(&nsid),
-            };
-            difference.attachments.extend(tell.then(|| (nsid, new.map(|seen| seen.attachment))));
-            if old == new {
-                continue;
-            }
-            let alike = match [old, new].map(|seen| seen?.shape) {
-                [Some(old), Some(new)] => old.identifies_like(&new),
-                [old, new] => old == new,
-            };
-            if scanned && !alike {
-                self.changed.insert(nsid);
-                difference.reshaped = true;
-            }
-            let route = |seen: Seen| (seen.ana, seen.ana_group);
-            difference.rerouted |= old.zip(new).is_some_and(|(old, new)| route(old) != route(new));
+    pub fn attached(&self) -> &BTreeMap<Nsid, Seen> {
+        &self.attached
+    }
+
+    /// The store of each attached namespace that has one.
+    pub fn stores(&self) -> impl Iterator<Item = (StoreId, &Shape)> {
+        self.attached.values().filter_map(|seen| seen.attachment.volume.zip(seen.shape.as_ref()))
+    }
+
+    pub(super) fn set_attached(&mut self, nsid: Nsid, seen: Option<Seen>) {
+        match seen {
+            Some(seen) => self.attached.insert(nsid, seen),
+            None => self.attached.remove(&nsid),
+        };
+    }
+
+    /// `None` if there are too many to list.
+    pub fn changed(&self) -> Option<&[Nsid]> {
+        (!self.too_many_changed).then_some(&self.changed)
+    }
+
+    pub(super) fn add_changed(&mut self, nsids: &[Nsid]) {
+        self.too_many_changed |= nsids.len() > CHANGED_NAMESPACE_ENTRIES;
+        if !self.too_many_changed {
+            self.changed.extend(nsids);
+            self.changed.sort();
+            self.changed.dedup();
+            self.too_many_changed = self.changed.len() > CHANGED_NAMESPACE_ENTRIES;
         }
-        self.ana_changes += u64::from(difference.rerouted);
-        difference
     }
 
-    pub fn attach(&mut self, nsid: Nsid) -> Option<Attachment> {
-        let attachment = self.get(nsid)?.attachment;
-        self.attached.insert(nsid);
-        Some(attachment)
-    }
-
-    pub fn get(&self, nsid: Nsid) -> Option<&Seen> {
-        self.seen.get(&nsid)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (Nsid, &Seen)> {
-        self.seen.iter().map(|(&nsid, seen)| (nsid, seen))
-    }
-
-    /// Those that Identify lists.
-    pub fn active(&self) -> impl Iterator<Item = (Nsid, &Shape)> {
-        self.iter().filter_map(|(nsid, seen)| Some((nsid, seen.shape.as_ref()?)))
-    }
-
-    pub fn shape(&self, nsid: Nsid) -> Option<&Shape> {
-        self.get(nsid)?.shape.as_ref()
-    }
-
-    /// A namespace that takes commands through this controller now.
-    pub fn accessible(&self, nsid: Nsid) -> Result<&Shape, Status> {
-        let seen = self.get(nsid).ok_or(Status::INVALID_NAMESPACE)?;
-        let shape = seen.shape.as_ref().filter(|_| seen.ana != AnaState::Inaccessible);
-        shape.ok_or(Status::ANA_INACCESSIBLE)
-    }
-
-    /// `None` also while the namespace's store is lost.
-    pub fn store(&self, nsid: Nsid) -> Option<StoreId> {
-        self.get(nsid)?.attachment.volume
-    }
-
-    pub fn changed(&self) -> &BTreeSet<Nsid> {
-        &self.changed
-    }
-
-    pub fn clear_changed(&mut self) {
-        self.changed.clear();
+    pub(super) fn clear_changed(&mut self) {
+        (self.changed, self.too_many_changed) = (Vec::new(), false);
     }
 
     pub fn ana_changes(&self) -> u64 {
         self.ana_changes
     }
 
-    pub fn ana_log_was_read(&mut self) {
+    pub(super) fn add_ana_change(&mut self) {
+        self.ana_changes += 1;
+    }
+
+    pub(super) fn ana_log_was_read(&mut self) {
         self.ana_changes_read = self.ana_changes;
     }
 

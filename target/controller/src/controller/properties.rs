@@ -29,6 +29,10 @@ impl Properties {
         self.csts
     }
 
+    pub fn has_all_command_sets(&self) -> bool {
+        self.cc.css() == Cc::CSS_ALL
+    }
+
     /// Returns the old value.
     pub fn configure(&mut self, cc: Cc) -> Cc {
         if cc.en() && !self.cc.en() {

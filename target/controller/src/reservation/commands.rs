@@ -14,6 +14,7 @@ use crate::connections::Connections;
 use crate::outbox::Outbox;
 use crate::request::{Reply, Request};
 use crate::served::Served;
+use crate::sight::Sight;
 
 pub fn execute(
     served: &mut Served,
@@ -23,13 +24,13 @@ pub fn execute(
     outbox: &mut Outbox,
 ) -> Result<Reply, Status> {
     let (controller, nsid) = (connections.controller(id), request.nsid()?);
-    if controller.namespaces().accessible(nsid)?.shared {
+    if Sight::new(served, controller).accessible(nsid)?.shared {
         return Err(Status::INVALID_OPCODE);
     }
     if Opcode(request.command.opcode) == Opcode::RESERVATION_REPORT {
         let cntlid_of = |host| {
-            let mut peers = connections.controllers().of_subsystem(controller.subsystem());
-            peers.find(|peer| peer.host_id() == host).map(|peer| peer.cntlid().get())
+            let oldest = connections.controllers().of_host_id(controller.subsystem(), &host).next();
+            oldest.map(|peer| connections.controller(peer).cntlid().get())
         };
         let state = served.subsystem(controller.subsystem()).arbiter(nsid).state();
         return report(state, cntlid_of, &request);

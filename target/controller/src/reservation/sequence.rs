@@ -1,16 +1,23 @@
 //! The steps of a command that may change a reservation: wait, barrier, record, commit.
+//!
+//! A command is not answered while a write of its record is under way, since that may still land.
+//! If the write takes too long the barrier is lifted, and the old state stays in force: after a
+//! crash either state is right for a command that had no answer. Once the write ends, the command
+//! raises its barrier again and commits, or puts the old record back and fails.
+
+use std::collections::BTreeSet;
 
 use nvme::{Nqn, Nsid, Status};
 
-use super::arbiter::{Arbiter, RecordChange, Running, Waiting};
+use super::arbiter::{Arbiter, Running, Stage, Waiting};
 use super::rules::{Outcome, State};
 use crate::action::{Action, ControllerId, EventKind, Tag, Ticket};
 use crate::connections::Connections;
-use crate::controller::Controller;
 use crate::outbox::{Awaited, Outbox};
 use crate::refresh::refresh;
 use crate::request::Reply;
 use crate::served::Served;
+use crate::sight::Sight;
 use crate::topology::StoreId;
 
 /// Moves the commands of one namespace on, until one of them has to wait.
@@ -32,18 +39,48 @@ pub fn submit(
     let subsystem = connections.controller(command.issuer).subsystem().clone();
     let mut sequence = Sequence { served, connections, outbox, subsystem, nsid };
     sequence.check_rights(command.issuer)?;
+    // Its record must not race with one from before the namespace went and came back.
+    let uuid = sequence.arbiter().uuid();
+    if sequence.served.has_stray_record(&uuid) {
+        return Err(Status::NAMESPACE_NOT_READY);
+    }
     sequence.arbiter().enqueue(command)?;
     sequence.run_waiting();
     Ok(Reply::Apart)
 }
 
 /// Fails the commands of a namespace that is gone.
-pub fn abandon(mut arbiter: Arbiter, connections: &Connections, outbox: &mut Outbox) {
+pub fn abandon(
+    mut arbiter: Arbiter,
+    served: &mut Served,
+    connections: &Connections,
+    outbox: &mut Outbox,
+) {
     if let Some(running) = arbiter.cancel() {
         conclude(&running, Err(Status::INVALID_NAMESPACE), connections, outbox);
+        if running.stage.is_writing() {
+            served.add_stray_record(arbiter.uuid());
+            outbox.reassign(running.ticket, Awaited::StrayRecord(arbiter.uuid()));
+        }
     }
-    while let Some(waiting) = arbiter.next_waiting() {
+    for waiting in arbiter.take_waiting() {
         answer(waiting.tag, Err(Status::INVALID_NAMESPACE), connections, outbox);
+    }
+}
+
+/// The write of a record has ended.
+pub fn stored(
+    served: &mut Served,
+    connections: &mut Connections,
+    ticket: Ticket,
+    success: bool,
+    outbox: &mut Outbox,
+) {
+    if let Some(&Awaited::StrayRecord(uuid)) = outbox.awaited(ticket) {
+        outbox.redeem(ticket);
+        served.stray_record_ended(uuid);
+    } else if let Some(sequence) = Sequence::awaiting(served, connections, ticket, outbox) {
+        sequence.recorded(success);
     }
 }
 
@@ -59,18 +96,52 @@ impl<'a> Sequence<'a> {
     }
 
     pub fn barrier_reached(mut self, in_time: bool) {
-        match (in_time, self.store()) {
-            (true, _) => self.record(),
-            (false, None) => self.fail(Status::ANA_INACCESSIBLE),
-            (false, Some(_)) => self.fail(Status::NAMESPACE_NOT_READY),
+        let status = match self.served.subsystem(&self.subsystem).facts(self.nsid) {
+            Some(facts) if facts.store.is_some() && !facts.stalled => Status::NAMESPACE_NOT_READY,
+            _ => Status::ANA_INACCESSIBLE,
+        };
+        match (self.running().stage, in_time) {
+            (Stage::Fencing, true) => self.record(),
+            (Stage::Fencing, false) => self.fail(status),
+            (Stage::Recorded, true) => self.commit(),
+            (Stage::Recorded, false) => self.undo(status),
+            (Stage::Recording | Stage::Undoing(_), _) => {}
         }
         self.run_waiting();
     }
 
-    pub fn recorded(mut self, success: bool) {
-        match success {
-            true => self.commit(),
-            false => self.fail(Status::INTERNAL_ERROR),
+    /// Lets all go on that the write of the record was holding up, but for the command itself.
+    pub fn record_is_overdue(mut self) {
+        self.running().is_overdue = true;
+        self.lift_barrier();
+        for waiting in self.arbiter().take_waiting() {
+            answer(waiting.tag, Err(Status::NAMESPACE_NOT_READY), self.connections, self.outbox);
+        }
+        let (issuer, nsid) = (self.running().issuer, self.nsid);
+        if let Some(issuer) = self.connections.controllers().get(issuer) {
+            let reason = format!(
+                "the reservations of namespace {nsid} cannot change until the state folder answers"
+            );
+            self.outbox.report(issuer.event(EventKind::Reservation, reason));
+        }
+    }
+
+    fn recorded(mut self, success: bool) {
+        let &mut Running { stage, ticket, is_overdue, .. } = self.running();
+        if !stage.is_writing() {
+            return;
+        }
+        self.outbox.stop_timer(ticket);
+        self.running().is_overdue = false;
+        self.arbiter().set_record_in_doubt(!success);
+        let wanted = if is_overdue { self.check_still_wanted() } else { Ok(()) };
+        // A broken state folder does not stop hosts that ask for nothing to be stored.
+        match (stage, success || !self.arbiter().is_persistent(), wanted) {
+            (Stage::Undoing(status), ..) => self.fail(status),
+            // A write that failed may have landed all the same.
+            (_, false, _) => self.undo(Status::INTERNAL_ERROR),
+            (_, true, Err(status)) => self.undo(status),
+            (_, true, Ok(())) => self.commit(),
         }
         self.run_waiting();
     }
@@ -79,18 +150,25 @@ impl<'a> Sequence<'a> {
         self.served.arbiter_mut(&self.subsystem, self.nsid)
     }
 
-    fn store(&self) -> Option<StoreId> {
-        self.served.subsystem(&self.subsystem).namespace(self.nsid)?.store()
+    fn running(&mut self) -> &mut Running {
+        self.arbiter().running_mut().expect("a ticket lasts only as long as its command")
     }
 
     fn check_rights(&self, issuer: ControllerId) -> Result<(), Status> {
-        let controller = self.connections.controller(issuer);
-        controller.namespaces().accessible(self.nsid)?;
+        let sight = Sight::new(self.served, self.connections.controller(issuer));
+        sight.accessible(self.nsid)?;
         // A host that may only read must not be able to fence the writers.
-        if self.served.subsystem(&self.subsystem).lets_only_read(controller.host(), self.nsid) {
+        if sight.rights().lets_only_read(self.nsid) {
             return Err(Status::NAMESPACE_WRITE_PROTECTED);
         }
         Ok(())
+    }
+
+    /// A host that gave up long ago must not fence those that have carried on since.
+    fn check_still_wanted(&mut self) -> Result<(), Status> {
+        let &mut Running { tag, issuer, .. } = self.running();
+        self.connections.queues().get(tag.queue).ok_or(Status::ABORTED_SQ_DELETION)?;
+        self.check_rights(issuer)
     }
 
     fn run_waiting(&mut self) {
@@ -109,35 +187,68 @@ impl<'a> Sequence<'a> {
     }
 
     fn start(&mut self, tag: Tag, issuer: ControllerId, outcome: Outcome) {
-        let barrier = self.store().filter(|_| outcome.fences(self.arbiter().state()));
         let ticket = self.outbox.ticket(Awaited::Reservation(self.subsystem.clone(), self.nsid));
-        self.arbiter().start(Running { tag, issuer, outcome, ticket, barrier });
-        match barrier {
-            Some(store) => self.outbox.push(Action::RaiseBarrier { ticket, volume: store }),
-            None => self.record(),
+        self.arbiter().start(tag, issuer, outcome, ticket);
+        if !self.raise_barrier() {
+            self.record();
+        }
+    }
+
+    /// False if the command needs no barrier but the one that it has. One on a store that has been
+    /// opened anew since holds back nothing.
+    fn raise_barrier(&mut self) -> bool {
+        let facts = self.served.subsystem(&self.subsystem).facts(self.nsid);
+        let Some(store) = facts.and_then(|facts| facts.store) else { return false };
+        let &mut Running { fences, barrier, ticket, .. } = self.running();
+        let is_needed = fences && barrier != Some(store);
+        if is_needed {
+            self.lift_barrier();
+            self.running().barrier = Some(store);
+            self.outbox.push(Action::RaiseBarrier { ticket, volume: store });
+        }
+        is_needed
+    }
+
+    fn lift_barrier(&mut self) {
+        let ticket = self.running().ticket;
+        if self.running().barrier.take().is_some() {
+            self.outbox.push(Action::LiftBarrier { ticket });
         }
     }
 
     fn record(&mut self) {
-        let Some(&Running { ticket, .. }) = self.arbiter().running() else { return };
-        let record = match self.arbiter().record_change() {
-            Some(RecordChange::Write(bytes)) => Some(bytes),
-            Some(RecordChange::Remove) => None,
-            None => return self.commit(),
-        };
-        let (subsystem, nsid) = (self.subsystem.clone(), self.nsid);
+        if self.arbiter().changes_record() {
+            let record = self.arbiter().new_record();
+            self.write(Stage::Recording, record);
+        } else {
+            self.commit();
+        }
+    }
+
+    /// Fails the command, once what is stored is again what is in force.
+    fn undo(&mut self, status: Status) {
+        if !self.arbiter().changes_record() {
+            return self.fail(status);
+        }
+        self.lift_barrier();
+        let record = self.arbiter().old_record();
+        self.write(Stage::Undoing(status), record);
+    }
+
+    fn write(&mut self, stage: Stage, record: Option<Vec<u8>>) {
+        self.running().stage = stage;
+        let (ticket, subsystem, nsid) = (self.running().ticket, self.subsystem.clone(), self.nsid);
         self.outbox.push(Action::StoreReservations { ticket, subsystem, nsid, record });
+        self.outbox.start_timer(ticket);
     }
 
     fn commit(&mut self) {
-        if let Some(store) = self.store()
-            && let Some(ticket) = self.arbiter().move_barrier(store)
+        self.running().stage = Stage::Recorded;
+        if !self.raise_barrier()
+            && let Some((running, old)) = self.arbiter().commit()
         {
-            // The store was opened anew meanwhile, and the barrier held back nothing on it.
-            self.outbox.push(Action::LiftBarrier { ticket });
-            self.outbox.push(Action::RaiseBarrier { ticket, volume: store });
-        } else if let Some((running, old)) = self.arbiter().commit() {
-            self.tell_controllers(&running);
+            self.tell_reactors(&running.outcome, running.barrier);
+            self.tell_registrants(&running.outcome);
             self.tell_operator(&running, &old);
             conclude(&running, Ok(Reply::DONE), self.connections, self.outbox);
         }
@@ -149,20 +260,30 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    fn tell_controllers(&mut self, Running { outcome, barrier, .. }: &Running) {
-        let all = self.connections.controllers().of_subsystem(&self.subsystem).map(Controller::id);
-        let mut aborted = Vec::new();
-        for id in all.collect::<Vec<_>>() {
-            refresh(self.served, self.connections, id, Some(self.nsid), self.outbox);
-            let controller = self.connections.controller_mut(id);
-            let host = controller.host_id();
-            for &(_, notice) in outcome.notices.iter().filter(|(told, _)| *told == host) {
-                controller.add_notification(self.nsid, notice, self.outbox);
-            }
-            aborted.extend(outcome.aborted.contains(&host).then_some(id));
+    fn tell_reactors(&mut self, outcome: &Outcome, barrier: Option<StoreId>) {
+        let attached = self.connections.controllers().attached_to(&self.subsystem, self.nsid);
+        for id in attached.collect::<Vec<_>>() {
+            refresh(self.served, self.connections, id, [self.nsid], self.outbox);
         }
+        let controllers_of =
+            |host| self.connections.controllers().of_host_id(&self.subsystem, host);
+        let aborted: BTreeSet<_> = outcome.aborted.iter().flat_map(controllers_of).collect();
         if let Some(store) = barrier.filter(|_| !aborted.is_empty()) {
-            self.outbox.push(Action::AbortCommands { volume: store, controllers: aborted });
+            let controllers = aborted.into_iter().collect();
+            self.outbox.push(Action::AbortCommands { volume: store, controllers });
+        }
+    }
+
+    fn tell_registrants(&mut self, outcome: &Outcome) {
+        for (host, notice) in &outcome.notices {
+            let ids = self.connections.controllers().of_host_id(&self.subsystem, host);
+            for id in ids.collect::<Vec<_>>() {
+                let controller = self.connections.controller_mut(id);
+                let is_active = Sight::new(self.served, controller).shape(self.nsid).is_some();
+                if is_active && controller.is_established() {
+                    controller.add_notification(self.nsid, *notice, self.outbox);
+                }
+            }
         }
     }
 

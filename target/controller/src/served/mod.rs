@@ -1,5 +1,8 @@
 //! The topology in force, with what outlives a change of it.
 
+pub mod directory;
+pub mod hosts;
+pub mod namespace;
 pub mod subsystem;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +12,8 @@ use nvme::{Cntlid, Nqn, Nsid};
 use crate::geometry::Geometry;
 use crate::reservation::arbiter::Arbiter;
 use crate::topology::{Limits, Port, PortId, Referral, StoreId, Subsystem, Topology};
-use subsystem::ServedSubsystem;
+use directory::Directory;
+use subsystem::{Former, ServedSubsystem, Succession};
 
 #[derive(Default)]
 pub struct Served {
@@ -17,44 +21,90 @@ pub struct Served {
     /// The ports that do not listen yet.
     waiting_ports: BTreeSet<PortId>,
     subsystems: BTreeMap<Nqn, ServedSubsystem>,
-    referrals: Vec<Referral>,
+    directory: Directory,
     limits: Limits,
     /// Counts the changes that the discovery log may show.
     generation: u64,
     /// By UUID, for namespaces that no topology has named since.
     last_geometries: BTreeMap<[u8; 16], Geometry>,
+    /// The namespaces of each store.
+    users: BTreeMap<StoreId, Vec<(Nqn, Nsid)>>,
     allocated_bytes: BTreeMap<StoreId, u64>,
     stalled: BTreeSet<StoreId>,
     on_demand_above: Option<usize>,
+    /// By UUID, the namespaces that went while their reservations were being stored.
+    stray_records: BTreeSet<[u8; 16]>,
+}
+
+/// What a new topology took the place of.
+pub struct Replaced {
+    pub ports: BTreeMap<PortId, Port>,
+    /// One for each subsystem of the new topology.
+    pub subsystems: BTreeMap<Nqn, Former>,
+    pub directory: Directory,
+    /// The arbiters of the namespaces that are gone, whose commands need an answer.
+    pub orphans: Vec<Arbiter>,
 }
 
 impl Served {
-    /// Returns the arbiters of the namespaces that are gone, whose commands need an answer.
     #[must_use]
-    pub fn replace(&mut self, topology: Topology) -> Vec<Arbiter> {
+    pub fn replace(&mut self, topology: Topology) -> Replaced {
         let discovery = discovery_subsystem(&topology.ports);
-        self.ports = topology.ports.into_iter().map(|port| (port.id, port)).collect();
-        self.referrals = topology.referrals;
+        let ports = topology.ports.into_iter().map(|port| (port.id, port)).collect();
+        let ports = std::mem::replace(&mut self.ports, ports);
         self.limits = topology.limits;
-        self.generation += 1;
-        let (mut old, mut orphans) = (std::mem::take(&mut self.subsystems), Vec::new());
+        let mut old = std::mem::take(&mut self.subsystems);
+        let (mut subsystems, mut orphans) = (BTreeMap::new(), Vec::new());
+        let mut succession = Succession {
+            last_geometries: &mut self.last_geometries,
+            stalled: &self.stalled,
+            orphans: &mut orphans,
+        };
         for subsystem in topology.subsystems.into_iter().chain([discovery]) {
             let (nqn, before) = (subsystem.nqn.clone(), old.remove(&subsystem.nqn));
-            let served =
-                ServedSubsystem::new(subsystem, before, &mut self.last_geometries, &mut orphans);
-            self.subsystems.insert(nqn, served);
+            let (served, former) = ServedSubsystem::new(subsystem, before, &mut succession);
+            self.subsystems.insert(nqn.clone(), served);
+            subsystems.insert(nqn, former);
         }
         orphans.extend(old.into_values().flat_map(ServedSubsystem::into_arbiters));
-        let namespaces = self.subsystems.values().flat_map(ServedSubsystem::namespaces);
-        let stores: BTreeSet<_> = namespaces.filter_map(|namespace| namespace.store()).collect();
-        self.allocated_bytes.retain(|store, _| stores.contains(store));
-        self.stalled.retain(|store| stores.contains(store));
-        orphans
+        self.index_stores();
+        Replaced { ports, subsystems, directory: self.list(topology.referrals), orphans }
     }
 
-    pub fn set_waiting_ports(&mut self, ports: BTreeSet<PortId>) {
+    /// Returns the directory from before.
+    pub fn set_waiting_ports(&mut self, ports: BTreeSet<PortId>) -> Directory {
         self.waiting_ports = ports;
-        self.generation += 1;
+        self.list(self.directory.referrals().into())
+    }
+
+    /// Returns what the subsystems that this changes were before.
+    pub fn set_stalled(&mut self, stores: BTreeMap<StoreId, bool>) -> BTreeMap<Nqn, Former> {
+        let mut formers = BTreeMap::new();
+        for (store, stalled) in stores {
+            let differs = match stalled {
+                true => self.stalled.insert(store),
+                false => self.stalled.remove(&store),
+            };
+            for (nqn, nsid) in self.users.get(&store).filter(|_| differs).into_iter().flatten() {
+                let Some(subsystem) = self.subsystems.get_mut(nqn) else { continue };
+                let former = formers.entry(nqn.clone()).or_insert_with(|| Former {
+                    namespaces: BTreeMap::new(),
+                    namespace_count: subsystem.namespace_count(),
+                    hosts: None,
+                });
+                former.namespaces.insert(*nsid, subsystem.set_stalled(*nsid, stalled));
+            }
+        }
+        formers
+    }
+
+    pub fn attach_on_demand(&mut self, above: usize) {
+        self.on_demand_above = Some(above);
+    }
+
+    /// Whether a subsystem of this size has its namespaces attached unasked.
+    pub fn attaches_all(&self, namespace_count: usize) -> bool {
+        self.on_demand_above.is_none_or(|above| namespace_count <= above)
     }
 
     pub fn set_last_geometry(&mut self, uuid: [u8; 16], geometry: Geometry) {
@@ -69,23 +119,18 @@ impl Served {
         self.allocated_bytes.get(&store).copied()
     }
 
-    pub fn set_stalled(&mut self, store: StoreId, stalled: bool) {
-        match stalled {
-            true => self.stalled.insert(store),
-            false => self.stalled.remove(&store),
-        };
+    pub fn add_stray_record(&mut self, uuid: [u8; 16]) {
+        self.stray_records.insert(uuid);
     }
 
-    pub fn is_stalled(&self, store: StoreId) -> bool {
-        self.stalled.contains(&store)
+    pub fn has_stray_record(&self, uuid: &[u8; 16]) -> bool {
+        self.stray_records.contains(uuid)
     }
 
-    pub fn attach_on_demand(&mut self, above: usize) {
-        self.on_demand_above = Some(above);
-    }
-
-    pub fn attaches_all(&self, subsystem: &ServedSubsystem) -> bool {
-        self.on_demand_above.is_none_or(|above| subsystem.namespaces().len() <= above)
+    /// If the namespace is back, what is stored for it may now differ from what is in force.
+    pub fn stray_record_ended(&mut self, uuid: [u8; 16]) {
+        self.stray_records.remove(&uuid);
+        self.subsystems.values_mut().for_each(|subsystem| subsystem.doubt_record(uuid));
     }
 
     pub fn port(&self, id: PortId) -> Option<&Port> {
@@ -96,8 +141,8 @@ impl Served {
         &self.waiting_ports
     }
 
-    pub fn referrals(&self) -> &[Referral] {
-        &self.referrals
+    pub fn directory(&self) -> &Directory {
+        &self.directory
     }
 
     pub fn limits(&self) -> &Limits {
@@ -120,6 +165,26 @@ impl Served {
     pub fn arbiter_mut(&mut self, nqn: &Nqn, nsid: Nsid) -> &mut Arbiter {
         let arbiter = self.subsystems.get_mut(nqn).and_then(|own| own.arbiter_mut(nsid));
         arbiter.expect("a namespace that goes takes its tickets along")
+    }
+
+    /// Also forgets what was said of stores that are gone.
+    fn index_stores(&mut self) {
+        self.users.clear();
+        for (nqn, subsystem) in &self.subsystems {
+            for (nsid, facts) in subsystem.namespaces_after(None) {
+                let Some(store) = facts.store else { continue };
+                self.users.entry(store).or_default().push((nqn.clone(), nsid));
+            }
+        }
+        self.allocated_bytes.retain(|store, _| self.users.contains_key(store));
+        self.stalled.retain(|store| self.users.contains_key(store));
+    }
+
+    /// Makes the directory anew, and returns the old one.
+    fn list(&mut self, referrals: Vec<Referral>) -> Directory {
+        self.generation += 1;
+        let new = Directory::new(&self.subsystems, &self.ports, &self.waiting_ports, referrals);
+        std::mem::replace(&mut self.directory, new)
     }
 }
 

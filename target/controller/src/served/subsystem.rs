@@ -1,59 +1,98 @@
 //! A subsystem that is being served, and its namespaces.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Bound, RangeInclusive};
 
-use nvme::{Nqn, Nsid};
+use nvme::Nsid;
 
+use super::hosts::Hosts;
+use super::namespace::{Facts, ServedNamespace};
 use crate::geometry::Geometry;
 use crate::reservation::arbiter::Arbiter;
-use crate::topology::{Host, Namespace, PortId, StoreId, Subsystem};
+use crate::topology::{PortId, StoreId, Subsystem};
 
 pub struct ServedSubsystem {
     serial: String,
     model: String,
     ports: Vec<PortId>,
-    hosts: Option<BTreeMap<Nqn, Host>>,
+    hosts: Hosts,
     cntlids: RangeInclusive<u16>,
     namespaces: BTreeMap<Nsid, ServedNamespace>,
+    /// The active namespaces of each ANA group, in order.
+    groups: BTreeMap<u32, Vec<Nsid>>,
+    zoned: Vec<Nsid>,
+    all_shared: bool,
 }
 
-pub struct ServedNamespace {
-    settings: Namespace,
-    geometry: Option<Geometry>,
-    arbiter: Arbiter,
+/// What a subsystem was before a change, as far as that differs.
+pub struct Former {
+    /// `None` for one that did not exist.
+    pub namespaces: BTreeMap<Nsid, Option<Facts>>,
+    pub namespace_count: usize,
+    /// `None` if the change left them alone.
+    pub hosts: Option<Hosts>,
+}
+
+/// What a new topology's namespaces inherit from, and leave to, the rest of what is served.
+pub(super) struct Succession<'a> {
+    pub last_geometries: &'a mut BTreeMap<[u8; 16], Geometry>,
+    pub stalled: &'a BTreeSet<StoreId>,
+    /// The arbiters of the namespaces that are gone.
+    pub orphans: &'a mut Vec<Arbiter>,
 }
 
 impl ServedSubsystem {
-    /// Inherits what still holds from `before`. The arbiters that it does not go to `orphans`.
+    /// Inherits what still holds from `before`.
     pub(super) fn new(
         subsystem: Subsystem,
         before: Option<Self>,
-        last_geometries: &mut BTreeMap<[u8; 16], Geometry>,
-        orphans: &mut Vec<Arbiter>,
-    ) -> Self {
-        let mut old = before.map(|before| before.namespaces).unwrap_or_default();
+        succession: &mut Succession,
+    ) -> (Self, Former) {
+        let (mut old, hosts) = match before {
+            Some(before) => (before.namespaces, Some(before.hosts)),
+            None => Default::default(),
+        };
+        let mut former = Former { namespaces: BTreeMap::new(), namespace_count: old.len(), hosts };
         let mut namespaces = BTreeMap::new();
         for settings in subsystem.namespaces {
-            let same = old.get(&settings.id).filter(|old| old.settings.uuid == settings.uuid);
+            let (old_facts, old_arbiter) =
+                old.remove(&settings.id).map(|old| (old.facts, old.arbiter)).unzip();
+            let same = old_facts.filter(|old| old.uuid == settings.uuid);
             let geometry = (settings.volume.map(|store| store.geometry))
-                .or(same.and_then(|same| same.geometry))
-                .or(last_geometries.remove(&settings.uuid));
-            let keeps = same.is_some_and(|same| same.arbiter.belongs_to(&settings));
-            let kept = keeps.then(|| old.remove(&settings.id)).flatten();
-            let arbiter = kept.map_or_else(|| Arbiter::new(&settings), |kept| kept.arbiter);
-            namespaces.insert(settings.id, ServedNamespace { settings, geometry, arbiter });
+                .or(same.and_then(|same| Some(same.shape?.geometry)))
+                .or(succession.last_geometries.remove(&settings.uuid));
+            let stalled = settings.volume.is_some_and(|own| succession.stalled.contains(&own.id));
+            let facts = Facts::new(&settings, geometry, stalled);
+            let (arbiter, is_new) = match old_arbiter {
+                Some(kept) if kept.belongs_to(&settings) => (kept, false),
+                other => {
+                    succession.orphans.extend(other.filter(Arbiter::is_used));
+                    (Arbiter::new(&settings), true)
+                }
+            };
+            if old_facts != Some(facts) || is_new && arbiter.is_used() {
+                former.namespaces.insert(settings.id, old_facts);
+            }
+            namespaces.insert(settings.id, ServedNamespace { facts, arbiter });
         }
-        orphans.extend(old.into_values().map(|gone| gone.arbiter));
-        let by_nqn = |hosts: Vec<Host>| hosts.into_iter().map(|host| (host.nqn.clone(), host));
-        Self {
+        former.namespaces.extend(old.iter().map(|(&nsid, gone)| (nsid, Some(gone.facts))));
+        succession.orphans.extend(old.into_values().map(|gone| gone.arbiter));
+        let served = Self {
             serial: subsystem.serial,
             model: subsystem.model,
             ports: subsystem.ports,
-            hosts: subsystem.hosts.map(|hosts| by_nqn(hosts).collect()),
+            hosts: Hosts::new(subsystem.hosts),
             cntlids: subsystem.cntlids,
+            groups: groups(&namespaces),
+            zoned: namespaces
+                .iter()
+                .filter(|(_, own)| own.facts.is_zoned())
+                .map(|(&nsid, _)| nsid)
+                .collect(),
+            all_shared: !namespaces.is_empty() && namespaces.values().all(|own| own.facts.shared),
             namespaces,
-        }
+        };
+        (served, former)
     }
 
     pub(super) fn into_arbiters(self) -> impl Iterator<Item = Arbiter> {
@@ -62,6 +101,26 @@ impl ServedSubsystem {
 
     pub(super) fn arbiter_mut(&mut self, nsid: Nsid) -> Option<&mut Arbiter> {
         self.namespaces.get_mut(&nsid).map(|namespace| &mut namespace.arbiter)
+    }
+
+    pub(super) fn doubt_record(&mut self, uuid: [u8; 16]) {
+        for namespace in self.namespaces.values_mut().filter(|own| own.facts.uuid == uuid) {
+            namespace.arbiter.set_record_in_doubt(true);
+        }
+    }
+
+    /// Returns the facts from before.
+    pub(super) fn set_stalled(&mut self, nsid: Nsid, stalled: bool) -> Option<Facts> {
+        let facts = &mut self.namespaces.get_mut(&nsid)?.facts;
+        let old = *facts;
+        facts.stalled = stalled;
+        let left = self.groups.entry(old.ana_group()).or_default();
+        if let Ok(index) = left.binary_search(&nsid) {
+            left.remove(index);
+            let joined = self.groups.entry(facts.ana_group()).or_default();
+            joined.insert(joined.partition_point(|&own| own < nsid), nsid);
+        }
+        Some(old)
     }
 
     pub fn serial(&self) -> &str {
@@ -80,33 +139,37 @@ impl ServedSubsystem {
         self.cntlids.clone()
     }
 
-    pub fn host(&self, nqn: &Nqn) -> Option<&Host> {
-        self.hosts.as_ref()?.get(nqn)
+    pub fn hosts(&self) -> &Hosts {
+        &self.hosts
     }
 
-    pub fn allows(&self, host: &Nqn) -> bool {
-        self.hosts.is_none() || self.host(host).is_some()
+    pub fn namespace_count(&self) -> usize {
+        self.namespaces.len()
     }
 
-    pub fn needs_authentication(&self, host: &Nqn) -> bool {
-        self.host(host).is_some_and(|host| host.dhchap_key.is_some())
+    pub fn facts(&self, nsid: Nsid) -> Option<&Facts> {
+        self.namespaces.get(&nsid).map(|namespace| &namespace.facts)
     }
 
-    pub fn shows(&self, host: &Nqn, nsid: Nsid) -> bool {
-        let shown = self.host(host).and_then(|host| host.namespaces.as_ref());
-        shown.is_none_or(|shown| shown.contains(&nsid))
+    /// In order. `None` starts at the first.
+    pub fn namespaces_after(&self, after: Option<Nsid>) -> impl Iterator<Item = (Nsid, &Facts)> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.namespaces.range(range).map(|(&nsid, namespace)| (nsid, &namespace.facts))
     }
 
-    pub fn lets_only_read(&self, host: &Nqn, nsid: Nsid) -> bool {
-        self.host(host).is_some_and(|host| host.read_only.contains(&nsid))
+    /// The active namespaces of each ANA group, in order. A group may have none.
+    pub fn groups(&self) -> &BTreeMap<u32, Vec<Nsid>> {
+        &self.groups
     }
 
-    pub fn namespace(&self, nsid: Nsid) -> Option<&ServedNamespace> {
-        self.namespaces.get(&nsid)
+    /// In order.
+    pub fn zoned(&self) -> &[Nsid] {
+        &self.zoned
     }
 
-    pub fn namespaces(&self) -> impl ExactSizeIterator<Item = &ServedNamespace> {
-        self.namespaces.values()
+    /// Whether it has namespaces, and other targets serve every one of them too.
+    pub fn is_all_shared(&self) -> bool {
+        self.all_shared
     }
 
     /// The arbiter of a namespace that a controller sees.
@@ -115,18 +178,10 @@ impl ServedSubsystem {
     }
 }
 
-impl ServedNamespace {
-    pub fn settings(&self) -> &Namespace {
-        &self.settings
+fn groups(namespaces: &BTreeMap<Nsid, ServedNamespace>) -> BTreeMap<u32, Vec<Nsid>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (&nsid, namespace) in namespaces.iter().filter(|(_, own)| own.facts.shape.is_some()) {
+        groups.entry(namespace.facts.ana_group()).or_default().push(nsid);
     }
-
-    /// `None` while the store is lost.
-    pub fn store(&self) -> Option<StoreId> {
-        self.settings.volume.map(|store| store.id)
-    }
-
-    /// The one that it has, or had when its store was lost.
-    pub fn geometry(&self) -> Option<Geometry> {
-        self.geometry
-    }
+    groups
 }
