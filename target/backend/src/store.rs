@@ -1,16 +1,19 @@
 //! An open store, as every reactor shares it.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use controller::io::{Extent, Kind};
 use controller::{Geometry, StoreId};
 
 use crate::description::Reading;
 use crate::handle::{Handle, Nothing};
+use crate::kernel::descriptors::Descriptors;
+use crate::kernel::route::Route;
 use crate::problem::Problem;
 use crate::spec::Spec;
 
@@ -65,6 +68,7 @@ pub struct Store {
     /// Failed flushes since the last were forgiven.
     flush_failures: AtomicU64,
     flush_failure_recorded: AtomicBool,
+    progress_ns: [AtomicU64; 2],
 }
 
 impl Store {
@@ -88,6 +92,7 @@ impl Store {
             flushing: Mutex::new(()),
             flush_failures: AtomicU64::new(0),
             flush_failure_recorded: AtomicBool::new(false),
+            progress_ns: Default::default(),
         }
     }
 
@@ -101,9 +106,17 @@ impl Store {
     }
 
     /// For a reactor's ring: the file for data, and the one for flushes.
-    pub fn descriptors(&self, reactor: usize) -> Option<[BorrowedFd<'_>; 2]> {
-        let own = self.handle.descriptors()?;
-        Some([own.data().as_fd(), own.for_flushes(reactor).as_fd()])
+    pub fn files(&self, reactor: usize) -> Option<[&Arc<File>; 2]> {
+        Some(self.handle.descriptors()?.for_reactor(reactor))
+    }
+
+    pub fn route(&self) -> Route {
+        self.handle.descriptors().map_or(Route::alone(!self.id.0), Descriptors::route)
+    }
+
+    /// When a reactor last saw it end a command that only reads, and one that writes or flushes.
+    pub fn progress_ns(&self) -> &[AtomicU64; 2] {
+        &self.progress_ns
     }
 
     #[inline]

@@ -39,6 +39,11 @@ pub trait Fabric: 'static {
     /// Asks for a completion of the work gathered last.
     fn signal(&mut self);
     fn post(&mut self, qp: &mut Self::Qp) -> io::Result<()>;
+    /// Registers the next extent of the pool's spare buffers, or that one again. Returns whether
+    /// work may now use it.
+    fn register(&mut self, _extent: Span) -> bool {
+        false
+    }
     fn fail(&mut self, qp: &Self::Qp);
     /// Makes the next completion wake the ring, which then calls for `acknowledge`.
     fn arm(&mut self);

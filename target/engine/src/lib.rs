@@ -27,7 +27,7 @@ pub use linux::Linux;
 pub use linux::uring::{Uring, monotonic};
 pub use linux::verbs::{Verbs, VerbsPort};
 pub use mailbox::Mailbox;
-pub use message::{DeviceId, Event, Inspection, JobId, RdmaQueue, ReactorHandle};
+pub use message::{DeviceId, Event, Inspection, JobId, RdmaQueue, ReactorHandle, Stall};
 pub use platform::Platform;
 pub use reactor::Reactor;
 pub use ring::{Done, Place, Ring, Source};

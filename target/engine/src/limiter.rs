@@ -33,13 +33,31 @@ impl Limiter {
     }
 
     /// When a command of this size may start.
-    pub fn reserve(&self, bytes: u32, now_ns: u64) -> u64 {
-        let time = |amount: u64, rate: Option<u64>| {
-            rate.map_or(0, |rate| (amount * 1_000_000_000).div_ceil(rate.max(1)))
-        };
-        let cost = time(1, self.rate.iops).max(time(bytes.into(), self.rate.bytes_per_second));
+    pub fn reserve(&self, bytes: u64, now_ns: u64) -> u64 {
         let earliest = now_ns.saturating_sub(BURST_NS);
         self.free_at_ns.fetch_max(earliest, Relaxed);
-        self.free_at_ns.fetch_add(cost, Relaxed)
+        self.free_at_ns.fetch_add(self.cost_ns(bytes), Relaxed)
     }
+
+    /// For a command that was given a time, and will never start.
+    pub fn refund(&self, bytes: u64) {
+        let less = |free_at_ns: u64| Some(free_at_ns.saturating_sub(self.cost_ns(bytes)));
+        let _ = self.free_at_ns.fetch_update(Relaxed, Relaxed, less);
+    }
+
+    /// For bytes that were not known when their command started. Later commands wait for them.
+    pub fn charge(&self, bytes: u64) {
+        self.free_at_ns.fetch_add(time_ns(bytes, self.rate.bytes_per_second), Relaxed);
+    }
+
+    fn cost_ns(&self, bytes: u64) -> u64 {
+        time_ns(1, self.rate.iops).max(time_ns(bytes, self.rate.bytes_per_second))
+    }
+}
+
+fn time_ns(amount: u64, rate: Option<u64>) -> u64 {
+    /// So that sums of these cannot wrap.
+    const LONGEST_NS: u64 = 1 << 46;
+    let time_ns = |rate: u64| amount.saturating_mul(1_000_000_000).div_ceil(rate.max(1));
+    rate.map_or(0, time_ns).min(LONGEST_NS)
 }

@@ -45,3 +45,14 @@ pub(crate) const QUIET_GAP_NS: u64 = 50_000_000;
 /// burst arrive together however rare the bursts are, so the window holds several full queues.
 pub(crate) const RATE_WINDOW_COMMANDS: u32 = 1024;
 pub(crate) const RATE_WINDOW_NS: u64 = 250_000_000;
+/// While flows wait for buffers, one that is kept this long is replaced by a spare.
+pub(crate) const SWEEP_PERIOD_NS: u64 = 20_000_000;
+/// Waiting flows that one turn tries in vain, so that thousands of them cannot make a turn long.
+pub(crate) const PROBES_PER_TURN: u32 = 64;
+/// How often a reactor with commands looks whether its stores still end them.
+pub(crate) const VIGIL_PERIOD_NS: u64 = 250_000_000;
+/// A store that ends no command for this long is shown as stalled. A healthy disk can take seconds.
+pub(crate) const STALL_NOTICE_NS: u64 = 3_000_000_000;
+/// A controller with no more namespaces than this has its flows from the start. With more, each is
+/// made at its first command, which waits for the control plane.
+pub(crate) const EAGER_NAMESPACES: usize = 4;

@@ -21,7 +21,7 @@ use crate::stats::{Counters, PoolUsage};
 pub struct DeviceId(pub u64);
 
 /// The request that waits for a [`Job`], or for a barrier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobId {
     pub(crate) reactor: usize,
     pub(crate) request: u32,
@@ -36,6 +36,16 @@ pub struct Inspection {
     pub volume: StoreId,
     /// With which it failed, if it did.
     pub errno: Option<i32>,
+}
+
+/// How long a store has had commands and ended none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Stall {
+    /// Longer than a healthy disk takes. Its commands still wait.
+    Noticed,
+    /// Past the deadline. Its commands get a path error, until it ends one.
+    Overdue,
 }
 
 /// A queue pair that is ready, with what was agreed for it.
@@ -76,8 +86,10 @@ pub(crate) enum Message<P: Platform> {
     Drain(QueueId),
     /// Its queue pair is destroyed, so the device holds none of its buffers.
     Release(QueueId),
-    /// Answered by `Counted`.
-    Count(u64),
+    /// Answered by `Counted`: with each flow's counters, or with the sums of these stores.
+    Count(u64, Option<Arc<[StoreId]>>),
+    /// In nanoseconds.
+    StallDeadline(u64),
     Stop,
 }
 
@@ -97,6 +109,8 @@ pub(crate) enum Order {
         sq_flow_control: bool,
     },
     Serve(QueueId, ControllerId),
+    /// The answer to `WantFlow`, after any `Attach`.
+    Resume(QueueId),
     /// Answered by `Closed`.
     Close(QueueId),
     /// With its keep-alive deadline, in nanoseconds.
@@ -119,7 +133,9 @@ pub(crate) enum Order {
     Grant(u32, bool),
     Abort(StoreId, Arc<[ControllerId]>),
     /// Writes that waited for those of a dead queue may go on.
-    Recheck,
+    Recheck(Arc<[StoreId]>),
+    /// Its stall is overdue.
+    GiveUp(StoreId),
     JobDone(u32, Result<(), i32>),
 }
 
@@ -147,7 +163,13 @@ pub(crate) enum Report<P: Platform> {
     /// For a fused Compare and Write. If granted, `DoneWithBarrier` follows.
     WantBarrier(JobId, StoreId, Extent),
     DoneWithBarrier(StoreId),
-    FencesDown,
+    FencesDown(StoreId),
+    /// A queue has paused at a command for this namespace.
+    WantFlow(QueueId, u32),
+    /// From this reactor. `None` ends one.
+    Stall(usize, StoreId, Option<Stall>),
+    /// If the request has a job that has not begun, it need not.
+    CancelJob(JobId),
     Job(JobId, Arc<Store>, Job),
     Inspect(Inspection),
     Counted(u64, Vec<Count>, PoolUsage),

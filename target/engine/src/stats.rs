@@ -47,6 +47,10 @@ impl Default for Counters {
 }
 
 impl Counters {
+    pub(crate) fn has_commands(&self) -> bool {
+        self.reads + self.writes + self.others + self.errors > 0
+    }
+
     #[inline]
     pub(crate) fn sample(&mut self, stage_ns: [u64; 3]) {
         let total = stage_ns.iter().sum::<u64>().max(1 << FIRST_OCTAVE);

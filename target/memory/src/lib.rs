@@ -8,7 +8,9 @@
 mod mapping;
 mod pool;
 mod span;
+mod spares;
 
 pub use mapping::{Bytes, BytesMut, Confined, Memory};
 pub use pool::{Buffers, CLASSES, Class, MAX_POOL_BYTES, MIN_POOL_BYTES, Pool, SCRATCH_BYTES};
 pub use span::Span;
+pub use spares::{EXTENT_BYTES, Spares};

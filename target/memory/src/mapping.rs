@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::ThreadId;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::mm::{MapFlags, ProtFlags};
 use zerocopy::FromBytes;
 
 use crate::span::Span;
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// A zeroed mapping that stays at one address for as long as a clone lives.
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct Memory {
     shared: Arc<Shared>,
     base: usize,
     bytes: usize,
+    /// Its bytes, and the reserve after them.
+    reach: usize,
     huge: bool,
 }
 
@@ -51,14 +54,46 @@ impl Memory {
         Ok(memory)
     }
 
+    /// With address space after it, from the next huge page on. That costs nothing until it is
+    /// touched, and is no part of [`bytes`](Self::bytes), so devices do not pin it.
+    pub(crate) fn with_reserve(bytes: usize, reserve: usize, huge: bool) -> io::Result<Self> {
+        let rounded = bytes.next_multiple_of(HUGE_PAGE_BYTES);
+        let reserved = huge && Self::with_huge_pages(bytes)?.huge;
+        let whole = rounded + reserve + HUGE_PAGE_BYTES;
+        let mut memory =
+            Self::of(MmapOptions::new().len(whole).no_reserve_swap().map_anon()?.into(), reserved);
+        let skip = memory.base.next_multiple_of(HUGE_PAGE_BYTES) - memory.base;
+        (memory.base, memory.reach) = (memory.base + skip, rounded + reserve);
+        memory.bytes = if reserved { rounded } else { bytes };
+        if reserved {
+            let flags =
+                MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::HUGETLB | MapFlags::HUGE_2MB;
+            let (start, access) = (memory.checked(0, 0).cast(), ProtFlags::READ | ProtFlags::WRITE);
+            // SAFETY: it replaces a part of a mapping that nothing else has yet.
+            if let Err(error) = unsafe { rustix::mm::mmap_anonymous(start, rounded, access, flags) }
+            {
+                // It may have a hole now, which another thread could fill before it is unmapped.
+                std::mem::forget(memory);
+                return Err(error.into());
+            }
+        } else if huge {
+            let _ = memory.shared.map.advise_range(Advice::HugePage, skip, bytes);
+        }
+        Ok(memory)
+    }
+
     fn of(map: MmapRaw, huge: bool) -> Self {
         let (base, bytes) = (map.as_mut_ptr().expose_provenance(), map.len());
         let shared = Arc::new(Shared { map, keeper: None.into(), loans: 0.into() });
-        Self { shared, base, bytes, huge }
+        Self { shared, base, bytes, reach: bytes, huge }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(crate) fn reach(&self) -> usize {
+        self.reach
     }
 
     pub fn on_reserved_huge_pages(&self) -> bool {
@@ -73,7 +108,7 @@ impl Memory {
 
     #[inline]
     fn checked(&self, offset: u32, length: usize) -> *mut u8 {
-        assert!(offset as usize + length <= self.bytes);
+        assert!(offset as usize + length <= self.reach);
         std::ptr::with_exposed_provenance_mut(self.base + offset as usize)
     }
 

@@ -15,6 +15,9 @@ pub const MIN_POOL_BYTES: u64 = 10 << 20;
 pub const MAX_POOL_BYTES: u64 = 1 << 30;
 /// Room after a command's data for blocks that are read only to be looked at.
 pub const SCRATCH_BYTES: u32 = 64 << 10;
+/// For [`Spares`](crate::Spares). With the largest pool, offsets still fit in 32 bits.
+const RESERVE_BYTES: usize = 2 << 30;
+const SMALL_RESERVE_BYTES: usize = 256 << 20;
 pub const CLASSES: usize = 3;
 const SIZES: [u32; CLASSES] = [IN_CAPSULE_BYTES, 128 << 10, MAX_TRANSFER_BYTES + SCRATCH_BYTES];
 const COMMAND_BYTES: u32 = size_of::<Command>() as u32;
@@ -29,6 +32,8 @@ pub enum Class {
 }
 
 impl Class {
+    pub const ALL: [Self; CLASSES] = [Self::Small, Self::Medium, Self::Large];
+
     #[inline]
     pub fn holding(bytes: u32) -> Self {
         if bytes <= SIZES[0] {
@@ -64,12 +69,16 @@ impl Pool {
         let large = (bytes / 5 * 2 / SIZES[2]).max(4);
         let medium = bytes / 5 / SIZES[1];
         let rest = bytes - MAX_TRANSFER_BYTES - large * SIZES[2] - medium * SIZES[1];
-        Self::map([rest / (SIZES[0] + COMMAND_BYTES), medium, large], Memory::with_huge_pages)
+        Self::map([rest / (SIZES[0] + COMMAND_BYTES), medium, large], |bytes| {
+            // A limit on address space leaves a pool without spares.
+            Memory::with_reserve(bytes, RESERVE_BYTES, true)
+                .or_else(|_| Memory::with_huge_pages(bytes))
+        })
     }
 
     /// With this many buffers of each size, smallest first, on ordinary pages.
     pub fn with_counts(counts: [u32; CLASSES]) -> io::Result<Self> {
-        Self::map(counts, Memory::new)
+        Self::map(counts, |bytes| Memory::with_reserve(bytes, SMALL_RESERVE_BYTES, false))
     }
 
     fn map(counts: [u32; CLASSES], map: fn(usize) -> io::Result<Memory>) -> io::Result<Self> {

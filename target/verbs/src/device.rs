@@ -143,7 +143,12 @@ impl Device {
 
     /// Registers memory for this side's use only: no key to it opens anything to a peer.
     pub fn register(self: &Arc<Self>, memory: &Memory) -> io::Result<Region> {
-        self.register_with(memory, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)
+        self.register_part(memory, whole(memory))
+    }
+
+    /// As [`register`](Self::register) does. Work on any other part fails.
+    pub fn register_part(self: &Arc<Self>, memory: &Memory, part: Span) -> io::Result<Region> {
+        self.register_with(memory, part, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)
     }
 
     /// Registers memory that a peer may read and write, as a host does.
@@ -151,17 +156,18 @@ impl Device {
         let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
             | ibv_access_flags::IBV_ACCESS_REMOTE_READ
             | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
-        self.register_with(memory, access)
+        self.register_with(memory, whole(memory), access)
     }
 
     fn register_with(
         self: &Arc<Self>,
         memory: &Memory,
+        part: Span,
         access: ibv_access_flags,
     ) -> io::Result<Region> {
-        let base = memory.pointer(Span::default()).cast();
+        let (base, bytes) = (memory.pointer(part).cast(), part.length as usize);
         // SAFETY: the region keeps both the mapping and the domain alive.
-        let mr = made(unsafe { ibv_reg_mr(self.pd, base, memory.bytes(), access.0 as i32) })?;
+        let mr = made(unsafe { ibv_reg_mr(self.pd, base, bytes, access.0 as i32) })?;
         // SAFETY: just made.
         let (lkey, rkey) = unsafe { (mr.as_ref().lkey, mr.as_ref().rkey) };
         Ok(Region { mr, lkey, rkey, memory: memory.clone(), _device: self.clone() })
@@ -192,6 +198,10 @@ impl Drop for Device {
             ibv_close_device(self.context.as_ptr());
         }
     }
+}
+
+fn whole(memory: &Memory) -> Span {
+    Span { offset: 0, length: memory.bytes() as u32 }
 }
 
 /// Memory that a device can reach. Work that outlives it fails; it touches nothing.

@@ -4,17 +4,20 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::route::Route;
 use crate::problem::Problem;
 use crate::spec::Spec;
 
 pub struct Descriptors {
-    data: File,
+    data: Arc<File>,
+    route: Route,
     /// The block device of a passthrough namespace, held so that nothing mounts it.
     claim: Option<File>,
     /// In buffered mode, one for each reactor: the kernel tells each open file of a lost write
     /// only once, so a shared one would let a second flush succeed.
-    for_flushes: Vec<File>,
+    for_flushes: Vec<Arc<File>>,
 }
 
 impl Descriptors {
@@ -28,8 +31,11 @@ impl Descriptors {
     ) -> Result<Self, Problem> {
         let failed = |error| Problem::io(&spec.path, &error);
         let flushers = if spec.read_only { 0 } else { flushers };
-        let for_flushes = (0..flushers).map(|_| reopen(&data)).collect::<io::Result<_>>();
-        let own = Self { for_flushes: for_flushes.map_err(failed)?, data, claim };
+        let for_flushes =
+            (0..flushers).map(|_| reopen(&data).map(Arc::new)).collect::<io::Result<_>>();
+        let (for_flushes, route) =
+            (for_flushes.map_err(failed)?, Route::of(&data).map_err(failed)?);
+        let own = Self { for_flushes, route, data: data.into(), claim };
         // Hosts would be drawn back from the other target, only to fail here again.
         if spec.shared && !answers(own.blocks(), bytes) {
             return Err(failed(io::Error::from_raw_os_error(libc::EIO)));
@@ -46,13 +52,18 @@ impl Descriptors {
         self.claim.as_ref().unwrap_or(&self.data)
     }
 
-    pub fn for_flushes(&self, reactor: usize) -> &File {
-        self.for_flushes.get(reactor).unwrap_or(&self.data)
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    /// The one for data, and the one for flushes.
+    pub fn for_reactor(&self, reactor: usize) -> [&Arc<File>; 2] {
+        [&self.data, self.for_flushes.get(reactor).unwrap_or(&self.data)]
     }
 
     /// Returns whether all succeeded.
     pub fn sync(&self, everywhere: bool) -> bool {
-        let others = self.for_flushes.iter().filter(|_| everywhere);
+        let others = self.for_flushes.iter().filter(|_| everywhere).map(Arc::as_ref);
         let files = [self.blocks()].into_iter().chain(others);
         files.filter(|file| file.sync_data().is_err()).count() == 0
     }

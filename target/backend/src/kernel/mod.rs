@@ -6,5 +6,6 @@ pub mod descriptors;
 pub mod device;
 pub mod image;
 pub mod open_device;
+pub mod route;
 pub mod sysfs;
 pub mod zeroing;

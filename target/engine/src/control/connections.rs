@@ -118,8 +118,10 @@ impl Connections {
         now: Time,
     ) -> Option<Output> {
         let own = self.all.get_mut(&queue)?;
-        if own.fenced.drain(..).filter(|store| store.unfence()).count() > 0 {
-            reactors.broadcast(Order::Recheck);
+        let free: Arc<[_]> =
+            own.fenced.drain(..).filter(|own| own.unfence()).map(|own| own.id).collect();
+        if !free.is_empty() {
+            reactors.broadcast(Order::Recheck(free));
         }
         match (own.rdma, own.last_wqe) {
             (None, _) => return self.forget(reactors, queue),

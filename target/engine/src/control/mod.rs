@@ -7,14 +7,17 @@ mod controllers;
 mod counting;
 pub mod output;
 mod reactors;
+mod stalls;
 mod stores;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use backend::Store;
 use controller::io::Extent;
-use controller::{Action, Geometry, QueueId, Target, Time, Topology};
+use controller::{Action, Geometry, QueueId, StoreId, Target, Time, Topology};
 use nvme::{Nqn, Qid};
 
 use self::barriers::{Barriers, Purpose, Verdict};
@@ -23,11 +26,13 @@ use self::controllers::Controllers;
 use self::counting::Counting;
 use self::output::{Output, Task};
 use self::reactors::Reactors;
+use self::stalls::Stalls;
 use self::stores::Stores;
 use crate::limiter::Rate;
+use crate::limits::EAGER_NAMESPACES;
 use crate::mailbox::Mailbox;
 use crate::message::{
-    DeviceId, Event, Inspection, JobId, Message, Order, RdmaQueue, ReactorHandle, Report,
+    DeviceId, Event, Inspection, JobId, Message, Order, RdmaQueue, ReactorHandle, Report, Stall,
 };
 use crate::platform::Platform;
 use crate::ring::Ring;
@@ -45,6 +50,9 @@ pub struct Control<P: Platform> {
     stores: Stores,
     barriers: Barriers,
     counting: Counting,
+    stalls: Stalls,
+    /// For each job that is out, whether it has been cancelled.
+    jobs: BTreeMap<JobId, Arc<AtomicBool>>,
     outputs: VecDeque<Output>,
     inspections: VecDeque<Inspection>,
     now: Time,
@@ -57,8 +65,10 @@ impl<P: Platform> Control<P> {
         reactors: Vec<ReactorHandle<P>>,
         events: Arc<Mailbox<Event<P>>>,
     ) -> Self {
+        let mut target = Target::new(seed);
+        target.attach_on_demand(EAGER_NAMESPACES);
         Self {
-            target: Target::new(seed),
+            target,
             reactors: Reactors::new(reactors),
             events,
             connections: Connections::default(),
@@ -66,6 +76,8 @@ impl<P: Platform> Control<P> {
             stores: Stores::default(),
             barriers: Barriers::default(),
             counting: Counting::default(),
+            stalls: Stalls::default(),
+            jobs: BTreeMap::new(),
             outputs: VecDeque::new(),
             inspections: VecDeque::new(),
             now: Time::ZERO,
@@ -90,13 +102,19 @@ impl<P: Platform> Control<P> {
         }
         self.connections.expire(&mut self.reactors, now);
         self.carry_out();
+        self.counting.start_queries(&mut self.reactors, now);
         self.reactors.wake();
     }
 
     /// When a turn is next needed, if the events' descriptor does not signal before.
     pub fn next_deadline(&self) -> Option<Time> {
         let backlog = (self.events.backlog() > 0).then_some(self.now);
-        let own = [self.barriers.next_deadline(), self.connections.next_deadline(), backlog];
+        let own = [
+            self.barriers.next_deadline(),
+            self.connections.next_deadline(),
+            self.counting.next_deadline(),
+            backlog,
+        ];
         own.into_iter().flatten().chain(self.target.next_deadline()).min()
     }
 
@@ -109,13 +127,39 @@ impl<P: Platform> Control<P> {
         self.inspections.pop_front()
     }
 
+    /// It is set once the job's host has gone. One that has not begun then ends with `ECANCELED`.
+    pub fn cancellation(&self, job: JobId) -> Arc<AtomicBool> {
+        self.jobs.get(&job).cloned().unwrap_or_default()
+    }
+
+    /// After this long, a stalled store's commands get a path error. By default they never do.
+    pub fn set_stall_deadline(&mut self, deadline: Option<Duration>) {
+        let deadline_ns = deadline.map_or(u64::MAX, |own| own.as_nanos().max(1) as u64);
+        self.reactors.send_all(|| Message::StallDeadline(deadline_ns));
+    }
+
+    pub fn stall(&self, store: StoreId) -> Option<Stall> {
+        self.stalls.of(store)
+    }
+
+    /// A store whose [`stall`](Self::stall) has changed.
+    pub fn next_stall(&mut self) -> Option<(StoreId, Option<Stall>)> {
+        self.stalls.next()
+    }
+
     pub fn job_done(&mut self, job: JobId, result: Result<(), i32>) {
+        self.jobs.remove(&job);
         self.reactors.order(job.reactor, Order::JobDone(job.request, result));
     }
 
     /// Returns the number that [`Output::Counted`] will have.
     pub fn count(&mut self) -> u64 {
         self.counting.start(&mut self.reactors, None)
+    }
+
+    /// As [`count`](Self::count), but of no flow: it shows that every reactor turns.
+    pub fn ping(&mut self) -> u64 {
+        self.counting.start(&mut self.reactors, Some([].into()))
     }
 
     /// Tells the reactors to return.
@@ -154,6 +198,7 @@ impl<P: Platform> Control<P> {
         let number = self.barriers.settle(&mut self.reactors, touched, now);
         for store in self.stores.keep(|id| writable.contains_key(&id)) {
             self.reactors.broadcast(Order::RemoveStore(store.id));
+            self.stalls.forget(store.id);
             self.outputs.push_back(Output::Retired(store));
         }
         number
@@ -229,14 +274,37 @@ impl<P: Platform> Control<P> {
                 barriers.want(reactors, Purpose::Fused(job), (store, extent), *now)
             }
             Report::DoneWithBarrier(store) => barriers.lift(reactors, store),
-            Report::FencesDown => reactors.broadcast(Order::Recheck),
+            Report::FencesDown(store) => reactors.broadcast(Order::Recheck([store].into())),
+            Report::WantFlow(queue, nsid) => {
+                connections.controller(queue).inspect(|&own| target.attach(own, nsid));
+                self.carry_out();
+                self.connections.order(&mut self.reactors, queue, Order::Resume(queue));
+            }
+            Report::Stall(reactor, store, stall) => self.note_stall(reactor, store, stall),
+            Report::CancelJob(id) => {
+                self.jobs.get(&id).iter().for_each(|own| own.store(true, Relaxed))
+            }
             Report::Job(id, store, job) => {
+                self.jobs.insert(id, Arc::default());
                 outputs.push_back(Output::Task(Task::Job(id, store, job)))
             }
             Report::Inspect(inspection) => self.inspections.push_back(inspection),
             Report::Counted(number, counts, usage) => {
-                outputs.extend(self.counting.add(number, counts, usage, &self.stores))
+                outputs.extend(self.counting.add((number, counts, usage), &self.stores, *now))
             }
+        }
+    }
+
+    fn note_stall(&mut self, reactor: usize, store: StoreId, stall: Option<Stall>) {
+        let served = !self.stores.get([store]).is_empty();
+        let Some(overdue) = served.then(|| self.stalls.set(reactor, store, stall)).flatten() else {
+            return;
+        };
+        // First, so that no new command takes the place of one that is given up.
+        self.target.set_stalled(store, overdue);
+        self.carry_out();
+        if overdue {
+            self.reactors.broadcast(Order::GiveUp(store));
         }
     }
 
@@ -304,9 +372,7 @@ impl<P: Platform> Control<P> {
             Action::Flush { ticket, volumes: ids } => {
                 outputs.push_back(Output::Task(Task::Flush(ticket, stores.get(ids))))
             }
-            Action::QueryHealth { ticket, volumes: ids } => {
-                self.counting.start(reactors, Some((ticket, ids)));
-            }
+            Action::QueryHealth { ticket, volumes: ids } => self.counting.query(ticket, ids),
             Action::Report(event) => outputs.push_back(Output::Report(event)),
         }
     }

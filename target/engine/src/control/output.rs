@@ -42,7 +42,7 @@ pub enum Task {
 /// What the reactors have counted.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// Since each store was opened, whoever used it.
+    /// Since each store was opened, whoever used it. Those with no commands are left out.
     pub volumes: BTreeMap<StoreId, Counters>,
     pub controllers: BTreeMap<(ControllerId, StoreId), Counters>,
     pub reactors: Vec<PoolUsage>,

@@ -1,5 +1,6 @@
 //! The platform that ships.
 
+mod crew;
 mod socket;
 pub mod uring;
 pub mod verbs;

@@ -25,8 +25,8 @@ pub struct Socket {
     fd: OwnedFd,
     staging: Memory,
     pool: Memory,
-    /// The pool is the ring's registered buffer.
-    fixed: bool,
+    /// The part of the pool that is the ring's registered buffer.
+    fixed_bytes: u32,
     /// The loans in a row that the kernel has copied.
     copied_loans: u32,
     /// The payloads to copy here before the next loan.
@@ -39,14 +39,14 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(fd: OwnedFd, staging: &Memory, pool: &Memory, fixed: bool) -> Box<Self> {
+    pub fn new(fd: OwnedFd, staging: &Memory, pool: &Memory, fixed_bytes: u32) -> Box<Self> {
         // SAFETY: both structures hold only numbers and pointers.
         let (header, parts) = unsafe { std::mem::zeroed() };
         Box::new(Self {
             fd,
             staging: staging.clone(),
             pool: pool.clone(),
-            fixed,
+            fixed_bytes,
             copied_loans: 0,
             own_copies: 0,
             header,
@@ -72,7 +72,9 @@ impl Socket {
         assert!(!std::mem::replace(&mut self.receiving, true));
         let (fd, (start, length)) = (Fd(self.fd.as_raw_fd()), self.resolve(to));
         match to {
-            Place::Pool(_) if self.fixed => opcode::ReadFixed::new(fd, start, length, 0).build(),
+            Place::Pool(span) if span.offset < self.fixed_bytes => {
+                opcode::ReadFixed::new(fd, start, length, 0).build()
+            }
             _ if whole => opcode::Recv::new(fd, start, length).flags(libc::MSG_WAITALL).build(),
             _ => opcode::Recv::new(fd, start, length).ioprio(RECEIVE_POLL_FIRST).build(),
         }
@@ -86,7 +88,8 @@ impl Socket {
     pub fn send(&mut self, parts: &[Place]) -> Entry {
         assert!(!std::mem::replace(&mut self.sending, true));
         // Unregistered pages would count against the same limit that kept the pool unregistered.
-        let is_loan = |part: &Place| self.fixed && matches!(part, Place::Lent(..));
+        let is_loan =
+            |part: &Place| matches!(part, Place::Lent(span, _) if span.offset < self.fixed_bytes);
         let (fd, count) = (Fd(self.fd.as_raw_fd()), parts.iter().position(is_loan));
         let count = count.unwrap_or(parts.len());
         let flags = libc::MSG_NOSIGNAL | if count < parts.len() { libc::MSG_MORE } else { 0 };

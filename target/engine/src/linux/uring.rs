@@ -1,12 +1,13 @@
 //! The [`Ring`] on io_uring.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use backend::{Clear, Op, Store};
+use backend::{Op, Route, Store};
 use io_uring::squeue::{Entry128, Flags};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode};
@@ -14,6 +15,7 @@ use memory::{Memory, Span};
 use rustix::process::{Resource, getrlimit};
 use zerocopy::IntoBytes;
 
+use super::crew::{Crews, Errand, fallocate_mode};
 use super::socket::Socket;
 use crate::message::ReactorHandle;
 use crate::platform::Platform;
@@ -24,7 +26,7 @@ const SUBMISSION_ENTRIES: u32 = 512;
 const COMPLETION_ENTRIES: u32 = 4096;
 const MAX_FIXED_FILES: u64 = 16_384;
 /// Kernel threads for operations that block. A stalled disk must not be able to take them all.
-const MAX_WORKERS: u32 = 4096;
+const MAX_WORKERS: u32 = 16_384;
 const ENTER_GETEVENTS: u32 = 1;
 
 // The high half of an entry's user data; the low half is an index.
@@ -33,7 +35,8 @@ const RECEIVE: u64 = 1 << 32;
 const SEND: u64 = 2 << 32;
 const DEVICE: u64 = 3 << 32;
 const MAILBOX: u64 = 4 << 32;
-const IGNORED: u64 = 5 << 32;
+const CREWS: u64 = 5 << 32;
+const IGNORED: u64 = 6 << 32;
 /// A loan's number is the top byte.
 const LOAN_SHIFT: u32 = 56;
 
@@ -48,14 +51,31 @@ pub fn monotonic() -> Duration {
 pub struct Uring {
     ring: IoUring<Entry128, cqueue::Entry32>,
     pool: Memory,
-    fixed: bool,
+    /// The part of the pool that is registered.
+    fixed_bytes: u32,
     system_calls: u64,
     reactor: usize,
     mailbox: RawFd,
     /// For each store, its data file and then the one to flush.
-    files: Vec<(Fd, Flags)>,
+    files: Vec<Attached>,
+    crews: Crews,
+    crews_have_results: bool,
     devices: Vec<Option<RawFd>>,
     sockets: Vec<Option<Box<Socket>>>,
+}
+
+struct Attached {
+    fd: Fd,
+    flags: Flags,
+    route: Route,
+    /// Only if it may need a crew.
+    file: Option<Arc<File>>,
+}
+
+impl Attached {
+    fn none() -> Self {
+        Self { fd: Fd(-1), flags: Flags::empty(), route: Route::default(), file: None }
+    }
 }
 
 impl Uring {
@@ -84,7 +104,9 @@ impl Uring {
         let mut uring = Self {
             ring,
             pool: pool.clone(),
-            fixed,
+            fixed_bytes: if fixed { pool.bytes() as u32 } else { 0 },
+            crews: Crews::new(pool)?,
+            crews_have_results: false,
             system_calls: 0,
             reactor,
             mailbox,
@@ -93,12 +115,13 @@ impl Uring {
             sockets,
         };
         uring.poll(mailbox, MAILBOX);
+        uring.poll(uring.crews.descriptor(), CREWS);
         Ok(uring)
     }
 
     /// Whether the pool is registered; if not, the kernel pins pages for each operation.
     pub fn has_fixed_buffers(&self) -> bool {
-        self.fixed
+        self.fixed_bytes > 0
     }
 
     /// Those that it has made to enter the ring or to give way.
@@ -124,14 +147,24 @@ impl Uring {
         self.sockets[queue as usize].as_mut().expect("the socket is open")
     }
 
-    fn set_file(&mut self, slot: usize, fd: RawFd) {
-        if self.files.len() <= slot {
-            self.files.resize(slot + 1, (Fd(-1), Flags::empty()));
-        }
-        self.files[slot] = match self.ring.submitter().register_files_update(slot as u32, &[fd]) {
-            Ok(_) => (Fd(slot as i32), Flags::FIXED_FILE),
+    fn set_file(&mut self, place: usize, own: Option<(&Arc<File>, Route)>) {
+        self.files.resize_with(self.files.len().max(place + 1), Attached::none);
+        let (fd, route) = own.map_or((-1, Route::default()), |(file, to)| (file.as_raw_fd(), to));
+        let (fd, flags) = match self.ring.submitter().register_files_update(place as u32, &[fd]) {
+            Ok(_) => (Fd(place as i32), Flags::FIXED_FILE),
             Err(_) => (Fd(fd), Flags::empty()),
         };
+        let file = own.filter(|_| route.threads() > 0).map(|(file, _)| file.clone());
+        file.iter().for_each(|_| self.crews.add_store(route));
+        let old = std::mem::replace(&mut self.files[place], Attached { fd, flags, route, file });
+        old.file.inspect(|_| self.crews.remove_store(old.route));
+    }
+
+    #[inline(never)]
+    fn hand_to_crew(&mut self, request: u32, place: usize, op: Op) -> bool {
+        let Attached { route, file, .. } = &self.files[place];
+        let file = file.clone().expect("its route has threads");
+        self.crews.start(*route, Errand { request, file, op })
     }
 
     /// Passes a completion on, or renews a watch that the kernel has ended.
@@ -164,6 +197,13 @@ impl Uring {
                 self.poll(self.mailbox, data);
                 return None;
             }
+            CREWS => {
+                self.crews_have_results = true;
+                if !more && result >= 0 {
+                    self.poll(self.crews.descriptor(), data);
+                }
+                return None;
+            }
             _ => return None,
         };
         Some(Done { source, result, extra })
@@ -186,32 +226,42 @@ impl Ring for Uring {
     }
 
     fn attach(&mut self, store: u32, shared: &Store) {
-        if let Some([data, for_flushes]) = shared.descriptors(self.reactor) {
-            self.set_file(store as usize * 2, data.as_raw_fd());
-            self.set_file(store as usize * 2 + 1, for_flushes.as_raw_fd());
+        for (place, file) in (store as usize * 2..).zip(shared.files(self.reactor).iter().flatten())
+        {
+            self.set_file(place, Some((file, shared.route())));
         }
     }
 
     fn detach(&mut self, store: u32) {
-        self.set_file(store as usize * 2, -1);
-        self.set_file(store as usize * 2 + 1, -1);
+        self.set_file(store as usize * 2, None);
+        self.set_file(store as usize * 2 + 1, None);
     }
 
     #[inline(always)]
     fn push(&mut self, request: u32, store: u32, op: Op) {
-        let (fd, flags) = self.files[store as usize * 2 + usize::from(matches!(op, Op::Sync))];
+        let place = store as usize * 2 + usize::from(matches!(op, Op::Sync));
+        let Attached { fd, mut flags, route, .. } = self.files[place];
+        if route.needs_thread(&op) {
+            if self.hand_to_crew(request, place, op) {
+                return;
+            }
+            // With no thread to be had, the ring's own workers at least keep the reactor free.
+            flags |= Flags::ASYNC;
+        }
         let entry: Entry128 = match op {
             Op::Read { to, offset } => {
-                let (to, length) = (self.pool.pointer(to), to.length);
-                match self.fixed {
+                let (fixed, length) = (to.offset < self.fixed_bytes, to.length);
+                let to = self.pool.pointer(to);
+                match fixed {
                     true => opcode::ReadFixed::new(fd, to, length, 0).offset(offset).build().into(),
                     false => opcode::Read::new(fd, to, length).offset(offset).build().into(),
                 }
             }
             Op::Write { from, offset, durable } => {
-                let (from, length) = (self.pool.pointer(from), from.length);
+                let (fixed, length) = (from.offset < self.fixed_bytes, from.length);
+                let from = self.pool.pointer(from);
                 let flags = if durable { libc::RWF_DSYNC } else { 0 };
-                match self.fixed {
+                match fixed {
                     true => opcode::WriteFixed::new(fd, from, length, 0)
                         .offset(offset)
                         .rw_flags(flags)
@@ -226,12 +276,8 @@ impl Ring for Uring {
             }
             Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
             Op::Clear(how, extent) => {
-                let mode = match how {
-                    Clear::PunchHole => libc::FALLOC_FL_PUNCH_HOLE,
-                    Clear::ZeroRange => libc::FALLOC_FL_ZERO_RANGE,
-                };
                 let clear = opcode::Fallocate::new(fd, extent.bytes).offset(extent.offset);
-                clear.mode(mode | libc::FALLOC_FL_KEEP_SIZE).build().into()
+                clear.mode(fallocate_mode(how)).build().into()
             }
             Op::Nvme(mut command, data) => {
                 let has_data = data.length > 0;
@@ -240,7 +286,8 @@ impl Ring for Uring {
                 let mut bytes = [0; 80];
                 bytes[..size_of_val(&command)].copy_from_slice(command.as_bytes());
                 let passthrough = opcode::UringCmd80::new(fd, nvme_sys::NVME_URING_CMD_IO);
-                passthrough.cmd(bytes).buf_index((has_data && self.fixed).then_some(0)).build()
+                let fixed = has_data && data.offset < self.fixed_bytes;
+                passthrough.cmd(bytes).buf_index(fixed.then_some(0)).build()
             }
         };
         self.queue(entry.flags(flags), DISK | u64::from(request));
@@ -257,7 +304,7 @@ impl Ring for Uring {
     }
 
     fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
-        set(&mut self.sockets, queue, Socket::new(fd, staging, &self.pool, self.fixed));
+        set(&mut self.sockets, queue, Socket::new(fd, staging, &self.pool, self.fixed_bytes));
     }
 
     fn receive(&mut self, queue: u32, to: Place, whole: bool) {
@@ -319,10 +366,13 @@ impl Ring for Uring {
     #[inline]
     fn reap(&mut self, into: &mut Vec<Done>) {
         while into.len() < into.capacity() {
-            let Some(entry) = self.ring.completion().next() else { return };
+            let Some(entry) = self.ring.completion().next() else { break };
             if let Some(done) = self.done(&entry) {
                 into.push(done);
             }
+        }
+        if self.crews_have_results {
+            self.crews_have_results = self.crews.reap(into);
         }
     }
 }

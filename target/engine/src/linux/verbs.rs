@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use controller::QueueId;
-use memory::{Memory, Span};
+use memory::{EXTENT_BYTES, Memory, Span, Spares};
 use verbs::{
     Chain, CompletionQueue, Device, QueuePair, Receives, Region, Remote, SharedReceiveQueue,
     WorkCompletion,
@@ -41,9 +41,28 @@ impl VerbsPort {
 
 pub struct Verbs {
     port: VerbsPort,
-    region: Region,
+    regions: Regions,
     chain: Chain,
     traits: FabricTraits,
+}
+
+struct Regions {
+    device: Arc<Device>,
+    pool: Region,
+    /// One for each extent, from this offset on.
+    spares: Vec<Region>,
+    spares_start: u32,
+}
+
+impl Regions {
+    #[inline(always)]
+    fn of(&self, span: Span) -> &Region {
+        match span.offset.checked_sub(self.spares_start) {
+            None => &self.pool,
+            // Under the pool's key the work fails, and ends its queue.
+            Some(beyond) => self.spares.get((beyond / EXTENT_BYTES) as usize).unwrap_or(&self.pool),
+        }
+    }
 }
 
 impl Verbs {
@@ -64,12 +83,14 @@ impl Verbs {
             send_with_invalidate: limits.send_with_invalidate,
             loses_receives: limits.soft_roce,
         };
-        let region = device.register(pool)?;
+        let (spares, spares_start) = (Vec::new(), Spares::start(pool));
+        let regions =
+            Regions { device: device.clone(), pool: device.register(pool)?, spares, spares_start };
         let cq = CompletionQueue::new(device, cq_entries, vector)?;
         let srq = (shared_receives > 0).then(|| SharedReceiveQueue::new(device, shared_receives));
         let port = VerbsPort { shared_receives, cq, srq: srq.transpose()? };
         let other = port.clone();
-        Ok((Self { port, region, chain: Chain::new(IO_SEND_ENTRIES as usize), traits }, other))
+        Ok((Self { port, regions, chain: Chain::new(IO_SEND_ENTRIES as usize), traits }, other))
     }
 }
 
@@ -96,20 +117,20 @@ impl Fabric for Verbs {
         receives: impl Iterator<Item = (u64, [Span; 2])>,
     ) -> io::Result<()> {
         match (qp, &self.port.srq) {
-            (Some(qp), _) => qp.post_receives(&self.region, receives),
-            (None, Some(srq)) => srq.post(&self.region, receives),
+            (Some(qp), _) => qp.post_receives(&self.regions.pool, receives),
+            (None, Some(srq)) => srq.post(&self.regions.pool, receives),
             (None, None) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
     #[inline]
     fn write(&mut self, id: u64, from: Span, to: Remote) {
-        self.chain.write(id, &self.region, from, to);
+        self.chain.write(id, self.regions.of(from), from, to);
     }
 
     #[inline]
     fn read(&mut self, id: u64, to: Span, from: Remote) {
-        self.chain.read(id, &self.region, to, from);
+        self.chain.read(id, self.regions.of(to), to, from);
     }
 
     #[inline]
@@ -125,6 +146,14 @@ impl Fabric for Verbs {
     #[inline]
     fn post(&mut self, qp: &mut QueuePair) -> io::Result<()> {
         self.chain.post(qp)
+    }
+
+    fn register(&mut self, extent: Span) -> bool {
+        let Regions { device, pool, spares, spares_start } = &mut self.regions;
+        let place = ((extent.offset - *spares_start) / EXTENT_BYTES) as usize;
+        spares.truncate(place);
+        let region = device.register_part(pool.memory(), extent);
+        spares.len() == place && region.map(|region| spares.push(region)).is_ok()
     }
 
     // These fail only on a device that has gone, which the control plane learns by an event.

@@ -1,30 +1,52 @@
 //! Who gets a buffer, and when. A request that cannot have one waits in its flow's order, and flows
 //! take turns.
 
-use std::collections::VecDeque;
-
-use memory::{Buffers, CLASSES, Class, Pool};
+use memory::{Buffers, Class, Pool, Span};
 
 use super::flow::Obstacles;
 use super::flows::Flows;
 use super::index::{FlowIndex, RequestIndex};
-use super::list::List;
-use super::request::{Request, Requests, State};
+use super::line::Line;
+use super::relief::Relief;
+use super::request::{Buffer, Request, State};
+use super::requests::Requests;
+use crate::limits::{PROBES_PER_TURN, SWEEP_PERIOD_NS};
 
 pub struct Admission {
     buffers: Buffers,
-    /// Flows with waiting requests, in the order of their turns.
-    line: VecDeque<FlowIndex>,
-    /// The classes that ran out. Newcomers then wait their turn too.
-    starved: [bool; CLASSES],
-    /// When a waiting request may next be able to start.
+    relief: Relief,
+    line: Line,
+    /// The flows to try before all are known to be stuck. All ones after any change.
+    untried: usize,
+    /// How many more may be tried in vain in this turn.
+    probes: u32,
+    /// When time alone may next let a request start.
     retry_at_ns: u64,
+    /// A flow has lacked a buffer since the last sweep.
+    sweeps: bool,
+}
+
+/// What a flow's turn comes to.
+enum Verdict {
+    Start(Buffer),
+    RestUntil(u64),
+    /// With the class that has run out, if one has.
+    Stay(Option<Class>),
 }
 
 impl Admission {
     pub fn new(pool: Pool) -> Self {
-        let (line, starved) = Default::default();
-        Self { buffers: Buffers::new(pool), line, starved, retry_at_ns: u64::MAX }
+        let buffers = Buffers::new(pool);
+        let (relief, line) = (Relief::new(&buffers), Line::default());
+        Self { buffers, relief, line, untried: 0, probes: 0, retry_at_ns: u64::MAX, sweeps: false }
+    }
+
+    pub fn relief(&self) -> &Relief {
+        &self.relief
+    }
+
+    pub fn stop_relief(&mut self) {
+        self.relief.stop();
     }
 
     #[inline(always)]
@@ -49,7 +71,7 @@ impl Admission {
 
     pub fn give_receive(&mut self, buffer: u32) {
         self.buffers.give(Class::Small, buffer);
-        self.retry_at_ns = 0;
+        self.untried = usize::MAX;
     }
 
     /// Lends a newcomer its buffer, unless it must wait for that.
@@ -61,29 +83,39 @@ impl Admission {
         request: &mut Request,
         class: Class,
     ) -> bool {
-        let shares = flows.allow(flow, class, self.buffers.free(class));
-        let Some(shares) = shares.filter(|_| !self.starved[class as usize]) else { return false };
+        let shares = flows.shares(flow);
+        if !shares.allow(class, self.buffers.free(class)) || self.line.is_starved(class) {
+            return false;
+        }
         shares.add(class);
-        request.take_buffer(class, self.buffers.take(class).expect("it is within its share"));
+        let offset = self.buffers.take(class).expect("it is within its share");
+        request.take_buffer(Buffer::Held(class), offset);
         true
     }
 
-    /// For one whose turn has come.
-    pub(super) fn lend(&mut self, flows: &mut Flows, request: &mut Request, class: Class) {
+    /// For one whose turn has come, with what [`next`](Self::next) allowed it.
+    pub(super) fn lend(&mut self, flows: &mut Flows, request: &mut Request, buffer: Buffer) {
+        let (class, offset) = match buffer {
+            Buffer::Held(class) => (class, self.buffers.take(class).expect("it was allowed")),
+            Buffer::Spare(class) => (class, self.relief.take(class)),
+            Buffer::None | Buffer::Wanted(_) => return,
+        };
         flows.shares(request.flow()).add(class);
-        request.take_buffer(class, self.buffers.take(class).expect("it is within its share"));
+        request.want_buffer(Some(class));
+        request.take_buffer(buffer, offset);
     }
 
     #[inline(always)]
     pub(super) fn take_back(&mut self, flows: &mut Flows, request: &mut Request) {
-        if let Some((class, buffer)) = request.give_buffer() {
-            flows.shares(request.flow()).remove(class);
-            self.buffers.give(class, buffer);
-            self.retry_at_ns = 0;
-        }
+        let class = match request.give_buffer() {
+            Buffer::Held(class) => (self.buffers.give(class, request.data().offset), class).1,
+            Buffer::Spare(class) => (self.relief.give(class, request.data().offset), class).1,
+            Buffer::None | Buffer::Wanted(_) => return,
+        };
+        flows.shares(request.flow()).remove(class);
+        self.untried = usize::MAX;
     }
 
-    /// So that waiting never allocates.
     pub(super) fn reserve(&mut self, flows: &Flows) {
         self.line.reserve(flows.len());
     }
@@ -92,78 +124,126 @@ impl Admission {
         requests[index].enter(State::Waiting);
         let flow = requests[index].flow();
         if !flows[flow].meets(Obstacles::WAITERS) {
-            self.line.push_back(flow);
-            self.retry_at_ns = 0;
+            self.line.join(flow, None);
+            self.untried = usize::MAX;
         }
         flows[flow].change_waiters(requests, |list, requests| list.push(requests, index));
     }
 
-    /// Returns whether [`next`](Self::next) may have any.
-    #[inline(always)]
-    pub(super) fn begin_round(&mut self, now_ns: u64) -> bool {
-        if self.retry_at_ns > now_ns {
-            return false;
+    /// For a waiting request that has failed.
+    pub(super) fn withdraw(&mut self, flows: &mut Flows, all: &mut Requests, index: RequestIndex) {
+        let flow = all[index].flow();
+        if flows[flow].first_waiter() == Some(index) {
+            if flows[flow].start_at_ns.take().is_some() {
+                flows.limiters(flow).for_each(|limiter| limiter.refund(all[index].weight()));
+            }
+            self.line.join(flow, None);
+            self.untried = usize::MAX;
         }
-        (self.retry_at_ns, self.starved) = (u64::MAX, Default::default());
-        !self.line.is_empty()
+        flows[flow].change_waiters(all, |list, all| list.remove(all, index));
     }
 
-    /// The first request of the next flow that can start one.
+    /// Returns whether [`next`](Self::next) may have any.
+    #[inline(always)]
+    pub(super) fn begin_round(&mut self, flows: &mut Flows, now_ns: u64) -> bool {
+        if self.retry_at_ns <= now_ns {
+            self.catch_up(flows, now_ns);
+        }
+        (self.untried, self.probes) = (self.untried.min(self.line.len()), PROBES_PER_TURN);
+        self.untried > 0
+    }
+
+    #[inline(never)]
+    fn catch_up(&mut self, flows: &mut Flows, now_ns: u64) {
+        while self.line.wake(now_ns).is_some() {}
+        (self.untried, self.retry_at_ns) = (usize::MAX, self.line.wake_at_ns());
+        if self.sweeps && now_ns >= self.relief.sweep_at_ns() {
+            self.sweeps = false;
+            self.relief.sweep(flows, now_ns);
+        } else if self.sweeps {
+            self.retry_at_ns = self.retry_at_ns.min(self.relief.sweep_at_ns());
+        }
+    }
+
+    /// The first request of the next flow that can start one, and the buffer that it may have.
     pub(super) fn next(
         &mut self,
         flows: &mut Flows,
         requests: &mut Requests,
         now_ns: u64,
-    ) -> Option<RequestIndex> {
-        for _ in 0..self.line.len() {
-            let flow = self.line.pop_front()?;
-            let first = flows[flow].first_waiter().expect("a flow in the line has a waiter");
-            let starts = self.may_start(flows, &requests[first], now_ns);
-            if !starts || flows[flow].change_waiters(requests, |list, all| _ = list.pop(all)) {
-                self.line.push_back(flow);
-            }
-            if starts {
-                flows[flow].start_at_ns = None;
-                requests[first].enter(State::Ready);
-                return Some(first);
+    ) -> Option<(RequestIndex, Buffer)> {
+        while self.untried > 0 && self.probes > 0 {
+            self.untried = self.untried.min(self.line.len()).saturating_sub(1);
+            let flow = self.line.next()?;
+            let Some(first) = flows[flow].first_waiter() else { continue };
+            match self.judge(flows, &requests[first], now_ns) {
+                Verdict::Start(buffer) => {
+                    if flows[flow].change_waiters(requests, |list, all| _ = list.pop(all)) {
+                        self.line.join(flow, None);
+                        self.untried = usize::MAX;
+                    }
+                    flows[flow].start_at_ns = None;
+                    requests[first].enter(State::Ready);
+                    return Some((first, buffer));
+                }
+                Verdict::RestUntil(until_ns) => {
+                    self.line.rest(flow, until_ns);
+                    self.retry_at_ns = self.retry_at_ns.min(until_ns);
+                }
+                Verdict::Stay(starved_of) => {
+                    self.line.join(flow, starved_of);
+                    self.probes -= 1;
+                }
             }
         }
         None
     }
 
-    fn may_start(&mut self, flows: &mut Flows, request: &Request, now_ns: u64) -> bool {
+    fn judge(&mut self, flows: &mut Flows, request: &Request, now_ns: u64) -> Verdict {
         let flow = request.flow();
         let start_at_ns = flows[flow].start_at_ns.unwrap_or_else(|| {
-            let times = flows.limiters(flow).map(|own| own.reserve(request.data().length, now_ns));
-            times.max().unwrap_or(0)
+            flows.limiters(flow).map(|own| own.reserve(request.weight(), now_ns)).max().unwrap_or(0)
         });
         flows[flow].start_at_ns = Some(start_at_ns);
         if start_at_ns > now_ns {
-            self.retry_at_ns = self.retry_at_ns.min(start_at_ns);
-            return false;
+            return Verdict::RestUntil(start_at_ns);
         }
-        let Some(class) = request.wanted_buffer() else { return true };
+        let Some(class) = request.wanted_buffer() else { return Verdict::Start(Buffer::None) };
         // Both halves at once: one that held a buffer while it waited for another could deadlock.
-        let free = self.buffers.free(class).saturating_sub(request.partner().is_some().into());
-        self.starved[class as usize] |= free == 0;
-        flows.allow(flow, class, free).is_some()
+        let others = u32::from(request.partner().is_some());
+        let free = self.buffers.free(class).saturating_sub(others);
+        if flows.shares(flow).allow(class, free) {
+            return Verdict::Start(Buffer::Held(class));
+        }
+        if self.relief.allows(&flows[flow], class, 1 + others) {
+            return Verdict::Start(Buffer::Spare(class));
+        }
+        // Those of a stalled store stand aside, since there may be thousands.
+        if flows[flows[flow].store()].pulse.is_quiet() {
+            return Verdict::RestUntil(now_ns + 4 * SWEEP_PERIOD_NS);
+        }
+        self.sweeps = true;
+        self.retry_at_ns = self.retry_at_ns.min(self.relief.sweep_at_ns());
+        Verdict::Stay((free == 0).then_some(class))
+    }
+
+    /// Adds spares if a flow has just lacked one. Every device must first `register` them.
+    pub fn grow(&mut self, register: impl FnOnce(Span) -> bool) {
+        if self.relief.grow(register) {
+            self.untried = usize::MAX;
+        }
     }
 
     /// When a turn is next needed for a waiting request.
     pub fn next_deadline_ns(&self) -> u64 {
-        if self.line.is_empty() { u64::MAX } else { self.retry_at_ns }
+        if self.untried.min(self.line.len()) > 0 { 0 } else { self.retry_at_ns }
     }
 
     /// A new limit must not wait out a time that the old one gave.
     pub fn forget_start_times(&mut self, flows: &mut Flows) {
-        self.line.iter().for_each(|&flow| flows[flow].start_at_ns = None);
-        self.retry_at_ns = 0;
-    }
-
-    pub fn extract_failed(&mut self, flows: &mut Flows, all: &mut Requests, failed: &mut List) {
-        self.line.retain(|&flow| {
-            flows[flow].change_waiters(all, |list, all| list.extract_failed(all, failed))
-        });
-        self.retry_at_ns = 0;
+        while let Some(flow) = self.line.wake(u64::MAX - 1) {
+            flows[flow].start_at_ns = None;
+            self.untried = usize::MAX;
+        }
     }
 }

@@ -10,7 +10,8 @@ use super::index::{RequestIndex, StoreIndex};
 use super::list::List;
 use super::outbox::Outbox;
 use super::port::StorePort;
-use super::request::{Request, Requests, State, Transfer};
+use super::request::{Request, State, Transfer};
+use super::requests::Requests;
 use crate::message::{Inspection, Report};
 use crate::platform::Platform;
 
@@ -40,7 +41,11 @@ impl<P: Platform> Aftermath<'_, P> {
             }
             // Its queue has closed.
             Step::Continue if request.work.doubts_sync() => self.fail_sync(index),
-            Step::Continue => self.finish(index, request.status),
+            Step::Continue | Step::Failed(Fault::Errno(libc::ECANCELED, _))
+                if !request.status.is_success() =>
+            {
+                self.finish(index, request.status)
+            }
             Step::Done if !request.io().fua => {
                 served.shared().note(request.io().kind);
                 self.finish(index, Status::SUCCESS);
@@ -86,8 +91,6 @@ impl<P: Platform> Aftermath<'_, P> {
     fn flush(&mut self, index: RequestIndex) {
         let request = &mut self.requests[index];
         if request.transfer != Transfer::Send {
-            let class = request.take_buffer_outside();
-            class.inspect(|&class| self.flows[self.store].inside.remove(class));
             self.admission.take_back(self.flows, request);
         }
         if self.flows[self.store].flushes.join(self.requests, index) {

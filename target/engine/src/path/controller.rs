@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use controller::ControllerId;
 
-use super::index::FlowIndex;
+use super::index::{FlowIndex, QueueIndex};
+use super::lookup::Lookup;
 use super::share::Held;
 use crate::limiter::Limiter;
 
@@ -15,7 +16,9 @@ pub struct ServedController {
     pub(super) limiter: Option<Arc<Limiter>>,
     id: Option<ControllerId>,
     /// By namespace ID.
-    flows: Vec<FlowIndex>,
+    flows: Lookup<FlowIndex, 16>,
+    /// Those of this reactor that it has served.
+    queues: Vec<QueueIndex>,
     keep_alive_deadline_ns: Arc<AtomicU64>,
     /// Its flows, and one more until it is removed.
     references: u32,
@@ -31,17 +34,36 @@ impl ServedController {
     }
 
     #[inline(always)]
-    pub fn flow(&self, nsid: u32) -> FlowIndex {
-        self.flows.get(nsid as usize).copied().unwrap_or(FlowIndex::NONE)
+    pub fn flow(&mut self, nsid: u32) -> Option<FlowIndex> {
+        self.flows.find(nsid)
     }
 
-    pub fn set_flow(&mut self, nsid: u32, flow: FlowIndex) {
-        self.flows.resize(self.flows.len().max(nsid as usize + 1), FlowIndex::NONE);
-        self.flows[nsid as usize] = flow;
+    pub fn set_flow(&mut self, nsid: u32, flow: Option<FlowIndex>) {
+        match flow {
+            Some(flow) => self.flows.insert(nsid, flow),
+            None => self.flows.remove(nsid),
+        }
     }
 
-    pub fn take_flows(&mut self) -> impl Iterator<Item = FlowIndex> + use<> {
-        std::mem::take(&mut self.flows).into_iter().filter(|&flow| flow != FlowIndex::NONE)
+    pub fn flows(&self) -> impl Iterator<Item = FlowIndex> {
+        self.flows.indexes()
+    }
+
+    pub(super) fn take_flows(&mut self) -> Vec<FlowIndex> {
+        std::mem::take(&mut self.flows).indexes().collect()
+    }
+
+    pub fn queues(&self) -> &[QueueIndex] {
+        &self.queues
+    }
+
+    pub fn add_queue(&mut self, queue: QueueIndex) {
+        self.remove_queue(queue);
+        self.queues.push(queue);
+    }
+
+    pub(super) fn remove_queue(&mut self, queue: QueueIndex) {
+        self.queues.retain(|&other| other != queue);
     }
 
     #[inline(always)]

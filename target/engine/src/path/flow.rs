@@ -5,9 +5,9 @@ use nvme::Status;
 
 use super::index::{ControllerIndex, RequestIndex, StoreIndex};
 use super::list::List;
-use super::request::Requests;
+use super::requests::Requests;
 use super::sampler::Sampler;
-use super::share::Held;
+use super::share::Turnover;
 use super::tally::Tally;
 
 bitflags::bitflags! {
@@ -29,7 +29,9 @@ bitflags::bitflags! {
 pub struct Flow {
     pub tally: Tally,
     pub sampler: Sampler,
-    pub(super) held: Held,
+    pub(super) held: Turnover,
+    /// At the last sweep it had kept a buffer, or its failure domain had kept a request.
+    pub(super) slow: bool,
     /// When the limiters let the first waiting request start.
     pub(super) start_at_ns: Option<u64>,
     access: Access,
@@ -54,7 +56,8 @@ impl Flow {
         Self {
             tally: Tally::default(),
             sampler: Sampler::default(),
-            held: Held::default(),
+            held: Turnover::default(),
+            slow: false,
             start_at_ns: None,
             access: Access::refused(Status::INVALID_NAMESPACE),
             obstacles: Obstacles::RIGHTS,
@@ -101,8 +104,8 @@ impl Flow {
         self.detached = true;
     }
 
-    pub fn is_detached(&self) -> bool {
-        self.detached
+    pub fn is_idle(&self) -> bool {
+        self.requests == 0
     }
 
     #[inline(always)]

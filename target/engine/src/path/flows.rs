@@ -8,13 +8,13 @@ use std::sync::atomic::AtomicU64;
 use backend::Store;
 use controller::io::Extent;
 use controller::{ControllerId, Geometry, StoreId};
-use memory::Class;
-use rustc_hash::FxHashMap;
+use memory::{CLASSES, Class};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::controller::ServedController;
 use super::flow::{Flow, Obstacles};
-use super::index::{ControllerIndex, FlowIndex, StoreIndex};
-use super::request::{Request, Requests};
+use super::index::{ControllerIndex, FlowIndex, RequestIndex, StoreIndex};
+use super::requests::Requests;
 use super::share::Shares;
 use super::store::ServedStore;
 use super::table::Table;
@@ -27,6 +27,8 @@ pub struct Flows {
     stores: Table<StoreIndex, ServedStore>,
     controller_ids: FxHashMap<ControllerId, ControllerIndex>,
     store_ids: FxHashMap<StoreId, StoreIndex>,
+    /// For a sweep.
+    slow_domains: FxHashSet<u64>,
 }
 
 /// A store that this reactor is done with.
@@ -34,8 +36,9 @@ pub type Retired = (StoreIndex, Arc<Store>);
 
 impl Flows {
     pub fn new() -> Self {
-        let (flows, controllers, stores, controller_ids, store_ids) = Default::default();
-        let mut own = Self { flows, controllers, stores, controller_ids, store_ids };
+        let (flows, controllers, stores, controller_ids, store_ids, slow_domains) =
+            Default::default();
+        let mut own = Self { flows, controllers, stores, controller_ids, store_ids, slow_domains };
         own.controllers.insert(ServedController::new(None, Arc::default()));
         own.stores.insert(ServedStore::default());
         assert_eq!(own.add(ControllerIndex::NONE, StoreIndex::NONE), FlowIndex::NONE);
@@ -86,7 +89,7 @@ impl Flows {
     /// Returns its flows, which must be detached.
     pub fn remove_controller(&mut self, id: ControllerId) -> Vec<FlowIndex> {
         let Some(index) = self.controller_ids.remove(&id) else { return Vec::new() };
-        let flows = self.controllers[index].take_flows().collect();
+        let flows = self.controllers[index].take_flows();
         self.let_go(index);
         flows
     }
@@ -99,16 +102,14 @@ impl Flows {
 
     pub fn limit_controller(&mut self, index: ControllerIndex, limiter: Option<Arc<Limiter>>) {
         self.controllers[index].limiter = limiter;
-        for flow in self.flows.indexes() {
-            if self.flows[flow].controller() == index {
-                self.review(flow);
-            }
-        }
+        let own: Vec<_> = self.controllers[index].flows().collect();
+        own.into_iter().for_each(|flow| self.review(flow));
     }
 
     pub fn add_store(&mut self, store: Arc<Store>) -> StoreIndex {
         let (id, index) = (store.id, self.stores.insert(ServedStore::new(store)));
         self.store_ids.insert(id, index);
+        self.slow_domains.reserve(self.store_ids.len());
         index
     }
 
@@ -133,24 +134,27 @@ impl Flows {
         Some((index, store.shared().clone()))
     }
 
-    /// Returns whether the barrier is reached already.
-    pub fn raise(&mut self, index: StoreIndex, barrier: (u64, Extent), all: &mut Requests) -> bool {
-        let own = |request: &Request| self.flows[request.flow()].store() == index;
-        let reached = self.stores[index].gate.raise(barrier, all, own);
+    /// `own` are the store's requests. Returns whether the barrier is reached already.
+    pub fn raise(
+        &mut self,
+        index: StoreIndex,
+        barrier: (u64, Extent),
+        requests: &mut Requests,
+        own: &[RequestIndex],
+    ) -> bool {
+        let reached = self.stores[index].gate.raise(barrier, requests, own);
         self.review_store(index);
         reached
     }
 
-    pub fn lift(&mut self, index: StoreIndex, requests: &mut Requests) {
-        let own = |request: &Request| self.flows[request.flow()].store() == index;
+    pub fn lift(&mut self, index: StoreIndex, requests: &mut Requests, own: &[RequestIndex]) {
         self.stores[index].gate.lift(requests, own);
         self.review_store(index);
     }
 
     fn review_store(&mut self, store: StoreIndex) {
-        for place in 0..self.stores[store].flows().len() {
-            self.review(self.stores[store].flows()[place]);
-        }
+        let own: Vec<_> = self.stores[store].flows().collect();
+        own.into_iter().for_each(|flow| self.review(flow));
     }
 
     fn review(&mut self, index: FlowIndex) {
@@ -172,31 +176,54 @@ impl Flows {
         Shares { controller, store: &mut self.stores[flow.store()].held, flow: &mut flow.held }
     }
 
-    /// Its shares, if they allow it another buffer while `free` are left.
-    #[inline(always)]
-    pub(super) fn allow(
-        &mut self,
-        index: FlowIndex,
-        class: Class,
-        free: u32,
-    ) -> Option<Shares<'_>> {
-        let flow = &mut self.flows[index];
-        let controller = &mut self.controllers[flow.controller()].held;
-        let ServedStore { held: store, inside, gate, .. } = &mut self.stores[flow.store()];
-        let shares = Shares { controller, store, flow: &mut flow.held };
-        shares.allow(class, free, || inside.of(class) < free && !gate.holds_any()).then_some(shares)
+    /// Marks the slow flows. Returns the buffers of each class that have been kept since the last
+    /// sweep, and all that are held.
+    pub(super) fn sweep(&mut self) -> ([u32; CLASSES], [u32; CLASSES]) {
+        self.slow_domains.clear();
+        for store in self.stores.indexes() {
+            if self.stores[store].pulse.sweep() {
+                self.slow_domains.insert(self.stores[store].domain());
+            }
+        }
+        let (mut kept, mut held) = ([0; CLASSES], [0; CLASSES]);
+        for index in self.flows.indexes() {
+            let flow = &mut self.flows[index];
+            let (own, store) = (flow.held.sweep(), &self.stores[flow.store()]);
+            flow.slow = own != [0; CLASSES]
+                || store.gate.holds_any()
+                || self.slow_domains.contains(&store.domain());
+            for (place, class) in Class::ALL.into_iter().enumerate() {
+                kept[place] += own[place];
+                held[place] += flow.held.of(class);
+            }
+        }
+        (kept, held)
     }
 
-    /// Also has each flow time its next command, so that one that is used between two counts has a
-    /// latency to show for it.
+    /// Those that have had commands. It also has each time its next command, so that one that is
+    /// used between two counts has a latency to show for it.
     pub fn count(&mut self) -> Vec<Count> {
         self.flows.indexes().for_each(|index| self.flows[index].sampler.time_next());
-        let past = self.store_ids.iter().map(|(&id, &own)| (None, id, self[own].past().clone()));
-        let flows = self.flows.indexes().map(|index| &self.flows[index]);
-        let live = flows.filter(|flow| flow.store() != StoreIndex::NONE).map(|flow| {
-            (self[flow.controller()].id(), self[flow.store()].shared().id, flow.tally.totals())
-        });
-        past.chain(live).collect()
+        let mut counts = Vec::new();
+        for (&id, &index) in &self.store_ids {
+            let past = Some(self[index].past()).filter(|past| past.has_commands());
+            counts.extend(past.map(|past| (None, id, past.clone())));
+            let used = self[index].flows().map(|own| &self[own]).filter(|own| own.tally.has_any());
+            counts.extend(used.map(|own| (self[own.controller()].id(), id, own.tally.totals())));
+        }
+        counts
+    }
+
+    /// One sum for each that has had commands.
+    pub fn count_stores(&self, ids: &[StoreId]) -> Vec<Count> {
+        let sum = |&id: &StoreId| {
+            let store = &self[self.find_store(id)?];
+            let used = store.flows().map(|own| &self[own].tally).filter(|own| own.has_any());
+            let mut sum = Some(store.past()).filter(|past| past.has_commands()).cloned();
+            used.for_each(|tally| sum.get_or_insert_default().add(&tally.totals()));
+            Some((None, id, sum?))
+        };
+        ids.iter().filter_map(sum).collect()
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::index::RequestIndex;
 use super::list::List;
-use super::request::{Requests, State};
+use super::request::State;
+use super::requests::Requests;
 
 #[derive(Default)]
 pub struct Flushes {
@@ -30,7 +31,13 @@ impl Flushes {
         std::mem::replace(&mut self.covered, std::mem::take(&mut self.next))
     }
 
-    pub fn extract_failed(&mut self, requests: &mut Requests, failed: &mut List) {
-        self.next.extract_failed(requests, failed);
+    /// Returns false for the leader, which must stay.
+    pub(super) fn withdraw(&mut self, requests: &mut Requests, index: RequestIndex) -> bool {
+        let leads = self.leader() == Some(index);
+        if !leads {
+            let list = if self.next.ends_with(index) { &mut self.next } else { &mut self.covered };
+            list.remove(requests, index);
+        }
+        !leads
     }
 }

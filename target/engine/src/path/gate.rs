@@ -4,7 +4,8 @@ use controller::io::Extent;
 
 use super::index::RequestIndex;
 use super::list::List;
-use super::request::{Duties, Request, Requests, State};
+use super::request::{Duties, Request, State};
+use super::requests::Requests;
 
 #[derive(Default)]
 pub struct Gate {
@@ -43,24 +44,21 @@ impl Gate {
         std::mem::take(&mut self.held)
     }
 
-    pub fn extract_failed(&mut self, requests: &mut Requests, failed: &mut List) {
-        self.held.extract_failed(requests, failed);
+    pub(super) fn withdraw(&mut self, requests: &mut Requests, index: RequestIndex) {
+        self.held.remove(requests, index);
     }
 
-    /// `own` picks its store's requests. Returns whether the barrier is reached already.
+    /// `own` are its store's requests. Returns whether the barrier is reached already.
     pub(super) fn raise(
         &mut self,
         (number, extent): (u64, Extent),
         requests: &mut Requests,
-        own: impl Fn(&Request) -> bool,
+        own: &[RequestIndex],
     ) -> bool {
         let mut awaited = 0;
-        for index in requests.indexes() {
+        for &index in own {
             let request = &mut requests[index];
-            if request.state().is_at_store()
-                && own(request)
-                && request.io().extent.overlaps(&extent)
-            {
+            if request.state().is_at_store() && request.io().extent.overlaps(&extent) {
                 request.assume(Duties::AWAITED);
                 awaited += 1;
             }
@@ -69,14 +67,14 @@ impl Gate {
         awaited == 0
     }
 
-    pub(super) fn lift(&mut self, requests: &mut Requests, own: impl Fn(&Request) -> bool) {
-        if self.barrier.take().is_some_and(|barrier| barrier.awaited > 0) {
-            for index in requests.indexes() {
-                if requests[index].has(Duties::AWAITED) && own(&requests[index]) {
-                    requests[index].discharge(Duties::AWAITED);
-                }
-            }
-        }
+    pub fn awaits_any(&self) -> bool {
+        self.barrier.as_ref().is_some_and(|barrier| barrier.awaited > 0)
+    }
+
+    /// `own` must have those that the barrier awaits.
+    pub(super) fn lift(&mut self, requests: &mut Requests, own: &[RequestIndex]) {
+        self.barrier = None;
+        own.iter().for_each(|&index| _ = requests[index].discharge(Duties::AWAITED));
     }
 
     /// A request leaves the store. Returns the barrier's number if that is now reached.

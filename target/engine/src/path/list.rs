@@ -1,7 +1,8 @@
 //! Lists of requests that need no allocation.
 
 use super::index::RequestIndex;
-use super::request::Requests;
+use super::request::Neighbours;
+use super::requests::Requests;
 
 /// Requests in order, linked through themselves. A request is in at most one list.
 pub struct List {
@@ -28,27 +29,38 @@ impl List {
 
     #[inline(always)]
     pub fn push(&mut self, requests: &mut Requests, index: RequestIndex) {
-        *requests[index].next() = RequestIndex::NONE;
+        *requests[index].neighbours() =
+            Neighbours { next: RequestIndex::NONE, previous: self.tail };
         match self.is_empty() {
             true => self.head = index,
-            false => *requests[self.tail].next() = index,
+            false => requests[self.tail].neighbours().next = index,
         }
         self.tail = index;
     }
 
+    /// The new head's `previous` is left as it is, and never read.
     #[inline(always)]
     pub fn pop(&mut self, requests: &mut Requests) -> Option<RequestIndex> {
         let index = self.front()?;
-        self.head = *requests[index].next();
+        self.head = requests[index].neighbours().next;
         Some(index)
     }
 
-    /// Moves the requests that have already failed to `failed`.
-    pub fn extract_failed(&mut self, requests: &mut Requests, failed: &mut List) {
-        let mut all = std::mem::take(self);
-        while let Some(index) = all.pop(requests) {
-            let keep = requests[index].status.is_success();
-            if keep { &mut *self } else { &mut *failed }.push(requests, index);
+    pub fn ends_with(&self, index: RequestIndex) -> bool {
+        !self.is_empty() && (self.head == index || self.tail == index)
+    }
+
+    /// It must be in this list, or be at neither end of another.
+    pub fn remove(&mut self, requests: &mut Requests, index: RequestIndex) {
+        let Neighbours { next, previous } = *requests[index].neighbours();
+        if self.head == index {
+            self.head = next;
+            return;
+        }
+        requests[previous].neighbours().next = next;
+        match next {
+            RequestIndex::NONE => self.tail = previous,
+            next => requests[next].neighbours().previous = previous,
         }
     }
 }

@@ -31,6 +31,10 @@ impl<I: Copy + Default, const RECENT: usize> Lookup<I, RECENT> {
         self.recent[number as usize % RECENT] = Self::vacant(number as usize % RECENT);
     }
 
+    pub fn indexes(&self) -> impl Iterator<Item = I> {
+        self.all.values().copied()
+    }
+
     #[inline(always)]
     pub fn find(&mut self, number: u32) -> Option<I> {
         let recent = &mut self.recent[number as usize % RECENT];

@@ -29,6 +29,10 @@ impl<P: Platform> Outbox<P> {
         self.events.backlog() >= MAX_FAILURE_BACKLOG
     }
 
+    pub fn reactor(&self) -> usize {
+        self.reactor
+    }
+
     pub fn job_id(&self, request: RequestIndex) -> JobId {
         JobId { reactor: self.reactor, request: request.number() }
     }

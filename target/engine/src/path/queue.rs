@@ -1,13 +1,15 @@
 //! A submission queue with its completion queue.
 
-use std::io;
+use std::collections::VecDeque;
 
 use controller::{QueueId, Transport};
 use nvme::{Completion, Qid};
 
 use super::index::{ControllerIndex, FlowIndex, RequestIndex};
 use super::list::List;
+use super::parked::Parked;
 use super::request::Request;
+use super::requests::Stock;
 use super::spill::Spill;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,7 @@ pub struct Queue {
     pub responses: List,
     /// A fused command that awaits its second half.
     pub first_half: Option<RequestIndex>,
+    pub stock: Stock,
     id: QueueId,
     transport: Transport,
     life: Life,
@@ -42,7 +45,10 @@ pub struct Queue {
     requests: u32,
     most_requests: u32,
     /// None until its block commands may be served.
+    owner: ControllerIndex,
+    /// The same, but none while it is paused.
     controller: ControllerIndex,
+    parked: VecDeque<Parked>,
     /// For its commands to the control plane.
     flow: FlowIndex,
     dirty: bool,
@@ -65,7 +71,10 @@ impl Default for Queue {
             outstanding: 0,
             requests: 0,
             most_requests: 0,
+            owner: ControllerIndex::NONE,
             controller: ControllerIndex::NONE,
+            parked: VecDeque::new(),
+            stock: Stock::default(),
             flow: FlowIndex::NONE,
             dirty: false,
             spill: None,
@@ -74,16 +83,15 @@ impl Default for Queue {
 }
 
 impl Queue {
-    /// For up to `entries` commands, with `unsent` answers on their way.
-    pub fn new(
+    /// Answers that are on their way take requests beyond its entries.
+    pub(super) fn new(
         id: QueueId,
         transport: Transport,
-        entries: u16,
-        unsent: u32,
-        flow: impl FnOnce() -> FlowIndex,
-    ) -> io::Result<Self> {
-        let (spill, most_requests) = (Some(Spill::new(entries)?), u32::from(entries) + unsent);
-        Ok(Self { id, transport, entries, most_requests, flow: flow(), spill, ..Self::default() })
+        (entries, most_requests): (u16, u32),
+        flow: FlowIndex,
+        spill: Spill,
+    ) -> Self {
+        Self { id, transport, entries, most_requests, flow, spill: Some(spill), ..Self::default() }
     }
 
     pub fn id(&self) -> QueueId {
@@ -131,7 +139,46 @@ impl Queue {
     }
 
     pub fn serve(&mut self, controller: ControllerIndex) {
-        self.controller = controller;
+        if !self.is_paused() {
+            self.controller = controller;
+        }
+        self.owner = controller;
+    }
+
+    pub fn owner(&self) -> ControllerIndex {
+        self.owner
+    }
+
+    #[inline(always)]
+    pub fn is_paused(&self) -> bool {
+        self.controller != self.owner
+    }
+
+    /// The command that pauses it goes before those that are still parked from the last pause.
+    pub(super) fn park(&mut self, command: Parked) {
+        match self.is_paused() {
+            true => self.parked.push_back(command),
+            false => self.parked.push_front(command),
+        }
+        self.controller = ControllerIndex::NONE;
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.controller = self.owner;
+    }
+
+    pub(super) fn unpark(&mut self) -> Option<Parked> {
+        if self.is_paused() { None } else { self.parked.pop_front() }
+    }
+
+    /// For one that has closed.
+    pub fn drop_parked(&mut self) {
+        self.requests -= std::mem::take(&mut self.parked).len() as u32;
+    }
+
+    /// A second request answers for one that its store keeps.
+    pub(super) fn add_deputy(&mut self) {
+        self.requests += 1;
     }
 
     /// Returns false if it has no room for another command.
@@ -157,6 +204,10 @@ impl Queue {
     #[inline(always)]
     pub fn depart(&mut self) {
         self.requests -= 1;
+    }
+
+    pub(super) fn is_dirty(&self) -> bool {
+        self.dirty
     }
 
     /// Returns whether it was.

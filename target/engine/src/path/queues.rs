@@ -72,7 +72,9 @@ impl Queues {
 
     pub(super) fn remove_if_spent(&mut self, index: QueueIndex) -> Option<Queue> {
         self.table[index].is_spent().then(|| {
-            self.dirty.retain(|&other| other != index);
+            if self.table[index].is_dirty() {
+                self.dirty.retain(|&other| other != index);
+            }
             self.lost.retain(|&(other, _)| other != index);
             self.table.remove(index)
         })

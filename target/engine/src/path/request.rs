@@ -1,14 +1,11 @@
 //! A command from its arrival until its answer is delivered.
 
-use std::ops::{Index, IndexMut};
-
 use backend::Work;
-use controller::io::Io;
+use controller::io::{Io, Kind};
 use memory::{Class, Span};
 use nvme::{Command, Status};
 
-use super::index::{FlowIndex, Position, QueueIndex, RequestIndex};
-use crate::stats::Stage;
+use super::index::{FlowIndex, QueueIndex, RequestIndex};
 
 /// Who has a request, and with it its buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,8 +76,8 @@ pub enum Buffer {
     None,
     Wanted(Class),
     Held(Class),
-    /// Held past the gate, where only its store can keep it from returning.
-    Inside(Class),
+    /// Held, and not of the pool's own.
+    Spare(Class),
 }
 
 /// What has yet to happen to its data.
@@ -103,9 +100,18 @@ bitflags::bitflags! {
         const OWNS_BARRIER = 4;
         /// A barrier waits for it.
         const AWAITED = 8;
-        /// Its queue died while it was writing, so it fences its store.
+        /// Its host gave up on it while it was writing, so it fences its store.
         const ORPHAN = 16;
+        /// Its store has stalled, and another request has answered for it.
+        const ANSWERED = 32;
     }
+}
+
+/// In a [`List`](super::list::List), or among a queue's free requests.
+#[derive(Clone, Copy, Default)]
+pub struct Neighbours {
+    pub next: RequestIndex,
+    pub previous: RequestIndex,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -117,7 +123,7 @@ pub struct Request {
     pub transfer: Transfer,
     queue: QueueIndex,
     flow: FlowIndex,
-    next: RequestIndex,
+    neighbours: Neighbours,
     partner: RequestIndex,
     state: State,
     buffer: Buffer,
@@ -125,6 +131,12 @@ pub struct Request {
 }
 
 impl Request {
+    #[inline(always)]
+    pub(super) fn new(command: &Command, length: u32, queue: QueueIndex, flow: FlowIndex) -> Self {
+        let work = Work::new(command, length);
+        Self { work, queue, flow, state: State::Ready, ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn queue(&self) -> QueueIndex {
         self.queue
@@ -167,7 +179,7 @@ impl Request {
 
     #[inline(always)]
     pub fn has_buffer(&self) -> bool {
-        matches!(self.buffer, Buffer::Held(_))
+        matches!(self.buffer, Buffer::Held(_) | Buffer::Spare(_))
     }
 
     #[inline(always)]
@@ -177,31 +189,14 @@ impl Request {
     }
 
     #[inline(always)]
-    pub fn take_buffer(&mut self, class: Class, offset: u32) {
-        debug_assert_eq!(self.buffer, Buffer::Wanted(class));
-        (self.buffer, self.work.data.offset) = (Buffer::Held(class), offset);
+    pub(super) fn take_buffer(&mut self, buffer: Buffer, offset: u32) {
+        debug_assert!(self.wanted_buffer().is_some());
+        (self.buffer, self.work.data.offset) = (buffer, offset);
     }
 
     #[inline(always)]
-    pub fn give_buffer(&mut self) -> Option<(Class, u32)> {
-        debug_assert!(!matches!(self.buffer, Buffer::Inside(_)));
-        let Buffer::Held(class) = self.buffer else { return None };
-        self.buffer = Buffer::None;
-        Some((class, self.work.data.offset))
-    }
-
-    #[inline(always)]
-    pub fn take_buffer_inside(&mut self) -> Option<Class> {
-        let Buffer::Held(class) = self.buffer else { return None };
-        self.buffer = Buffer::Inside(class);
-        Some(class)
-    }
-
-    #[inline(always)]
-    pub fn take_buffer_outside(&mut self) -> Option<Class> {
-        let Buffer::Inside(class) = self.buffer else { return None };
-        self.buffer = Buffer::Held(class);
-        Some(class)
+    pub(super) fn give_buffer(&mut self) -> Buffer {
+        std::mem::take(&mut self.buffer)
     }
 
     #[inline(always)]
@@ -221,14 +216,26 @@ impl Request {
         had
     }
 
+    pub(super) fn pair_with(&mut self, partner: RequestIndex) {
+        self.assume(Duties::PAIRED);
+        self.partner = partner;
+    }
+
     pub fn partner(&self) -> Option<RequestIndex> {
         self.has(Duties::PAIRED).then_some(self.partner)
     }
 
-    /// For [`List`](super::list::List).
+    /// What it counts for against a limit on bandwidth, as far as its command says.
+    pub fn weight(&self) -> u64 {
+        match self.io().kind {
+            Kind::Verify | Kind::WriteZeroes => self.io().extent.bytes,
+            _ => self.data().length.into(),
+        }
+    }
+
     #[inline(always)]
-    pub(super) fn next(&mut self) -> &mut RequestIndex {
-        &mut self.next
+    pub(super) fn neighbours(&mut self) -> &mut Neighbours {
+        &mut self.neighbours
     }
 }
 
@@ -238,125 +245,6 @@ fn wrong_move(from: State, to: State) -> ! {
     panic!("a request went from {from:?} to {to:?}")
 }
 
-/// The time so far of a timed request.
-#[derive(Clone, Copy, Default)]
-struct Timing {
-    since_ns: u64,
-    stage_ns: [u64; 3],
-}
-
-/// Every request of a reactor. Room is reserved when a queue opens, and touched when first used.
-#[derive(Default)]
-pub struct Requests {
-    all: Vec<Request>,
-    timings: Vec<Timing>,
-    free: Vec<RequestIndex>,
-    reserved: usize,
-}
-
-impl Requests {
-    pub fn reserve(&mut self, count: u32) {
-        self.reserved += count as usize;
-        self.all.reserve(self.reserved.saturating_sub(self.all.len()));
-        self.timings.reserve(self.reserved.saturating_sub(self.timings.len()));
-        self.free.reserve(self.reserved.saturating_sub(self.free.len()));
-    }
-
-    pub fn unreserve(&mut self, count: u32) {
-        self.reserved -= count as usize;
-    }
-
-    /// It starts as [`State::Ready`].
-    #[inline(always)]
-    pub fn add(
-        &mut self,
-        command: &Command,
-        length: u32,
-        queue: QueueIndex,
-        flow: FlowIndex,
-    ) -> RequestIndex {
-        let index = self.free.pop().unwrap_or_else(|| self.grow());
-        let work = Work::new(command, length);
-        self[index] = Request { work, queue, flow, state: State::Ready, ..Request::default() };
-        index
-    }
-
-    #[cold]
-    fn grow(&mut self) -> RequestIndex {
-        self.all.push(Request::default());
-        self.timings.push(Timing::default());
-        RequestIndex::new(self.all.len() as u32 - 1)
-    }
-
-    #[inline(always)]
-    pub fn remove(&mut self, index: RequestIndex) {
-        self[index].enter(State::Free);
-        self.free.push(index);
-    }
-
-    pub fn in_use(&self) -> usize {
-        self.all.len() - self.free.len()
-    }
-
-    /// Free ones too.
-    pub fn indexes(&self) -> impl Iterator<Item = RequestIndex> + use<> {
-        (0..self.all.len() as u32).map(RequestIndex::new)
-    }
-
-    pub fn pair(&mut self, first: RequestIndex, second: RequestIndex) {
-        for (own, other) in [(first, second), (second, first)] {
-            self[own].assume(Duties::PAIRED);
-            self[own].partner = other;
-        }
-    }
-
-    /// Returns its partner, if it had one.
-    pub fn unpair(&mut self, index: RequestIndex) -> Option<RequestIndex> {
-        let partner = self[index].partner()?;
-        for half in [index, partner] {
-            self[half].discharge(Duties::PAIRED);
-        }
-        Some(partner)
-    }
-
-    pub fn start_clock(&mut self, index: RequestIndex, now_ns: u64) {
-        self[index].assume(Duties::TIMED);
-        self.timings[index.number() as usize] = Timing { since_ns: now_ns, stage_ns: [0; 3] };
-    }
-
-    /// Counts the time since the last lap towards `stage`.
-    #[inline(always)]
-    pub fn lap(&mut self, index: RequestIndex, stage: Stage, now_ns: u64) {
-        if self[index].has(Duties::TIMED) {
-            let timing = &mut self.timings[index.number() as usize];
-            timing.stage_ns[stage as usize] += now_ns - timing.since_ns;
-            timing.since_ns = now_ns;
-        }
-    }
-
-    /// Its time in each [`Stage`], if it was being timed.
-    pub fn stop_clock(&mut self, index: RequestIndex, now_ns: u64) -> Option<[u64; 3]> {
-        self.lap(index, Stage::Fabric, now_ns);
-        self[index].discharge(Duties::TIMED).then(|| self.timings[index.number() as usize].stage_ns)
-    }
-}
-
-impl Index<RequestIndex> for Requests {
-    type Output = Request;
-
-    #[inline(always)]
-    fn index(&self, index: RequestIndex) -> &Request {
-        &self.all[index.number() as usize]
-    }
-}
-
-impl IndexMut<RequestIndex> for Requests {
-    #[inline(always)]
-    fn index_mut(&mut self, index: RequestIndex) -> &mut Request {
-        &mut self.all[index.number() as usize]
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -364,9 +252,8 @@ mod tests {
     #[test]
     #[should_panic(expected = "from Fetching to Responding")]
     fn a_request_cannot_be_answered_while_a_device_fills_its_buffer() {
-        let mut requests = Requests::default();
-        let index = requests.add(&Command::default(), 0, QueueIndex::new(0), FlowIndex::NONE);
-        requests[index].enter(State::Fetching);
-        requests[index].enter(State::Responding);
+        let mut request = Request::new(&Command::default(), 0, <_>::default(), FlowIndex::NONE);
+        request.enter(State::Fetching);
+        request.enter(State::Responding);
     }
 }

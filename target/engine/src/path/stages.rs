@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use backend::{Channel, Fault, Step};
 use controller::io::{self, Io, Kind};
+use controller::limits::MAX_COPY_BLOCKS;
 use controller::{QueueId, Tag, Transport};
 use memory::{Class, Pool, Span};
 use nvme::{Command, Direction, Fuse, Status};
@@ -20,10 +21,13 @@ use super::fused;
 use super::index::{ControllerIndex, FlowIndex, Position, QueueIndex, RequestIndex, StoreIndex};
 use super::list::List;
 use super::outbox::Outbox;
+use super::parked::Parked;
 use super::port::StorePort;
 use super::queue::Queue;
 use super::queues::Queues;
-use super::request::{Duties, Requests, Role, State, Transfer};
+use super::request::{Buffer, Duties, Request, Role, State, Transfer};
+use super::requests::Requests;
+use super::spill::Spill;
 use crate::mailbox::Mailbox;
 use crate::message::{Event, Report};
 use crate::platform::Platform;
@@ -63,17 +67,32 @@ impl<P: Platform> Path<P> {
         length: Result<u32, Status>,
         data: Data,
     ) {
-        let own = &mut self.queues[queue];
-        if !own.arrive() {
-            return self.queues.lose(queue, "the host sent more commands than the queue holds");
+        match self.queues[queue].arrive() {
+            true => self.take_up(queue, command, length, data, None),
+            false => self.queues.lose(queue, "the host sent more commands than the queue holds"),
         }
+    }
+
+    /// Without a flow for its namespace it goes to `fallback`, or else waits for one.
+    #[inline(always)]
+    fn take_up(
+        &mut self,
+        queue: QueueIndex,
+        command: &Command,
+        length: Result<u32, Status>,
+        data: Data,
+        fallback: Option<FlowIndex>,
+    ) {
+        let own = &mut self.queues[queue];
         let is_block = own.controller() != ControllerIndex::NONE && io::is_block_command(command);
         let is_fused = own.first_half.is_some() || is_block && command.flags.fuse() != Fuse::NORMAL;
         let flow = match is_block {
-            true => self.flows[own.controller()].flow(command.nsid.get()),
-            false => own.flow(),
+            true => self.flows[own.controller()].flow(command.nsid.get()).or(fallback),
+            false => Some(own.flow()).filter(|_| !own.is_paused()),
         };
-        let index = self.requests.add(command, length.unwrap_or(0), queue, flow);
+        let Some(flow) = flow else { return self.park(queue, *command, length, data) };
+        let request = || Request::new(command, length.unwrap_or(0), queue, flow);
+        let index = self.requests.add(&mut own.stock, request);
         self.flows[flow].arrive();
         let decoded = match length {
             Ok(length) if is_block => self.decode(index, flow, command, length),
@@ -84,6 +103,41 @@ impl<P: Platform> Path<P> {
             _ if is_fused => self.pair(index, decoded, data),
             Ok(()) => self.admit(index, flow, data),
             Err(status) => self.refuse(index, status),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn park(
+        &mut self,
+        queue: QueueIndex,
+        command: Command,
+        length: Result<u32, Status>,
+        data: Data,
+    ) {
+        let data = match data {
+            Data::Apart => None,
+            Data::Buffer(&mut offset) => {
+                let span = Span { offset, length: length.unwrap_or(0) };
+                Some(self.admission.buffers().bytes(span).to_vec())
+            }
+            Data::Bytes(bytes) => Some(bytes.to_vec()),
+        };
+        let own = &mut self.queues[queue];
+        if !own.is_paused() {
+            self.outbox.report(Report::WantFlow(own.id(), command.nsid.get()));
+        }
+        own.park(Parked { command, length, data });
+    }
+
+    /// The flow that paused a queue has come, or there is no such namespace.
+    #[cold]
+    pub fn resume(&mut self, queue: QueueIndex) {
+        self.queues[queue].resume();
+        let mut fallback = Some(FlowIndex::NONE);
+        while let Some(Parked { command, length, data }) = self.queues[queue].unpark() {
+            let data = data.as_deref().map_or(Data::Apart, Data::Bytes);
+            self.take_up(queue, &command, length, data, fallback.take());
         }
     }
 
@@ -211,28 +265,28 @@ impl<P: Platform> Path<P> {
         });
     }
 
-    /// Lets each waiting flow start one request in turn, until none can.
+    /// Lets each waiting flow start one request in turn, until none can. Returns whether any waited.
     #[inline(always)]
-    pub fn admit_waiting(&mut self) {
-        if self.admission.begin_round(self.now_ns) {
-            while let Some(index) =
+    pub fn admit_waiting(&mut self) -> bool {
+        let any = self.admission.begin_round(&mut self.flows, self.now_ns);
+        while any
+            && let Some((index, buffer)) =
                 self.admission.next(&mut self.flows, &mut self.requests, self.now_ns)
-            {
-                self.end_wait(index);
-            }
+        {
+            self.end_wait(index, buffer);
         }
+        any
     }
 
     #[inline(never)]
-    fn end_wait(&mut self, index: RequestIndex) {
+    fn end_wait(&mut self, index: RequestIndex, buffer: Buffer) {
         let first = &self.requests[index];
-        let (class, flow, partner) = (first.wanted_buffer(), first.flow(), first.partner());
+        let (flow, partner) = (first.flow(), first.partner());
         for half in [index].into_iter().chain(partner) {
             self.requests.lap(half, Stage::Waiting, self.now_ns);
-            let (request, Some(class)) = (&mut self.requests[half], class) else { continue };
-            request.want_buffer(Some(class));
-            self.admission.lend(&mut self.flows, request, class);
-            if let Transfer::Spilled(place) = request.transfer {
+            let request = &mut self.requests[half];
+            self.admission.lend(&mut self.flows, request, buffer);
+            if let (true, Transfer::Spilled(place)) = (request.has_buffer(), request.transfer) {
                 let mut buffer = self.admission.buffers_mut().bytes_mut(request.data());
                 self.queues[request.queue()].spill().take(place, &mut buffer);
                 request.transfer = Transfer::None;
@@ -349,7 +403,7 @@ impl<P: Platform> Path<P> {
             self.flows[store].shared().is_fenced()
                 || self.flows[own.controller()].has_expired(self.now_ns)
         };
-        let in_doubt = own.meets(Obstacles::RIGHTS | Obstacles::BARRIER)
+        let in_doubt = own.meets(Obstacles::RIGHTS | Obstacles::BARRIER | Obstacles::LIMIT)
             || request.status != Status::SUCCESS
             || (request.io().kind.writes() || request.has(Duties::PAIRED)) && write_in_doubt();
         if !in_doubt || self.may_pass(index, store) {
@@ -378,9 +432,23 @@ impl<P: Platform> Path<P> {
         } else if served.gate.bars(request) || writes && served.shared().is_fenced() {
             self.flows[store].gate.hold(&mut self.requests, index);
         } else {
+            self.charge_for_copy(index, store);
             return true;
         }
         false
+    }
+
+    /// Only its data says what a Copy reads and writes.
+    fn charge_for_copy(&self, index: RequestIndex, store: StoreIndex) {
+        let request = &self.requests[index];
+        if request.io().kind == Kind::Copy {
+            let list = self.admission.buffers().bytes(request.data());
+            let ranges = io::copy_ranges(&request.work.command, &list).iter();
+            let blocks: u64 = ranges.map(|range| u64::from(range.nlb_0based.get()) + 1).sum();
+            let bytes =
+                blocks.min(MAX_COPY_BLOCKS.into()) << self.flows[store].geometry.block_shift;
+            self.flows.limiters(request.flow()).for_each(|limiter| limiter.charge(2 * bytes));
+        }
     }
 
     /// For a request that a barrier or a fence had stopped.
@@ -394,7 +462,7 @@ impl<P: Platform> Path<P> {
         self.requests.lap(index, Stage::Waiting, self.now_ns);
         let request = &mut self.requests[index];
         request.enter(State::Storing);
-        request.take_buffer_inside().inspect(|&class| self.flows[store].inside.add(class));
+        self.flows[store].pulse.enter(request.io().kind);
     }
 
     #[inline(always)]
@@ -461,7 +529,7 @@ impl<P: Platform> Path<P> {
     #[inline(always)]
     fn leave_store(&mut self, index: RequestIndex, store: StoreIndex, status: Status) {
         let request = &mut self.requests[index];
-        request.take_buffer_outside().inspect(|&class| self.flows[store].inside.remove(class));
+        self.flows[store].pulse.leave(request.io().kind);
         match request.has(Duties::all()) {
             true => self.leave_with_duties(index, store, status),
             false => self.respond(index, status),
@@ -476,7 +544,12 @@ impl<P: Platform> Path<P> {
             self.outbox.report(Report::Reached(barrier, served.shared().id));
         }
         if request.discharge(Duties::ORPHAN) && served.shared().unfence() {
-            self.outbox.report(Report::FencesDown);
+            self.outbox.report(Report::FencesDown(served.shared().id));
+        }
+        if request.discharge(Duties::ANSWERED) {
+            request.enter(State::Responding);
+            self.give_up_barrier(index);
+            return self.retire(index);
         }
         // If the Compare matched, the Write goes on under the same barrier.
         let second = status.is_success().then(|| self.requests.unpair(index)).flatten();
@@ -584,13 +657,77 @@ impl<P: Platform> Path<P> {
         let request = &mut self.requests[index];
         let (queue, flow) = (request.queue(), request.flow());
         self.admission.take_back(&mut self.flows, request);
-        self.requests.remove(index);
-        self.flows[flow].depart();
-        self.queues[queue].depart();
-        if self.flows[flow].is_spent() || self.queues[queue].is_spent() {
+        let (own_flow, own_queue) = (&mut self.flows[flow], &mut self.queues[queue]);
+        self.requests.remove(&mut own_queue.stock, index);
+        own_flow.depart();
+        own_queue.depart();
+        if own_flow.is_spent() || own_queue.is_spent() {
             self.collect_flow(flow);
             self.collect_queue(queue);
         }
+    }
+}
+
+// Requests end before their time.
+impl<P: Platform> Path<P> {
+    pub fn requests_of(&self, flow: FlowIndex) -> impl Iterator<Item = RequestIndex> {
+        let own = &self.flows[flow];
+        let queues = self.flows[own.controller()].queues().iter().filter(|_| !own.is_idle());
+        let all = queues.flat_map(|&queue| self.requests.of(&self.queues[queue].stock));
+        all.filter(move |&index| self.requests[index].flow() == flow)
+    }
+
+    pub fn requests_for(&self, store: StoreIndex) -> Vec<RequestIndex> {
+        self.flows[store].flows().flat_map(|flow| self.requests_of(flow)).collect()
+    }
+
+    /// Fails those of them that have not reached a store: the ones in lists now, and the rest at
+    /// their next step. With `all`, the host has no use for those at a store either.
+    pub fn fail_early(&mut self, chosen: &[RequestIndex], status: Status, all: bool) {
+        let Self { requests, flows, admission, outbox, .. } = self;
+        let mut failed = List::default();
+        for &index in chosen {
+            let (state, kind) = (requests[index].state(), requests[index].io().kind);
+            let store = flows[requests[index].flow()].store();
+            if !(state.is_before_store() || all && state.is_at_store()) {
+                continue;
+            }
+            requests[index].status = status;
+            match state {
+                State::Waiting => admission.withdraw(flows, requests, index),
+                State::Gated => flows[store].gate.withdraw(requests, index),
+                State::Flushing if flows[store].flushes.withdraw(requests, index) => {
+                    flows[store].pulse.discount(kind)
+                }
+                State::Storing if kind.writes() && !requests[index].has(Duties::ORPHAN) => {
+                    requests[index].assume(Duties::ORPHAN);
+                    flows[store].shared().fence();
+                    if kind != Kind::Write {
+                        outbox.report(Report::CancelJob(outbox.job_id(index)));
+                    }
+                    continue;
+                }
+                _ => continue,
+            }
+            failed.push(requests, index);
+        }
+        self.conclude(failed);
+    }
+
+    /// Answers for a request that its store keeps. It still has its buffer, and fences if it writes.
+    pub fn answer_for(&mut self, index: RequestIndex, status: Status) {
+        let request = &mut self.requests[index];
+        let (command, queue, flow) = (request.work.command, request.queue(), request.flow());
+        if request.has(Duties::ANSWERED) || !self.queues[queue].is_open() {
+            return;
+        }
+        request.assume(Duties::ANSWERED);
+        self.queues[queue].add_deputy();
+        self.flows[flow].arrive();
+        let deputy = || Request::new(&command, 0, queue, flow);
+        let deputy = self.requests.add(&mut self.queues[queue].stock, deputy);
+        self.refuse(deputy, status);
+        self.requests.unpair(index).inspect(|&own| self.refuse(own, Status::ABORTED_FAILED_FUSED));
     }
 }
 
@@ -611,6 +748,12 @@ impl<P: Platform> Path<P> {
         }
     }
 
+    /// Requests for events stay with the control plane for good, so its own do not count.
+    #[inline(always)]
+    pub fn busy_requests(&self) -> usize {
+        self.requests.in_use() - self.forwarded.count()
+    }
+
     /// Takes all that a queue of up to `entries` can need, with `unsent` answers on their way.
     pub fn open_queue(
         &mut self,
@@ -619,9 +762,11 @@ impl<P: Platform> Path<P> {
         entries: u16,
         unsent: u32,
     ) -> std::io::Result<QueueIndex> {
-        let flow = || self.add_flow(ControllerIndex::NONE, StoreIndex::NONE);
-        let queue = Queue::new(id, transport, entries, unsent, flow)?;
-        self.requests.reserve(queue.most_requests());
+        let most_requests = u32::from(entries) + unsent;
+        let spill = Spill::new(entries)?;
+        self.requests.reserve(most_requests).map_err(std::io::Error::other)?;
+        let flow = self.add_flow(ControllerIndex::NONE, StoreIndex::NONE);
+        let queue = Queue::new(id, transport, (entries, most_requests), flow, spill);
         Ok(self.queues.insert(queue))
     }
 
@@ -650,7 +795,8 @@ impl<P: Platform> Path<P> {
     #[cold]
     fn collect_queue(&mut self, index: QueueIndex) {
         if let Some(queue) = self.queues.remove_if_spent(index) {
-            self.requests.unreserve(queue.most_requests());
+            self.requests.unreserve(queue.most_requests(), &queue.stock);
+            self.flows[queue.owner()].remove_queue(index);
             self.detach_flow(queue.flow(), Status::INVALID_NAMESPACE);
         }
     }

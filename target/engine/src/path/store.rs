@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use backend::{AnyChannel, Store};
 use controller::{Geometry, StoreId};
+use rustc_hash::FxHashSet;
 
 use super::flushes::Flushes;
 use super::gate::Gate;
 use super::index::FlowIndex;
+use super::pulse::Pulse;
 use super::share::Held;
 use crate::limiter::Limiter;
+use crate::message::Stall;
 use crate::stats::Counters;
 
 pub struct ServedStore {
@@ -18,13 +21,13 @@ pub struct ServedStore {
     pub(super) geometry: Geometry,
     pub(super) limiter: Option<Arc<Limiter>>,
     pub(super) held: Held,
-    /// Of those, the ones that are past the gate, and not with a host.
-    pub(super) inside: Held,
+    pub pulse: Pulse,
     shared: Arc<Store>,
     channel: AnyChannel,
+    domain: u64,
     /// The turn in which it was last seen to be the one at its path.
     seen_in_place_ns: u64,
-    flows: Vec<FlowIndex>,
+    flows: FxHashSet<FlowIndex>,
     /// It goes with its last flow.
     removed: bool,
     /// The sum of its flows that have gone.
@@ -47,11 +50,12 @@ impl ServedStore {
             geometry: Geometry::default(),
             limiter: None,
             held: Held::default(),
-            inside: Held::default(),
+            pulse: Pulse::default(),
+            domain: shared.route().failure_domain(),
             channel: AnyChannel::new(&shared),
             shared,
             seen_in_place_ns: u64::MAX,
-            flows: Vec::new(),
+            flows: FxHashSet::default(),
             removed: false,
             past: Counters::default(),
         }
@@ -68,6 +72,17 @@ impl ServedStore {
         &self.channel
     }
 
+    pub(super) fn domain(&self) -> u64 {
+        self.domain
+    }
+
+    /// Returns its [`Pulse::stall`] if that has changed.
+    pub fn check(&mut self, now_ns: u64, deadline_ns: u64) -> Option<Option<Stall>> {
+        let before = self.pulse.stall();
+        self.pulse.check(self.shared.progress_ns(), now_ns, deadline_ns);
+        Some(self.pulse.stall()).filter(|&now| now != before)
+    }
+
     pub fn past(&self) -> &Counters {
         &self.past
     }
@@ -81,16 +96,16 @@ impl ServedStore {
         in_place
     }
 
-    pub(super) fn flows(&self) -> &[FlowIndex] {
-        &self.flows
+    pub(super) fn flows(&self) -> impl Iterator<Item = FlowIndex> {
+        self.flows.iter().copied()
     }
 
     pub(super) fn add_flow(&mut self, flow: FlowIndex) {
-        self.flows.push(flow);
+        self.flows.insert(flow);
     }
 
     pub(super) fn remove_flow(&mut self, flow: FlowIndex, totals: &Counters) {
-        self.flows.retain(|&other| other != flow);
+        self.flows.remove(&flow);
         self.past.add(totals);
     }
 

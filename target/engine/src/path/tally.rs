@@ -35,6 +35,10 @@ impl Tally {
         self.counters.sample(stage_ns);
     }
 
+    pub fn has_any(&self) -> bool {
+        self.successes != [0; KINDS] || self.counters.errors > 0
+    }
+
     pub fn totals(&self) -> Counters {
         let [(reads, writes), (read_bytes, written_bytes)] =
             [self.successes, self.bytes].map(|of| {

@@ -1,13 +1,11 @@
-//! Ends requests before their time: those of a closed queue, a preempted host or a lost namespace.
+//! Ends requests before their time: those of a closed queue or a stalled store.
 
 use nvme::Status;
 
 use crate::message::Report;
-use crate::path::flows::Flows;
-use crate::path::index::QueueIndex;
-use crate::path::list::List;
+use crate::path::index::{QueueIndex, StoreIndex};
 use crate::path::queue::Life;
-use crate::path::request::{Duties, Request, State};
+use crate::path::request::State;
 use crate::path::stages::Path;
 use crate::platform::Platform;
 
@@ -28,21 +26,14 @@ pub fn close<P: Platform>(path: &mut Path<P>, queue: QueueIndex) {
     }
     path.queues.mark_dirty(queue);
     let gone = Status::ABORTED_SQ_DELETION;
-    for index in path.requests.indexes() {
-        let request = &mut path.requests[index];
-        match request.state() {
-            _ if request.queue() != queue => {}
-            State::Forwarded => path.reply(index, gone, 0, Vec::new()),
-            State::Storing if request.io().kind.writes() => {
-                request.status = gone;
-                request.assume(Duties::ORPHAN);
-                path.flows[path.flows[request.flow()].store()].shared().fence();
-            }
-            state if state.is_at_store() => request.status = gone,
-            _ => {}
+    path.queues[queue].drop_parked();
+    let own: Vec<_> = path.requests.of(&path.queues[queue].stock).collect();
+    path.fail_early(&own, gone, true);
+    for index in own {
+        if path.requests[index].state() == State::Forwarded {
+            path.reply(index, gone, 0, Vec::new());
         }
     }
-    fail_early(path, gone, |_, request| request.queue() == queue);
     if let Some(first) = path.queues[queue].first_half.take() {
         path.abort(first, gone);
     }
@@ -54,25 +45,12 @@ pub fn close<P: Platform>(path: &mut Path<P>, queue: QueueIndex) {
     }
 }
 
-/// Fails the chosen requests that have not reached a store: those in lists now, and the rest at
-/// their next step.
-pub fn fail_early<P: Platform>(
-    path: &mut Path<P>,
-    status: Status,
-    chosen: impl Fn(&Flows, &Request) -> bool,
-) {
-    let Path { requests, flows, admission, .. } = path;
-    for index in requests.indexes() {
-        let request = &mut requests[index];
-        if request.state().is_before_store() && chosen(flows, request) {
-            request.status = status;
-        }
-    }
-    let mut failed = List::default();
-    admission.extract_failed(flows, requests, &mut failed);
-    for store in flows.stores() {
-        flows[store].gate.extract_failed(requests, &mut failed);
-        flows[store].flushes.extract_failed(requests, &mut failed);
-    }
-    path.conclude(failed);
+/// Ends every command for a store that has stalled, so that its host can take another path.
+pub fn give_up<P: Platform>(path: &mut Path<P>, store: StoreIndex) {
+    // Not ANA Inaccessible, which would promise that nothing has changed.
+    let (own, status) = (path.requests_for(store), Status::INTERNAL_PATH_ERROR);
+    path.fail_early(&own, status, true);
+    let kept: Vec<_> =
+        own.into_iter().filter(|&own| path.requests[own].state().is_at_store()).collect();
+    kept.into_iter().for_each(|index| path.answer_for(index, status));
 }

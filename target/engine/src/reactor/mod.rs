@@ -3,13 +3,15 @@
 mod closing;
 mod orders;
 mod pace;
+mod vigil;
 
 use std::sync::Arc;
 
-use controller::Transport;
-use memory::Pool;
+use controller::{StoreId, Transport};
+use memory::{Class, Pool};
 
 use self::pace::Pace;
+use self::vigil::Vigil;
 use crate::limits::BATCH;
 use crate::mailbox::Mailbox;
 use crate::message::{Event, Message, ReactorHandle, Report};
@@ -30,6 +32,7 @@ pub struct Reactor<P: Platform> {
     done: Vec<Done>,
     stopped: bool,
     pace: Pace,
+    vigil: Vigil,
     /// The last step left its submissions to this one.
     deferred: bool,
 }
@@ -49,6 +52,7 @@ impl<P: Platform> Reactor<P> {
             path: Path::new(index, ring, pool, events),
             tcp: Tcp::default(),
             inbox,
+            vigil: Vigil::default(),
             done: Vec::with_capacity(BATCH),
             stopped: false,
             deferred: false,
@@ -67,7 +71,7 @@ impl<P: Platform> Reactor<P> {
     pub fn step(&mut self) {
         let (worked, now_ns) = (self.turn(), self.path.now_ns);
         if worked {
-            self.pace.worked(now_ns, self.path.requests.in_use() - self.path.forwarded.count());
+            self.pace.worked(now_ns, self.path.busy_requests());
         }
         // If sleep is likely to follow, one more look lets a single call submit and sleep.
         self.deferred = worked
@@ -114,6 +118,7 @@ impl<P: Platform> Reactor<P> {
         self.done.clear();
         self.rdma.process(&mut self.path);
         self.tcp.expire(&mut self.path);
+        self.vigil.keep(&mut self.path);
         self.transmit();
         self.path.outbox.ring();
         worked
@@ -123,7 +128,9 @@ impl<P: Platform> Reactor<P> {
     #[inline]
     fn transmit(&mut self) {
         self.close_lost();
-        self.path.admit_waiting();
+        if self.path.admit_waiting() {
+            self.path.admission.grow(|extent| self.rdma.register(extent));
+        }
         loop {
             self.close_lost();
             let Some(queue) = self.path.queues.next_dirty() else { return };
@@ -143,7 +150,8 @@ impl<P: Platform> Reactor<P> {
 
     /// When a turn is next needed, if nothing comes before.
     pub fn next_deadline_ns(&self) -> u64 {
-        self.path.admission.next_deadline_ns().min(self.tcp.next_deadline_ns())
+        let own = self.vigil.next_deadline_ns(&self.path);
+        own.min(self.path.admission.next_deadline_ns()).min(self.tcp.next_deadline_ns())
     }
 
     pub fn ring(&mut self) -> &mut P::Ring {
@@ -154,7 +162,8 @@ impl<P: Platform> Reactor<P> {
     fn receive(&mut self, message: Message<P>) {
         let path = &mut self.path;
         match message {
-            Message::Count(number) => self.count(number),
+            Message::Count(number, stores) => self.count(number, stores.as_deref()),
+            Message::StallDeadline(deadline_ns) => self.vigil.set_deadline(deadline_ns),
             Message::Order(order) => orders::obey(path, order),
             Message::AddDevice(id, fabric) => self.rdma.add_device(path, id, fabric),
             Message::RemoveDevice(id) => self.rdma.remove_device(path, id),
@@ -166,16 +175,22 @@ impl<P: Platform> Reactor<P> {
         }
     }
 
-    fn count(&mut self, number: u64) {
+    fn count(&mut self, number: u64, stores: Option<&[StoreId]>) {
         let (path, receives_posted) = (&mut self.path, self.rdma.receives_posted());
-        let buffers = path.admission.buffers();
+        let (buffers, relief) = (path.admission.buffers(), path.admission.relief());
+        let spare_bytes: u64 = relief.extents().iter().map(|own| u64::from(own.length)).sum();
+        let spares: u32 = Class::ALL.map(|class| relief.out(class)).iter().sum();
         let usage = PoolUsage {
-            pool_bytes: buffers.memory().bytes() as u64,
-            buffers_in_use: buffers.taken() - receives_posted,
+            pool_bytes: buffers.memory().bytes() as u64 + spare_bytes,
+            buffers_in_use: buffers.taken() + u64::from(spares) - receives_posted,
             receives_posted,
             queues: path.queues.count() as u64,
             commands: path.requests.in_use() as u64,
         };
-        path.outbox.report(Report::Counted(number, path.flows.count(), usage));
+        let counts = match stores {
+            Some(stores) => path.flows.count_stores(stores),
+            None => path.flows.count(),
+        };
+        path.outbox.report(Report::Counted(number, counts, usage));
     }
 }

@@ -6,10 +6,10 @@ use backend::Store;
 use controller::{Attachment, ControllerId, Geometry, StoreId};
 use nvme::{Nsid, Status};
 
-use super::closing::{close, fail_early};
+use super::closing::{close, give_up};
 use crate::limiter::Limiter;
 use crate::message::{Order, Report};
-use crate::path::index::{ControllerIndex, FlowIndex, Position, RequestIndex, StoreIndex};
+use crate::path::index::{ControllerIndex, Position, RequestIndex, StoreIndex};
 use crate::path::request::State;
 use crate::path::stages::Path;
 use crate::platform::Platform;
@@ -32,8 +32,10 @@ pub fn obey<P: Platform>(path: &mut Path<P>, order: Order) {
             if let Some((queue, own)) = path.queues.find(queue).zip(path.flows.find_controller(id))
             {
                 path.queues[queue].serve(own);
+                path.flows[own].add_queue(queue);
             }
         }
+        Order::Resume(id) => _ = path.queues.find(id).map(|queue| path.resume(queue)),
         Order::Close(id) => {
             path.queues.find(id).inspect(|&queue| close(path, queue));
             path.outbox.report(Report::Closed(id));
@@ -56,20 +58,29 @@ pub fn obey<P: Platform>(path: &mut Path<P>, order: Order) {
         Order::SetStore(store, geometry, limiter) => set_store(path, store, geometry, limiter),
         Order::RemoveStore(id) => _ = path.flows.find_store(id).map(|own| path.remove_store(own)),
         Order::Raise { barrier, store, extent } => {
-            let own = path.flows.find_store(store);
-            if own.is_none_or(|own| path.flows.raise(own, (barrier, extent), &mut path.requests)) {
+            let reached = path.flows.find_store(store).is_none_or(|own| {
+                let idle = path.flows[own].pulse.is_idle();
+                let requests = if idle { Vec::new() } else { path.requests_for(own) };
+                path.flows.raise(own, (barrier, extent), &mut path.requests, &requests)
+            });
+            if reached {
                 path.outbox.report(Report::Reached(barrier, store));
             }
         }
         Order::Lift(id) => {
             if let Some(store) = path.flows.find_store(id) {
-                path.flows.lift(store, &mut path.requests);
+                let awaits = path.flows[store].gate.awaits_any();
+                let awaited = if awaits { path.requests_for(store) } else { Vec::new() };
+                path.flows.lift(store, &mut path.requests, &awaited);
                 reopen_gate(path, store);
             }
         }
         Order::Grant(request, in_time) => path.barrier_granted(RequestIndex::new(request), in_time),
         Order::Abort(store, controllers) => preempt(path, store, &controllers),
-        Order::Recheck => path.flows.stores().for_each(|store| reopen_gate(path, store)),
+        Order::GiveUp(id) => _ = path.flows.find_store(id).map(|store| give_up(path, store)),
+        Order::Recheck(ids) => ids
+            .iter()
+            .for_each(|&id| _ = path.flows.find_store(id).map(|own| reopen_gate(path, own))),
         Order::JobDone(request, result) => {
             path.ended(RequestIndex::new(request), result.map_or_else(|errno| -errno, |()| 0), 0)
         }
@@ -86,11 +97,12 @@ fn reopen_gate<P: Platform>(path: &mut Path<P>, store: StoreIndex) {
 
 fn preempt<P: Platform>(path: &mut Path<P>, store: StoreId, controllers: &[ControllerId]) {
     let Some(store) = path.flows.find_store(store) else { return };
-    fail_early(path, Status::ABORTED_PREEMPT, |flows, request| {
-        let flow = &flows[request.flow()];
-        let controller = flows[flow.controller()].id();
-        flow.store() == store && controller.is_some_and(|id| controllers.contains(&id))
+    let mut chosen = path.requests_for(store);
+    chosen.retain(|&index| {
+        let controller = path.flows[path.requests[index].flow()].controller();
+        path.flows[controller].id().is_some_and(|id| controllers.contains(&id))
     });
+    path.fail_early(&chosen, Status::ABORTED_PREEMPT, false);
 }
 
 fn set_store<P: Platform>(
@@ -113,36 +125,30 @@ fn attach<P: Platform>(
     controller: ControllerIndex,
     changes: &[(Nsid, Option<Attachment>)],
 ) {
-    let mut replaced = false;
     for &(nsid, attachment) in changes {
         let mut flow = path.flows[controller].flow(nsid.get());
         let find = |own: Attachment| own.volume.and_then(|id| path.flows.find_store(id));
         let store = attachment.map(|own| find(own).unwrap_or(StoreIndex::NONE));
-        if flow != FlowIndex::NONE && store != Some(path.flows[flow].store()) {
+        if let Some(old) = flow.take_if(|&mut old| store != Some(path.flows[old].store())) {
             let status = match store {
                 Some(StoreIndex::NONE) => Status::ANA_INACCESSIBLE,
                 Some(_) => Status::NAMESPACE_NOT_READY,
                 None => Status::INVALID_NAMESPACE,
             };
-            path.detach_flow(flow, status);
-            (flow, replaced) = (FlowIndex::NONE, true);
+            // They may be waiting behind a stalled store, and the host can try them elsewhere.
+            let waiting: Vec<_> = path.requests_of(old).collect();
+            path.detach_flow(old, status);
+            let lost = status == Status::ANA_INACCESSIBLE;
+            path.fail_early(
+                &waiting,
+                if lost { status } else { Status::NAMESPACE_NOT_READY },
+                false,
+            );
         }
         if let Some((attachment, store)) = attachment.zip(store) {
-            if flow == FlowIndex::NONE {
-                flow = path.add_flow(controller, store);
-            }
+            let flow = *flow.get_or_insert_with(|| path.add_flow(controller, store));
             path.flows[flow].set_access(attachment.access);
         }
         path.flows[controller].set_flow(nsid.get(), flow);
-    }
-    if !replaced {
-        return;
-    }
-    // They may be waiting behind a stalled store, and the host can try them elsewhere.
-    for (lost, status) in [(true, Status::ANA_INACCESSIBLE), (false, Status::NAMESPACE_NOT_READY)] {
-        fail_early(path, status, |flows, request| {
-            let flow = &flows[request.flow()];
-            flow.is_detached() && lost == (flow.access().read == Status::ANA_INACCESSIBLE)
-        });
     }
 }

@@ -13,12 +13,8 @@ use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
 use crate::kernel::descriptors::reopen;
+use crate::kernel::route::{LOCAL, TMPFS};
 
-const TMPFS: u32 = 0x0102_1994;
-/// ext4, XFS, Btrfs, F2FS, ZFS, bcachefs, overlayfs and tmpfs. Mapping a file on NFS or FUSE waits
-/// for its server with the whole process's address space locked.
-const LOCAL: [u32; 8] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0xca45_1a4e, 0x794c_7630, TMPFS];
 /// In an entry of the page map: present, or swapped out.
 const HELD: u64 = 0b11 << 62;
 
@@ -38,6 +34,7 @@ impl Tripwire {
     /// `None` where it cannot be had. With `idle`, nobody else is writing that page.
     pub fn set(file: &File, offset: u64, idle: bool) -> Option<Self> {
         let kind = rustix::fs::fstatfs(file).ok()?.f_type as u32;
+        // Mapping a file on NFS or FUSE waits for its server with the address space locked.
         PAGE_MAP.as_ref().filter(|_| LOCAL.contains(&kind))?;
         let length = rustix::param::page_size() as u64;
         let hole = || rustix::fs::seek(file, SeekFrom::Data(offset)) == Err(Errno::NXIO);

@@ -1,6 +1,7 @@
 //! One reactor's share of a device: its completions and its receives.
 
 use controller::QueueId;
+use memory::Span;
 use nvme::Command;
 use verbs::WorkCompletion;
 
@@ -220,6 +221,10 @@ impl<P: Platform> Device<P> {
             self.repost_own(path, common, queue, buffer);
         }
         path.outbox.report(Report::Opened(id));
+    }
+
+    pub fn register(&mut self, extent: Span) -> bool {
+        self.fabric.register(extent)
     }
 
     pub fn end(&mut self, queue: QueueIndex, ending: Ending) {

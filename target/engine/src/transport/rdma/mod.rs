@@ -6,7 +6,7 @@ mod pair;
 mod receives;
 
 use controller::QueueId;
-use memory::Pool;
+use memory::{Pool, Span};
 
 use self::device::{Common, Device, Ending};
 use self::receives::Receives;
@@ -68,7 +68,16 @@ impl<P: Platform> Rdma<P> {
     pub fn add_device(&mut self, path: &mut Path<P>, id: DeviceId, fabric: P::Fabric) {
         let number = self.devices.len() as u32;
         path.ring.watch(number, fabric.descriptor());
-        self.devices.push(Some(Device::new(id, number, fabric)));
+        let mut device = Device::new(id, number, fabric);
+        if !path.admission.relief().extents().iter().all(|&extent| device.register(extent)) {
+            path.admission.stop_relief();
+        }
+        self.devices.push(Some(device));
+    }
+
+    /// Returns whether every device can now reach it.
+    pub fn register(&mut self, extent: Span) -> bool {
+        self.devices.iter_mut().flatten().all(|device| device.register(extent))
     }
 
     pub fn remove_device(&mut self, path: &mut Path<P>, id: DeviceId) {

@@ -1,0 +1,161 @@
+//! Every request of a reactor.
+
+use std::collections::TryReserveError;
+use std::ops::{Index, IndexMut};
+
+use super::index::{Position, RequestIndex};
+use super::request::{Duties, Request, State};
+use crate::stats::Stage;
+
+/// What is seldom needed of a request.
+#[derive(Clone, Copy, Default)]
+struct Aside {
+    /// The next of its queue's.
+    sibling: RequestIndex,
+    /// The time so far, if it is being timed.
+    since_ns: u64,
+    stage_ns: [u64; 3],
+}
+
+/// The requests that one queue has ever needed at once. It keeps them, so that its own can be found
+/// without looking at those of others.
+pub struct Stock {
+    first: RequestIndex,
+    free: RequestIndex,
+}
+
+impl Default for Stock {
+    fn default() -> Self {
+        Self { first: RequestIndex::NONE, free: RequestIndex::NONE }
+    }
+}
+
+/// Room is reserved when a queue opens, and touched when first used.
+#[derive(Default)]
+pub struct Requests {
+    all: Vec<Request>,
+    asides: Vec<Aside>,
+    /// Those of no queue.
+    unowned: Vec<RequestIndex>,
+    reserved: usize,
+    in_use: usize,
+}
+
+impl Requests {
+    pub fn reserve(&mut self, count: u32) -> Result<(), TryReserveError> {
+        let more = (self.reserved + count as usize).saturating_sub(self.all.len());
+        self.all.try_reserve(more)?;
+        self.asides.try_reserve(more)?;
+        self.reserved += count as usize;
+        Ok(())
+    }
+
+    /// A queue has gone, with all of its requests.
+    pub fn unreserve(&mut self, count: u32, stock: &Stock) {
+        self.reserved -= count as usize;
+        let own: Vec<_> = self.owned(stock).collect();
+        self.unowned.extend(own);
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, stock: &mut Stock, request: impl FnOnce() -> Request) -> RequestIndex {
+        let index = if stock.free == RequestIndex::NONE { self.grow(stock) } else { stock.free };
+        let place = &mut self[index];
+        stock.free = place.neighbours().next;
+        *place = request();
+        self.in_use += 1;
+        index
+    }
+
+    #[cold]
+    fn grow(&mut self, stock: &mut Stock) -> RequestIndex {
+        let index = self.unowned.pop().unwrap_or_else(|| {
+            self.all.push(Request::default());
+            self.asides.push(Aside::default());
+            RequestIndex::new(self.all.len() as u32 - 1)
+        });
+        self.aside(index).sibling = std::mem::replace(&mut stock.first, index);
+        self[index].neighbours().next = RequestIndex::NONE;
+        index
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, stock: &mut Stock, index: RequestIndex) {
+        let request = &mut self[index];
+        request.enter(State::Free);
+        request.neighbours().next = std::mem::replace(&mut stock.free, index);
+        self.in_use -= 1;
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.in_use
+    }
+
+    /// Those that are in use.
+    pub fn of(&self, stock: &Stock) -> impl Iterator<Item = RequestIndex> {
+        self.owned(stock).filter(|&index| self[index].state() != State::Free)
+    }
+
+    fn owned(&self, stock: &Stock) -> impl Iterator<Item = RequestIndex> + use<'_> {
+        let some = |index: RequestIndex| Some(index).filter(|&own| own != RequestIndex::NONE);
+        std::iter::successors(some(stock.first), move |own| {
+            some(self.asides[own.number() as usize].sibling)
+        })
+    }
+
+    fn aside(&mut self, index: RequestIndex) -> &mut Aside {
+        &mut self.asides[index.number() as usize]
+    }
+
+    pub fn pair(&mut self, first: RequestIndex, second: RequestIndex) {
+        self[first].pair_with(second);
+        self[second].pair_with(first);
+    }
+
+    /// Returns its partner, if it had one.
+    pub fn unpair(&mut self, index: RequestIndex) -> Option<RequestIndex> {
+        let partner = self[index].partner()?;
+        for half in [index, partner] {
+            self[half].discharge(Duties::PAIRED);
+        }
+        Some(partner)
+    }
+
+    pub fn start_clock(&mut self, index: RequestIndex, now_ns: u64) {
+        self[index].assume(Duties::TIMED);
+        let aside = self.aside(index);
+        (aside.since_ns, aside.stage_ns) = (now_ns, [0; 3]);
+    }
+
+    /// Counts the time since the last lap towards `stage`.
+    #[inline(always)]
+    pub fn lap(&mut self, index: RequestIndex, stage: Stage, now_ns: u64) {
+        if self[index].has(Duties::TIMED) {
+            let timing = self.aside(index);
+            timing.stage_ns[stage as usize] += now_ns - timing.since_ns;
+            timing.since_ns = now_ns;
+        }
+    }
+
+    /// Its time in each [`Stage`], if it was being timed.
+    pub fn stop_clock(&mut self, index: RequestIndex, now_ns: u64) -> Option<[u64; 3]> {
+        self.lap(index, Stage::Fabric, now_ns);
+        self[index].discharge(Duties::TIMED).then(|| self.aside(index).stage_ns)
+    }
+}
+
+impl Index<RequestIndex> for Requests {
+    type Output = Request;
+
+    #[inline(always)]
+    fn index(&self, index: RequestIndex) -> &Request {
+        &self.all[index.number() as usize]
+    }
+}
+
+impl IndexMut<RequestIndex> for Requests {
+    #[inline(always)]
+    fn index_mut(&mut self, index: RequestIndex) -> &mut Request {
+        &mut self.all[index.number() as usize]
+    }
+}
