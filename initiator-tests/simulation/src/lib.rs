@@ -9,6 +9,7 @@ pub mod catalog;
 mod disk;
 pub mod fuzz;
 mod host;
+pub mod isolation;
 mod model;
 mod nic;
 pub mod rig;

@@ -245,6 +245,12 @@ impl Fabric for Nic {
         let pair = world.pairs.get_mut(&qp.1).unwrap();
         for work in self.chain.drain(..) {
             if let Kind::Write(span, _) | Kind::Read(span, _) = work.kind {
+                let covers = |own: &Span| {
+                    own.offset <= span.offset
+                        && span.offset + span.length <= own.offset + own.length
+                };
+                let reaches = world.nodes[self.node].registered.iter().any(covers);
+                assert!(reaches, "work used memory that is not registered");
                 world.nodes[self.node].hold(span, matches!(work.kind, Kind::Read(..)));
             }
             pair.work.push_back(work);
@@ -256,6 +262,13 @@ impl Fabric for Nic {
         let reads = pair.work.iter().filter(|work| matches!(work.kind, Kind::Read(..))).count();
         assert!(reads <= pair.max_reads, "more RDMA READs are outstanding than the host allows");
         Ok(())
+    }
+
+    fn register(&mut self, extent: Span) -> bool {
+        let world = &mut *self.world.borrow_mut();
+        let accepted = !world.fault(4);
+        world.nodes[self.node].registered.extend(accepted.then_some(extent));
+        accepted
     }
 
     fn fail(&mut self, qp: &Qp) {

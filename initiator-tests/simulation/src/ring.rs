@@ -1,6 +1,6 @@
 //! A ring whose operations end in any order, short or failed, on a simulated disk and sockets.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use controller::QueueId;
 use controller::io::Extent;
@@ -10,11 +10,16 @@ use wire::tcp::Protocol;
 use crate::disk::BLOCK;
 use crate::world::{DiskOp, Node, Shared, World};
 
+/// Stores from this ID on never answer.
+pub const FIRST_STUCK_STORE: u64 = 1 << 40;
+
 #[derive(Default)]
 pub struct Socket {
     pub host: Protocol,
     pub host_gone: bool,
     pub shut: bool,
+    /// The host reads nothing.
+    pub deaf: bool,
     pub to_target: VecDeque<u8>,
     /// The reactor, its index for the queue, and its staging memory.
     open: Option<(usize, u32, Memory)>,
@@ -34,6 +39,8 @@ pub struct SimRing {
     pub world: Shared,
     pub node: usize,
     pub sockets: BTreeMap<u32, QueueId>,
+    /// The reactor's indexes of the stores that never answer.
+    pub stuck: BTreeSet<u32>,
 }
 
 fn pooled(places: &[Place]) -> impl Iterator<Item = Span> {
@@ -106,6 +113,22 @@ impl World {
         true
     }
 
+    /// The stores that never answer fail all that they have.
+    pub fn unstick(&mut self) {
+        for node in &mut self.nodes {
+            for DiskOp { request, op, .. } in std::mem::take(&mut node.stuck) {
+                if let Op::Read { to: span, .. } | Op::Write { from: span, .. } = op {
+                    node.release(span);
+                }
+                node.done.push_back(Done {
+                    source: Source::Disk(request),
+                    result: -libc::EIO,
+                    extra: 0,
+                });
+            }
+        }
+    }
+
     /// Gives back one of a reactor's loans. Returns whether there was any that could be.
     pub fn return_loan(&mut self, n: usize) -> bool {
         let node = &mut self.nodes[n];
@@ -143,7 +166,7 @@ impl World {
             });
             any = true;
         }
-        if !socket.send.is_empty() {
+        if !socket.send.is_empty() && (ended || !socket.deaf) {
             let (incoming, mut count) = (&mut socket.host.incoming, 0);
             for &place in socket.send.iter().filter(|_| !ended) {
                 let (memory, span) = resolve(node, staging, place);
@@ -187,17 +210,22 @@ impl Ring for SimRing {
         self.world.borrow().now_ns
     }
 
-    fn attach(&mut self, _: u32, _: &Backing) {}
+    fn attach(&mut self, index: u32, store: &Backing) {
+        self.stuck.extend((store.id.0 >= FIRST_STUCK_STORE).then_some(index));
+    }
 
-    fn detach(&mut self, _: u32) {}
+    fn detach(&mut self, index: u32) {
+        self.stuck.remove(&index);
+    }
 
-    fn push(&mut self, request: u32, _: u32, op: Op) {
+    fn push(&mut self, request: u32, store: u32, op: Op) {
         let world = &mut *self.world.borrow_mut();
         let node = &mut world.nodes[self.node];
         if let Op::Read { to: span, .. } | Op::Write { from: span, .. } = op {
             node.hold(span, matches!(op, Op::Read { .. }));
         }
-        node.at_disk.push(DiskOp { request, op, covers: world.disk.version });
+        let place = if self.stuck.contains(&store) { &mut node.stuck } else { &mut node.at_disk };
+        place.push(DiskOp { request, op, covers: world.disk.version });
     }
 
     fn watch(&mut self, _: u32, _: i32) {}

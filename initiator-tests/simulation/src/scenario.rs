@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use controller::{AnaState, Transport};
+use controller::{AnaState, Time, Transport};
 use engine::{Medium, Rate};
 use fastrand::Rng;
 use wire::Data;
@@ -61,7 +61,7 @@ impl Scenario {
         }
     }
 
-    fn round(&mut self, disks: bool) -> bool {
+    pub(crate) fn round(&mut self, disks: bool) -> bool {
         let mut any = self.stage.system.round(disks);
         self.bury_the_dead();
         self.hosts.iter_mut().for_each(|host| any |= host.listen(&mut self.stage));
@@ -289,6 +289,8 @@ pub fn run(seed: u64) -> Tally {
             Medium::Block { direct: true },
         ][rng.usize(..3)],
         keyed: rng.u32(..3) == 0,
+        lazy: rng.bool(),
+        stall_deadline: rng.bool().then_some(Time::from_millis(400)),
         ..Hardware::PLAIN
     };
     hardware.traits.shared_receives =

@@ -11,7 +11,7 @@ use wire::tcp::Protocol;
 
 use crate::disk::{BLOCK, BLOCKS, CONTROL};
 use crate::nic::{Nic, Pair, Qp};
-use crate::ring::{SimRing, Socket};
+use crate::ring::{FIRST_STUCK_STORE, SimRing, Socket};
 use crate::world::{Node, Shared};
 
 const DEVICE: DeviceId = DeviceId(1);
@@ -34,6 +34,11 @@ pub struct Hardware {
     pub medium: Medium,
     /// Every host must authenticate.
     pub keyed: bool,
+    /// Namespaces from 2 on, whose stores never answer.
+    pub stuck_stores: u32,
+    /// Each flow is made at its first command.
+    pub lazy: bool,
+    pub stall_deadline: Option<Time>,
 }
 
 impl Hardware {
@@ -50,6 +55,9 @@ impl Hardware {
         max_reads: 16,
         medium: Medium::File { direct: true },
         keyed: false,
+        stuck_stores: 0,
+        lazy: false,
+        stall_deadline: None,
     };
 }
 
@@ -143,6 +151,10 @@ impl System {
         let handles: Vec<_> =
             (0..=hardware.reactors).map(|_| ReactorHandle::new().unwrap()).collect();
         let mut control = Control::new([7; 32], handles.clone(), events.clone());
+        control.set_stall_deadline(hardware.stall_deadline);
+        if hardware.lazy {
+            control.target.attach_on_demand(0);
+        }
         let reactors = handles.into_iter().enumerate().map(|(node, handle)| {
             let pool = Pool::with_counts(hardware.buffers).unwrap();
             nodes.push(Node::new(pool.memory().clone()));
@@ -153,7 +165,12 @@ impl System {
             );
             Reactor::new(
                 node,
-                SimRing { world: world.clone(), node, sockets: BTreeMap::new() },
+                SimRing {
+                    world: world.clone(),
+                    node,
+                    sockets: BTreeMap::new(),
+                    stuck: <_>::default(),
+                },
                 pool,
                 handle,
                 events.clone(),
@@ -206,6 +223,15 @@ impl System {
             .iter_mut()
             .flatten()
             .for_each(|host| host.namespaces = settings.absent.then(Vec::new));
+        for number in 2..2 + self.hardware.stuck_stores {
+            let id = StoreId(FIRST_STUCK_STORE + u64::from(number));
+            let store = Arc::new(Backing::new(id, self.hardware.medium));
+            self.control.set_store(&store, geometry, Rate::default());
+            let namespaces = &mut topology.subsystems[0].namespaces;
+            let (uuid, volume) = (u128::from(number).to_le_bytes(), Some(Volume { id, geometry }));
+            let id = Nsid::new(number).unwrap();
+            namespaces.push(Namespace { id, uuid, nguid: uuid, volume, ..namespaces[0].clone() });
+        }
         let rates = [(
             (wire::NQN.parse().unwrap(), wire::host_nqn(1).parse().unwrap()),
             settings.host_rate,

@@ -34,6 +34,10 @@ pub struct Node {
     pub cq: VecDeque<WorkCompletion>,
     pub srq: VecDeque<Receive>,
     pub at_disk: Vec<DiskOp>,
+    /// At the stores that never answer.
+    pub stuck: Vec<DiskOp>,
+    /// The parts of the pool that the NIC can reach.
+    pub registered: Vec<Span>,
     pub done: VecDeque<Done>,
     pub loans: Vec<Loan>,
     holds: Vec<Hold>,
@@ -67,8 +71,9 @@ impl World {
 
 impl Node {
     pub fn new(memory: Memory) -> Self {
-        let (cq, srq, done) = Default::default();
-        Self { memory, cq, srq, at_disk: Vec::new(), done, loans: Vec::new(), holds: Vec::new() }
+        let (cq, srq, done, at_disk, stuck, loans, holds) = Default::default();
+        let registered = vec![Span { offset: 0, length: memory.bytes() as u32 }];
+        Self { memory, cq, srq, at_disk, stuck, registered, done, loans, holds }
     }
 
     /// A device gets a span, to fill or to read. Only the shared zeroes may be lent twice, and

@@ -1,5 +1,5 @@
 use engine::Rate;
-use simulation::{Tally, fuzz, run, shares};
+use simulation::{Tally, fuzz, isolation, run, shares};
 
 #[test]
 fn no_promise_is_broken_and_every_fault_is_met() {
@@ -10,8 +10,8 @@ fn no_promise_is_broken_and_every_fault_is_met() {
         })
         .collect();
     // Full disk, media errors, miscompare, failed fused, conflict, preempted, read-only, digest,
-    // and a command on a queue that failed to authenticate again.
-    for status in [0x81, 0x280, 0x281, 0x285, 0x09, 0x83, 0x1b, 0x20, 0x22, 0x191] {
+    // a command on a queue that failed to authenticate again, and one on a stalled store.
+    for status in [0x81, 0x280, 0x281, 0x285, 0x09, 0x83, 0x1b, 0x20, 0x22, 0x191, 0x300] {
         assert!(
             tallies.iter().any(|tally| tally.statuses.contains_key(&status)),
             "no run met status {status:#x}"
@@ -29,6 +29,15 @@ fn no_promise_is_broken_and_every_fault_is_met() {
 #[test]
 fn a_seed_always_gives_the_same_run() {
     (0..10).for_each(|seed| assert_eq!(run(seed), run(seed)));
+}
+
+#[test]
+fn stalled_stores_and_bad_hosts_hold_no_healthy_host_up() {
+    let waits = (0..60).map(|seed| {
+        std::panic::catch_unwind(|| isolation::run(seed)).unwrap_or_else(|_| panic!("seed {seed}"))
+    });
+    // Some must have needed a spare buffer, or the pool was never in danger.
+    assert!(waits.filter(|wait| !wait.is_zero()).count() > 10);
 }
 
 fn iops(limit: u64) -> Rate {

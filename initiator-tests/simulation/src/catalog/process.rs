@@ -86,7 +86,12 @@ impl Process {
         let reactors = handles.into_iter().enumerate().map(|(node, handle)| {
             let pool = Pool::with_counts([64, 2, 1]).unwrap();
             network.borrow_mut().nodes.push(Node::new(pool.memory().clone()));
-            let sockets = SimRing { world: network.clone(), node, sockets: BTreeMap::new() };
+            let sockets = SimRing {
+                world: network.clone(),
+                node,
+                sockets: BTreeMap::new(),
+                stuck: <_>::default(),
+            };
             let ring =
                 StoreRing { sockets, stores: BTreeMap::new(), submitted: Rc::clone(&submitted) };
             Reactor::new(node, ring, pool, handle, events.clone())
