@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use nvme::log::GetLogPage;
 use nvme::{Nqn, Nsid, Status};
 
 use crate::action::{Action, ControllerId, Event, Tag, Ticket, Time};
@@ -13,8 +12,8 @@ use crate::timers::Timers;
 /// What goes on when a ticket comes back.
 pub enum Awaited {
     Shutdown(ControllerId),
-    NamespaceSmart(ControllerId, Tag, GetLogPage),
-    ControllerSmart(ControllerId, Vec<(Tag, GetLogPage)>),
+    /// For one namespace, or for the whole controller.
+    Smart(ControllerId, Option<Nsid>),
     Reservation(Nqn, Nsid),
     /// The write of a record for the namespace with this UUID, which has gone since.
     StrayRecord([u8; 16]),

@@ -164,7 +164,7 @@ impl Target {
 
     /// Answers [`Action::QueryHealth`].
     pub fn health(&mut self, ticket: Ticket, health: &Health) {
-        admin::smart::answer(&mut self.connections, ticket, health, &mut self.outbox);
+        admin::smart::answer(&self.served, &mut self.connections, ticket, health, &mut self.outbox);
     }
 
     /// Expires what is due, and works through one authentication message.

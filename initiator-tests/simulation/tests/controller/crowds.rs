@@ -108,12 +108,14 @@ fn a_keep_alive_waits_for_none_of_a_crowd_that_authenticates() {
 fn a_flood_of_smart_reads_makes_two_queries() {
     let mut bench = Bench::new();
     let (admin, _) = bench.host(1);
-    let reads = [(); 100].map(|()| bench.submit(admin, log(2, u32::MAX, 0, 512), 512, &[]));
-    for answers in [1, 99] {
-        let (ticket, _) = bench.health_query().unwrap();
+    for nsid in [1, u32::MAX] {
+        let reads = [(); 100].map(|()| bench.submit(admin, log(2, nsid, 0, 512), 512, &[]));
+        for answers in [1, 99] {
+            let (ticket, _) = bench.health_query().unwrap();
+            assert_eq!(bench.health_query(), None);
+            bench.target.health(ticket, &Health::default());
+            assert_eq!(reads.iter().filter_map(|&tag| bench.answer(tag)).count(), answers);
+        }
         assert_eq!(bench.health_query(), None);
-        bench.target.health(ticket, &Health::default());
-        assert_eq!(reads.iter().filter_map(|&tag| bench.answer(tag)).count(), answers);
     }
-    assert_eq!(bench.health_query(), None);
 }

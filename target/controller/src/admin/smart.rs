@@ -25,45 +25,51 @@ pub fn request(
     get: GetLogPage,
     outbox: &mut Outbox,
 ) -> Result<Reply, Status> {
-    if let 0 | Nsid::BROADCAST = request.command.nsid.get() {
-        controller.health_requests_mut().add(request.tag, get);
-        query_attached(controller, outbox);
-    } else {
-        let seen = Sight::new(served, controller).get(request.nsid()?);
-        let seen = seen.filter(|seen| seen.shape.is_some()).ok_or(Status::INVALID_NAMESPACE)?;
-        let ticket = outbox.ticket(Awaited::NamespaceSmart(controller.id(), request.tag, get));
-        let stores = seen.attachment.volume.into_iter().collect();
-        outbox.push(Action::QueryHealth { ticket, volumes: stores });
+    let nsid = match request.command.nsid.get() {
+        0 | Nsid::BROADCAST => None,
+        _ => Some(request.nsid()?),
+    };
+    if nsid.is_some_and(|nsid| Sight::new(served, controller).shape(nsid).is_none()) {
+        return Err(Status::INVALID_NAMESPACE);
+    }
+    if controller.health_requests_mut().add(nsid, request.tag, get) {
+        query(served, controller, nsid, outbox);
     }
     Ok(Reply::Apart)
 }
 
-pub fn answer(connections: &mut Connections, ticket: Ticket, health: &Health, outbox: &mut Outbox) {
-    let (id, requests, of_controller) = match outbox.redeem(ticket) {
-        Some(Awaited::NamespaceSmart(id, tag, get)) => (id, vec![(tag, get)], false),
-        Some(Awaited::ControllerSmart(id, requests)) => (id, requests, true),
-        _ => return,
-    };
+pub fn answer(
+    served: &Served,
+    connections: &mut Connections,
+    ticket: Ticket,
+    health: &Health,
+    outbox: &mut Outbox,
+) {
+    let Some(Awaited::Smart(id, nsid)) = outbox.redeem(ticket) else { return };
     if connections.controllers().get(id).is_none() {
         return;
     }
     let controller = connections.controller_mut(id);
     let page = summarize(health, controller.errors().count());
+    let (requests, again) = controller.health_requests_mut().query_ended(nsid);
     for (tag, get) in requests {
         outbox.reply(tag, Reply::log_page(page.as_bytes(), &get));
     }
-    if of_controller {
-        controller.health_requests_mut().query_ended();
-        query_attached(controller, outbox);
+    if again {
+        query(served, controller, nsid, outbox);
     }
 }
 
-fn query_attached(controller: &mut Controller, outbox: &mut Outbox) {
-    if let Some(requests) = controller.health_requests_mut().start_query() {
-        let stores = controller.namespaces().stores().map(|(store, _)| store).collect();
-        let ticket = outbox.ticket(Awaited::ControllerSmart(controller.id(), requests));
-        outbox.push(Action::QueryHealth { ticket, volumes: stores });
-    }
+fn query(served: &Served, controller: &Controller, nsid: Option<Nsid>, outbox: &mut Outbox) {
+    let stores = match nsid {
+        Some(nsid) => {
+            let seen = Sight::new(served, controller).get(nsid);
+            seen.and_then(|seen| seen.attachment.volume).into_iter().collect()
+        }
+        None => controller.namespaces().stores().map(|(store, _)| store).collect(),
+    };
+    let ticket = outbox.ticket(Awaited::Smart(controller.id(), nsid));
+    outbox.push(Action::QueryHealth { ticket, volumes: stores });
 }
 
 /// Our own counters, plus each device's; of several devices, the worst figure stands.
