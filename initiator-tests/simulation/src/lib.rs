@@ -7,6 +7,7 @@
 mod authentication;
 pub mod catalog;
 mod disk;
+mod firmware;
 pub mod fuzz;
 mod host;
 pub mod isolation;

@@ -35,6 +35,8 @@ pub struct Pair {
     pub loses_receives: bool,
     pub send_entries: usize,
     pub max_reads: usize,
+    /// Only a crew may fail it.
+    pub delegated: bool,
     pub accepted: bool,
     pub host_gone: bool,
     pub failed: bool,
@@ -157,6 +159,14 @@ impl World {
 /// The target's end of a [`Pair`]. Dropping it destroys the pair.
 pub struct Qp(pub Shared, pub QueueId);
 
+impl Qp {
+    pub fn fail(&self) {
+        let world = &mut *self.0.borrow_mut();
+        let pair = world.pairs.get_mut(&self.1).unwrap();
+        pair.fail(&mut world.nodes[pair.node], self.1.0 as u32);
+    }
+}
+
 impl Drop for Qp {
     fn drop(&mut self) {
         let Ok(mut world) = self.0.try_borrow_mut() else { return };
@@ -272,8 +282,9 @@ impl Fabric for Nic {
     }
 
     fn fail(&mut self, qp: &Qp) {
-        let world = &mut *self.world.borrow_mut();
-        world.pairs.get_mut(&qp.1).unwrap().fail(&mut world.nodes[self.node], qp.1.0 as u32);
+        let delegated = self.world.borrow().pairs[&qp.1].delegated;
+        assert!(!delegated, "a reactor waited for firmware");
+        qp.fail();
     }
 
     fn arm(&mut self) {}

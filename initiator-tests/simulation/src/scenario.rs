@@ -133,7 +133,9 @@ impl Scenario {
             .position(|&weight| pick.checked_sub(weight).map(|rest| pick = rest).is_none());
         let _ = match (part, queue) {
             (Some(0), _) => stage.system.reactors[node].turn(),
-            (Some(1), _) => stage.system.turn_control(),
+            (Some(1), _) => {
+                stage.system.turn_control() | (rng.bool() && stage.system.run_firmware())
+            }
             (Some(2), _) => world.borrow_mut().serve_disk(node, false),
             (Some(3), Some(queue)) => {
                 (0..4).all(|_| world.borrow_mut().deliver(queue))
@@ -291,6 +293,7 @@ pub fn run(seed: u64) -> Tally {
         keyed: rng.u32(..3) == 0,
         lazy: rng.bool(),
         stall_deadline: rng.bool().then_some(Time::from_millis(400)),
+        crews: !seed.is_multiple_of(4),
         ..Hardware::PLAIN
     };
     hardware.traits.shared_receives =

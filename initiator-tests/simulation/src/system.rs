@@ -10,6 +10,7 @@ use wire::commands::Hello;
 use wire::tcp::Protocol;
 
 use crate::disk::{BLOCK, BLOCKS, CONTROL};
+use crate::firmware::{self, Call};
 use crate::nic::{Nic, Pair, Qp};
 use crate::ring::{FIRST_STUCK_STORE, SimRing, Socket};
 use crate::world::{Node, Shared};
@@ -39,6 +40,8 @@ pub struct Hardware {
     /// Each flow is made at its first command.
     pub lazy: bool,
     pub stall_deadline: Option<Time>,
+    /// Crews make, fail and destroy the pairs, as in the daemon. Not so in every embedding.
+    pub crews: bool,
 }
 
 impl Hardware {
@@ -58,6 +61,7 @@ impl Hardware {
         stuck_stores: 0,
         lazy: false,
         stall_deadline: None,
+        crews: true,
     };
 }
 
@@ -81,6 +85,7 @@ pub struct System {
     pub reactors: Vec<Reactor<Sim>>,
     pub tasks: Vec<(Task, u64)>,
     pub snapshot: Option<Snapshot>,
+    firmware: Vec<Call<Sim>>,
     backing: Option<Arc<Backing>>,
     /// The reload after which the disk must not change.
     freezing: Option<u64>,
@@ -155,6 +160,9 @@ impl System {
         if hardware.lazy {
             control.target.attach_on_demand(0);
         }
+        if hardware.crews {
+            control.delegate_chores();
+        }
         let reactors = handles.into_iter().enumerate().map(|(node, handle)| {
             let pool = Pool::with_counts(hardware.buffers).unwrap();
             nodes.push(Node::new(pool.memory().clone()));
@@ -186,6 +194,7 @@ impl System {
             reactors,
             tasks,
             snapshot: None,
+            firmware: Vec::new(),
             backing: None,
             freezing: None,
             reloads: 0,
@@ -250,7 +259,7 @@ impl System {
         hello: &Hello,
         digests: u8,
     ) -> Result<QueueId, Refusal> {
-        let Hardware { traits, send_entries, max_reads, .. } = self.hardware;
+        let Hardware { traits, send_entries, max_reads, crews, .. } = self.hardware;
         let queue = self.control.target.admit(origin(transport, hello), self.now())?;
         if transport == Transport::Tcp {
             let mut socket = Socket::default();
@@ -265,19 +274,15 @@ impl System {
             self.control.place(DEVICE, Qid(hello.qid), send_entries + receives, |_| true).unwrap();
         (pair.shared_receives, pair.loses_receives) = (receives == 0, traits.loses_receives);
         (pair.send_entries, pair.max_reads) = (send_entries as usize, max_reads.into());
-        let qp = Qp(self.world.clone(), queue);
-        self.control.open_rdma(
-            queue,
-            pair.node,
-            RdmaQueue {
-                device: DEVICE,
-                qp,
-                entries: hello.entries,
-                send_entries,
-                receives,
-                max_reads,
-            },
-        );
+        pair.delegated = crews;
+        let (qp, entries) = (Qp(self.world.clone(), queue), hello.entries);
+        let made = RdmaQueue { device: DEVICE, qp, entries, send_entries, receives, max_reads };
+        if crews {
+            self.control.reserve_rdma(queue, pair.node, DEVICE, send_entries + receives);
+            self.firmware.push(Call::Make(queue, pair.node, made));
+        } else {
+            self.control.open_rdma(queue, pair.node, made);
+        }
         self.world.borrow_mut().pairs.insert(queue, pair);
         Ok(queue)
     }
@@ -301,6 +306,11 @@ impl System {
             any = true;
         }
         any
+    }
+
+    /// Ends one call that waits for firmware. Returns whether there was any.
+    pub fn run_firmware(&mut self) -> bool {
+        firmware::finish_one(&mut self.firmware, &mut self.control, &self.world)
     }
 
     /// Delivers the event that a failed pair owes, unless it goes missing.
@@ -356,6 +366,9 @@ impl System {
     /// Gives everything one turn; the disks only if asked. Returns whether anything happened.
     pub fn round(&mut self, disks: bool) -> bool {
         let mut any = self.turn_control() | self.run_task();
+        while self.run_firmware() {
+            any = true;
+        }
         let queues: Vec<_> = {
             let world = self.world.borrow();
             world.pairs.keys().chain(world.sockets.keys()).copied().collect()

@@ -55,19 +55,33 @@ fn next_event(channel: &Rc<Channel>) -> CmEventKind {
     event.unwrap().kind
 }
 
+/// A connection request that has been sent. Dropping it withdraws it.
+pub struct Request {
+    id: Id,
+    channel: Rc<Channel>,
+    qp: QueuePair,
+    cq: Arc<CompletionQueue>,
+    device: Arc<Device>,
+}
+
+pub fn ask(address: SocketAddr, private_data: &[u8]) -> Request {
+    let channel = Channel::new().unwrap();
+    let id = channel.create_id().unwrap();
+    id.resolve_address(address).unwrap();
+    assert!(matches!(next_event(&channel), CmEventKind::Resolved));
+    id.resolve_route().unwrap();
+    assert!(matches!(next_event(&channel), CmEventKind::Resolved));
+    let device = Device::open(&id.device_name().unwrap()).unwrap();
+    let cq = CompletionQueue::new(&device, 1024, 0).unwrap();
+    let qp = QueuePair::new(&cq, SENDS, Receives::Own(RECEIVES), 0).unwrap();
+    id.connect(qp.number(), 16, private_data).unwrap();
+    Request { id, channel, qp, cq, device }
+}
+
 impl Rdma {
     /// The error is the status of a rejection.
     pub fn connect(address: SocketAddr, private_data: &[u8]) -> Result<Self, u16> {
-        let channel = Channel::new().unwrap();
-        let id = channel.create_id().unwrap();
-        id.resolve_address(address).unwrap();
-        assert!(matches!(next_event(&channel), CmEventKind::Resolved));
-        id.resolve_route().unwrap();
-        assert!(matches!(next_event(&channel), CmEventKind::Resolved));
-        let device = Device::open(&id.device_name().unwrap()).unwrap();
-        let cq = CompletionQueue::new(&device, 1024, 0).unwrap();
-        let qp = QueuePair::new(&cq, SENDS, Receives::Own(RECEIVES), 0).unwrap();
-        id.connect(qp.number(), 16, private_data).unwrap();
+        let Request { id, channel, qp, cq, device } = ask(address, private_data);
         match next_event(&channel) {
             CmEventKind::Accepted(_) => {}
             CmEventKind::Rejected(peer) => {

@@ -11,6 +11,7 @@ mod commands;
 mod data;
 mod differential;
 mod faults;
+mod firmware;
 mod hostile;
 mod hosts;
 mod identities;
@@ -140,6 +141,7 @@ fn main() -> ExitCode {
         data::add,
         differential::add,
         faults::add,
+        firmware::add,
         hostile::add,
         hosts::add,
         identities::add,

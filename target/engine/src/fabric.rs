@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::RawFd;
 
+use controller::QueueId;
 use memory::Span;
 use verbs::{Remote, WorkCompletion};
 
@@ -11,13 +12,26 @@ use verbs::{Remote, WorkCompletion};
 pub struct FabricTraits {
     /// Zero if each queue pair has receives of its own.
     pub shared_receives: u32,
+    /// With those that the fabric adds as pairs need them.
     pub cq_entries: u32,
     pub send_with_invalidate: bool,
     /// A shared receive that a failed pair had begun to fill never completes (Soft-RoCE).
     pub loses_receives: bool,
 }
 
-/// One reactor's completion queue, receive queue and registered pool on one device.
+/// Work that waits for a device's firmware; see
+/// [`Control::delegate_chores`](crate::Control::delegate_chores).
+#[non_exhaustive]
+pub enum Chore<F: Fabric> {
+    /// Move it to the error state, and give it to `Control::pair_failed`.
+    Fail(QueueId, F::Qp),
+    /// Drop it, and then call `Control::pair_destroyed`.
+    Destroy(QueueId, F::Qp),
+    /// Drop what a reactor had of a device that is removed.
+    Close(F),
+}
+
+/// One reactor's completion queues, receive queue and registered pool on one device.
 ///
 /// `write`, `read` and `send` gather unsignalled work, and `post` hands it to one queue pair.
 pub trait Fabric: 'static {
@@ -25,6 +39,12 @@ pub trait Fabric: 'static {
 
     fn traits(&self) -> FabricTraits;
     fn qp_number(qp: &Self::Qp) -> u32;
+    /// Comes before any other use of a pair.
+    fn adopt(&mut self, _qp: &Self::Qp) {}
+    /// The most completions that `poll` can give before it has given all that are queued now.
+    fn depth(&self) -> u64 {
+        self.traits().cq_entries.into()
+    }
     /// Replaces the contents of `into` with as many completions as its capacity holds.
     fn poll(&mut self, into: &mut Vec<WorkCompletion>);
     /// To the pair's own queue, or to the shared one.
@@ -44,6 +64,7 @@ pub trait Fabric: 'static {
     fn register(&mut self, _extent: Span) -> bool {
         false
     }
+    /// Not called if chores are delegated.
     fn fail(&mut self, qp: &Self::Qp);
     /// Makes the next completion wake the ring, which then calls for `acknowledge`.
     fn arm(&mut self);

@@ -14,8 +14,11 @@ pub const ADMIN_SEND_ENTRIES: u32 = 16;
 pub const MIN_OWN_RECEIVES: u32 = 4;
 /// Receives that a reactor keeps posted on one device.
 pub const MAX_SHARED_RECEIVES: u32 = 1024;
-/// Entries in a completion queue, which bound the queue pairs of a reactor on a device.
+/// Entries in a reactor's first completion queue on a device. Further ones come with the hosts.
 pub const MAX_CQ_ENTRIES: u32 = 65_535;
+/// All of them together have no more entries than this many of the first. That is room for 130,000
+/// pairs on Soft-RoCE, whose queues are small, and each turn polls them all.
+pub(crate) const MAX_CQ_GROWTH: u32 = 256;
 /// How long a failed queue pair may take to report its last receive; the event can be missing.
 pub const LAST_WQE_DEADLINE: Duration = Duration::from_millis(500);
 /// The longest that a reactor with several commands spins for more work before it sleeps.

@@ -59,6 +59,13 @@ pub struct RdmaQueue<P: Platform> {
     pub max_reads: u8,
 }
 
+/// How the pair of a closed queue is moved to the error state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Failing {
+    OnReactor,
+    ByChore,
+}
+
 /// The way to one reactor.
 pub struct ReactorHandle<P: Platform>(pub(crate) Arc<Mailbox<Message<P>>>);
 
@@ -80,8 +87,10 @@ pub(crate) enum Message<P: Platform> {
     /// Its queues have all been released.
     RemoveDevice(DeviceId),
     /// Answered by `Opened` or `Lost`.
-    OpenRdma(QueueId, RdmaQueue<P>),
+    OpenRdma(QueueId, RdmaQueue<P>, Failing),
     OpenTcp(QueueId, <P::Ring as Ring>::Socket),
+    /// The answer to `FailPair`.
+    PairFailed(QueueId, <P::Fabric as Fabric>::Qp),
     /// No more receives will complete for this closed queue. Answered by `Drained`.
     Drain(QueueId),
     /// Its queue pair is destroyed, so the device holds none of its buffers.
@@ -156,6 +165,7 @@ pub(crate) enum Report<P: Platform> {
     Opened(QueueId),
     Lost(QueueId, Cow<'static, str>),
     Closed(QueueId),
+    FailPair(QueueId, <P::Fabric as Fabric>::Qp),
     Drained(QueueId, Option<<P::Fabric as Fabric>::Qp>),
     DeviceRemoved(P::Fabric),
     Retired(Arc<Store>),

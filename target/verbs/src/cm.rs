@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::{NonNull, null_mut};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rdma_sys::*;
 use socket2::SockAddr;
@@ -23,13 +24,24 @@ const OWN_RNR_RETRIES: u8 = 6;
 const RESOLVE_TIMEOUT_MS: i32 = 5000;
 
 /// Delivers the events of its [`Id`]s. Its descriptor is readable when one is waiting.
-pub struct Channel(NonNull<rdma_event_channel>);
+pub struct Channel(Arc<RawChannel>);
+
+struct RawChannel(NonNull<rdma_event_channel>);
+
+// SAFETY: it is only a descriptor, which librdmacm never changes.
+unsafe impl Send for RawChannel {}
+// SAFETY: as above.
+unsafe impl Sync for RawChannel {}
 
 /// A listener, or one end of a connection.
 pub struct Id {
     id: NonNull<rdma_cm_id>,
-    _channel: Rc<Channel>,
+    _channel: Arc<RawChannel>,
 }
+
+// SAFETY: librdmacm lets one thread use an ID while another takes its events, and its destruction
+// waits until those are acknowledged.
+unsafe impl Send for Id {}
 
 /// Names an [`Id`] for as long as it lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,30 +76,34 @@ pub enum CmEventKind {
 impl Channel {
     pub fn new() -> io::Result<Rc<Self>> {
         // SAFETY: takes no arguments.
-        let channel = Self(made(unsafe { rdma_create_event_channel() })?);
+        let channel = Self(Arc::new(RawChannel(made(unsafe { rdma_create_event_channel() })?)));
         set_nonblocking(channel.as_raw_fd())?;
         Ok(Rc::new(channel))
+    }
+
+    fn raw(&self) -> *mut rdma_event_channel {
+        self.0.0.as_ptr()
     }
 
     pub fn create_id(self: &Rc<Self>) -> io::Result<Id> {
         let (mut id, space) = (null_mut(), rdma_port_space::RDMA_PS_TCP);
         // SAFETY: the ID keeps the channel alive.
-        check(unsafe { rdma_create_id(self.0.as_ptr(), &mut id, null_mut(), space) })?;
-        Ok(Id { id: made(id)?, _channel: self.clone() })
+        check(unsafe { rdma_create_id(self.raw(), &mut id, null_mut(), space) })?;
+        Ok(Id { id: made(id)?, _channel: self.0.clone() })
     }
 
     pub fn next_event(self: &Rc<Self>) -> Option<CmEvent> {
         use rdma_cm_event_type::*;
         let mut raw = null_mut();
         // SAFETY: the channel is valid.
-        check(unsafe { rdma_get_cm_event(self.0.as_ptr(), &mut raw) }).ok()?;
+        check(unsafe { rdma_get_cm_event(self.raw(), &mut raw) }).ok()?;
         // SAFETY: the event is valid until it is acknowledged below.
         let event = unsafe { &*raw };
         let mut id = IdKey(event.id as usize);
         let kind = match event.event {
             RDMA_CM_EVENT_CONNECT_REQUEST => {
                 id = IdKey(event.listen_id as usize);
-                let new = Id { id: NonNull::new(event.id)?, _channel: self.clone() };
+                let new = Id { id: NonNull::new(event.id)?, _channel: self.0.clone() };
                 CmEventKind::ConnectRequest(new, peer(event))
             }
             RDMA_CM_EVENT_ADDR_RESOLVED | RDMA_CM_EVENT_ROUTE_RESOLVED => CmEventKind::Resolved,
@@ -123,11 +139,11 @@ fn peer(event: &rdma_cm_event) -> Peer {
 impl AsRawFd for Channel {
     fn as_raw_fd(&self) -> RawFd {
         // SAFETY: the channel is valid.
-        unsafe { self.0.as_ref().fd }
+        unsafe { (*self.raw()).fd }
     }
 }
 
-impl Drop for Channel {
+impl Drop for RawChannel {
     fn drop(&mut self) {
         // SAFETY: its IDs are gone.
         unsafe { rdma_destroy_event_channel(self.0.as_ptr()) }

@@ -8,6 +8,7 @@
 mod chain;
 mod cm;
 mod compat;
+mod completion_group;
 mod device;
 mod queue_pair;
 mod queues;
@@ -19,6 +20,7 @@ use std::ptr::NonNull;
 pub use chain::{Chain, Remote};
 pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer};
 pub use compat::*;
+pub use completion_group::CompletionGroup;
 pub use device::{Device, DeviceEvent, DeviceLimits, Region};
 pub use queue_pair::{QueuePair, Receives};
 pub use queues::{CompletionQueue, SharedReceiveQueue, WorkCompletion};

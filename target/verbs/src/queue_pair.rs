@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 
-use crate::queues::post_receives;
+use crate::queues::{Room, post_receives};
 use memory::{Memory, Span};
 
 use crate::{CompletionQueue, Region, SharedReceiveQueue, check, made, zeroed};
@@ -26,8 +26,10 @@ pub struct QueuePair {
     pub(crate) short_messages: Option<Region>,
     pub(crate) next_message: u32,
     pub(crate) send_entries: u32,
+    /// Given back only once the pair is destroyed.
+    pub(crate) room: Option<Room>,
     _receives: Receives,
-    _cq: Arc<CompletionQueue>,
+    cq: Arc<CompletionQueue>,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -64,8 +66,12 @@ impl QueuePair {
                 (create(0)?, Some(region))
             }
         };
-        let (_receives, _cq) = (receives, cq.clone());
-        Ok(Self { qp, short_messages, next_message: 0, send_entries: sends, _receives, _cq })
+        let (send_entries, _receives, cq) = (sends, receives, cq.clone());
+        Ok(Self { qp, short_messages, next_message: 0, send_entries, room: None, _receives, cq })
+    }
+
+    pub fn completion_queue(&self) -> &Arc<CompletionQueue> {
+        &self.cq
     }
 
     pub fn number(&self) -> u32 {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rdma_sys::*;
 
@@ -59,11 +60,57 @@ impl WorkCompletion {
     }
 }
 
+/// Carries the notifications of one or more completion queues.
+struct Notifications {
+    channel: NonNull<ibv_comp_channel>,
+    _device: Arc<Device>,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Notifications {}
+// SAFETY: as above.
+unsafe impl Sync for Notifications {}
+
+impl AsRawFd for Notifications {
+    fn as_raw_fd(&self) -> RawFd {
+        // SAFETY: the channel is valid.
+        unsafe { self.channel.as_ref().fd }
+    }
+}
+
+impl Drop for Notifications {
+    fn drop(&mut self) {
+        // SAFETY: its queues are gone.
+        unsafe { ibv_destroy_comp_channel(self.channel.as_ptr()) };
+    }
+}
+
+/// Entries of a completion queue that are set aside for one pair, until this is dropped.
+pub(crate) struct Room {
+    queue: Arc<CompletionQueue>,
+    entries: u32,
+}
+
+impl Room {
+    pub(crate) fn queue(&self) -> &Arc<CompletionQueue> {
+        &self.queue
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.queue.claimed.fetch_sub(self.entries, Relaxed);
+    }
+}
+
 /// A completion queue. Its descriptor becomes readable at the first completion after `arm`.
 pub struct CompletionQueue {
     pub(crate) cq: *mut ibv_cq,
-    channel: NonNull<ibv_comp_channel>,
+    notifications: Arc<Notifications>,
     pub(crate) device: Arc<Device>,
+    entries: u32,
+    claimed: AtomicU32,
+    vector: u32,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -74,18 +121,42 @@ unsafe impl Sync for CompletionQueue {}
 impl CompletionQueue {
     /// `vector` picks an interrupt, modulo those that the device has.
     pub fn new(device: &Arc<Device>, entries: u32, vector: u32) -> io::Result<Arc<Self>> {
-        let (context, vector) =
-            (device.context.as_ptr(), vector % device.limits().completion_vectors);
         // SAFETY: the context is open.
-        let channel = made(unsafe { ibv_create_comp_channel(context) })?;
-        let mut queue = Self { cq: null_mut(), channel, device: device.clone() };
-        set_nonblocking(queue.as_raw_fd())?;
+        let channel = made(unsafe { ibv_create_comp_channel(device.context.as_ptr()) })?;
+        let notifications = Arc::new(Notifications { channel, _device: device.clone() });
+        set_nonblocking(notifications.as_raw_fd())?;
+        let vector = vector % device.limits().completion_vectors;
+        Self::create(device.clone(), notifications, entries, vector)
+    }
+
+    /// Another queue, with the same descriptor and interrupt.
+    pub(crate) fn sibling(&self, entries: u32) -> io::Result<Arc<Self>> {
+        Self::create(self.device.clone(), self.notifications.clone(), entries, self.vector)
+    }
+
+    fn create(
+        device: Arc<Device>,
+        notifications: Arc<Notifications>,
+        entries: u32,
+        vector: u32,
+    ) -> io::Result<Arc<Self>> {
+        let (context, channel) = (device.context.as_ptr(), notifications.channel.as_ptr());
         // SAFETY: the channel belongs to the context, and outlives the queue.
-        let cq = unsafe {
-            ibv_create_cq(context, entries as i32, null_mut(), channel.as_ptr(), vector as i32)
-        };
-        queue.cq = made(cq)?.as_ptr();
-        Ok(Arc::new(queue))
+        let cq =
+            unsafe { ibv_create_cq(context, entries as i32, null_mut(), channel, vector as i32) };
+        let (cq, claimed) = (made(cq)?.as_ptr(), AtomicU32::new(0));
+        Ok(Arc::new(Self { cq, notifications, device, entries, claimed, vector }))
+    }
+
+    pub fn entries(&self) -> u32 {
+        self.entries
+    }
+
+    /// `None` if that would leave fewer than `spare`.
+    pub(crate) fn claim(self: &Arc<Self>, entries: u32, spare: u32) -> Option<Room> {
+        let before = self.claimed.fetch_add(entries, Relaxed);
+        let room = Room { queue: self.clone(), entries };
+        (before + entries + spare <= self.entries).then_some(room)
     }
 
     /// Replaces the contents of `into` with as many completions as its capacity holds.
@@ -98,17 +169,31 @@ impl CompletionQueue {
         }
     }
 
+    /// As [`poll`](Self::poll), but keeps what `into` has.
+    pub fn poll_more(&self, into: &mut Vec<WorkCompletion>) {
+        let spare = into.spare_capacity_mut();
+        if spare.is_empty() {
+            return;
+        }
+        // SAFETY: the library fills at most the spare entries, and says how many.
+        unsafe {
+            let count = ibv_poll_cq(self.cq, spare.len() as i32, spare.as_mut_ptr().cast());
+            into.set_len(into.len() + count.max(0) as usize);
+        }
+    }
+
     pub fn arm(&self) -> io::Result<()> {
         // SAFETY: the queue is valid.
         check(unsafe { ibv_req_notify_cq(self.cq, 0) })
     }
 
-    /// Takes the notification that made the descriptor readable.
+    /// Takes a notification that made the descriptor readable, of any queue that shares it.
     pub fn acknowledge(&self) -> bool {
         let (mut cq, mut context) = (null_mut(), null_mut());
-        // SAFETY: the channel serves this queue alone.
+        let channel = self.notifications.channel.as_ptr();
+        // SAFETY: a queue cannot be destroyed between its event and the acknowledgement.
         unsafe {
-            let taken = ibv_get_cq_event(self.channel.as_ptr(), &mut cq, &mut context) == 0;
+            let taken = ibv_get_cq_event(channel, &mut cq, &mut context) == 0;
             if taken {
                 ibv_ack_cq_events(cq, 1);
             }
@@ -119,20 +204,14 @@ impl CompletionQueue {
 
 impl AsRawFd for CompletionQueue {
     fn as_raw_fd(&self) -> RawFd {
-        // SAFETY: the channel is valid.
-        unsafe { self.channel.as_ref().fd }
+        self.notifications.as_raw_fd()
     }
 }
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: its queue pairs are gone, and every event was acknowledged when it was taken.
-        unsafe {
-            if !self.cq.is_null() {
-                ibv_destroy_cq(self.cq);
-            }
-            ibv_destroy_comp_channel(self.channel.as_ptr());
-        }
+        unsafe { ibv_destroy_cq(self.cq) };
     }
 }
 

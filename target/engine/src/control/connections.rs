@@ -1,48 +1,40 @@
-//! Each queue's place on a reactor, and its taking apart in the order that devices need.
+//! Each queue's place on a reactor, from its admission until nothing of it is left.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use backend::Store;
 use controller::{ControllerId, QueueId, Time};
 
 use super::output::Output;
+use super::pairs::{Pairs, Qp};
 use super::reactors::Reactors;
-use crate::limits::LAST_WQE_DEADLINE;
 use crate::message::{DeviceId, Message, Order, RdmaQueue};
 use crate::platform::Platform;
 use crate::ring::Ring;
 
-#[derive(Default)]
-pub struct Connections {
+pub struct Connections<P: Platform> {
     all: BTreeMap<QueueId, Connection>,
-    /// The closed RDMA queues that await their last receive.
-    draining: BTreeMap<QueueId, Time>,
-    /// Devices that go with their last queues.
-    leaving: BTreeSet<DeviceId>,
+    pub pairs: Pairs<P>,
 }
 
 #[derive(Default)]
 struct Connection {
     reactor: usize,
-    /// Its device, and the completion queue entries that it claims there.
-    rdma: Option<(DeviceId, u32)>,
     is_admin: bool,
     controller: Option<ControllerId>,
     closing: bool,
-    last_wqe: bool,
     /// Held until its reactor has closed it, and has fenced what it really has in flight.
     fenced: Vec<Arc<Store>>,
 }
 
-impl Connections {
-    pub fn count(&self) -> usize {
-        self.all.len()
+impl<P: Platform> Connections<P> {
+    pub fn new() -> Self {
+        Self { all: BTreeMap::new(), pairs: Pairs::new() }
     }
 
-    pub fn on(&self, device: DeviceId) -> impl Iterator<Item = QueueId> {
-        let uses = move |own: &Connection| own.rdma.is_some_and(|(id, _)| id == device);
-        self.all.iter().filter(move |(_, own)| uses(own)).map(|(&queue, _)| queue)
+    pub fn count(&self) -> usize {
+        self.all.len()
     }
 
     pub fn controller(&self, queue: QueueId) -> Option<ControllerId> {
@@ -53,22 +45,37 @@ impl Connections {
         self.all.get(&queue).is_some_and(|own| !own.closing)
     }
 
-    pub fn open_rdma<P: Platform>(
+    pub fn reserve_rdma(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        queue: QueueId,
+        reactor: usize,
+        room: (DeviceId, u32),
+    ) {
+        reactors.add_load(reactor);
+        self.pairs.reserve(reactors, queue, reactor, room);
+        self.all.insert(queue, Connection { reactor, ..Connection::default() });
+    }
+
+    pub fn open_rdma(
         &mut self,
         reactors: &mut Reactors<P>,
         queue: QueueId,
         reactor: usize,
         terms: RdmaQueue<P>,
-    ) {
-        let (device, claim) = (terms.device, terms.send_entries + terms.receives);
-        reactors.claim_room(reactor, device, claim);
-        reactors.add_load(reactor);
-        reactors.send(reactor, Message::OpenRdma(queue, terms));
-        let rdma = Some((device, claim));
-        self.all.insert(queue, Connection { reactor, rdma, ..Connection::default() });
+    ) -> Option<Output> {
+        if !self.all.contains_key(&queue) {
+            let room = (terms.device, terms.send_entries + terms.receives);
+            self.reserve_rdma(reactors, queue, reactor, room);
+        }
+        if !self.is_open(queue) {
+            return self.drained(reactors, queue, Some(terms.qp));
+        }
+        self.pairs.open(reactors, queue, terms);
+        None
     }
 
-    pub fn open_tcp<P: Platform>(
+    pub fn open_tcp(
         &mut self,
         reactors: &mut Reactors<P>,
         queue: QueueId,
@@ -80,25 +87,25 @@ impl Connections {
         self.all.insert(queue, Connection { reactor, ..Connection::default() });
     }
 
-    pub(crate) fn order<P: Platform>(&self, all: &mut Reactors<P>, queue: QueueId, order: Order) {
+    pub(crate) fn order(&self, all: &mut Reactors<P>, queue: QueueId, order: Order) {
         self.all.get(&queue).inspect(|own| all.order(own.reactor, order));
     }
 
     /// An admin queue is no load.
-    pub fn became_admin<P: Platform>(&mut self, reactors: &mut Reactors<P>, queue: QueueId) {
+    pub fn became_admin(&mut self, reactors: &mut Reactors<P>, queue: QueueId) {
         if let Some(own) = self.all.get_mut(&queue) {
             own.is_admin = true;
             reactors.remove_load(own.reactor);
         }
     }
 
-    pub fn serve<P: Platform>(&mut self, all: &mut Reactors<P>, queue: QueueId, id: ControllerId) {
+    pub fn serve(&mut self, all: &mut Reactors<P>, queue: QueueId, id: ControllerId) {
         self.all.entry(queue).and_modify(|own| own.controller = Some(id));
         self.order(all, queue, Order::Serve(queue, id));
     }
 
     /// `stores` are those that it may be writing to.
-    pub fn close<P: Platform>(
+    pub fn close(
         &mut self,
         reactors: &mut Reactors<P>,
         queue: QueueId,
@@ -107,11 +114,13 @@ impl Connections {
         let own = self.all.get_mut(&queue)?;
         stores.iter().for_each(|store| store.fence());
         (own.closing, own.fenced) = (true, stores);
-        reactors.order(own.reactor, Order::Close(queue));
-        own.rdma.map(|_| Output::HangUp(queue))
+        if !self.pairs.is_being_made(queue) {
+            reactors.order(own.reactor, Order::Close(queue));
+        }
+        self.pairs.contains(queue).then_some(Output::HangUp(queue))
     }
 
-    pub fn closed<P: Platform>(
+    pub fn closed(
         &mut self,
         reactors: &mut Reactors<P>,
         queue: QueueId,
@@ -123,67 +132,31 @@ impl Connections {
         if !free.is_empty() {
             reactors.broadcast(Order::Recheck(free));
         }
-        match (own.rdma, own.last_wqe) {
-            (None, _) => return self.forget(reactors, queue),
-            (_, true) => reactors.send(own.reactor, Message::Drain(queue)),
-            (_, false) => drop(self.draining.insert(queue, now + LAST_WQE_DEADLINE)),
+        if !self.pairs.contains(queue) {
+            return self.forget(reactors, queue);
         }
+        self.pairs.closed(reactors, queue, now);
         None
     }
 
-    pub fn last_wqe_reached<P: Platform>(&mut self, reactors: &mut Reactors<P>, queue: QueueId) {
-        let Some(own) = self.all.get_mut(&queue) else { return };
-        own.last_wqe = true;
-        if self.draining.remove(&queue).is_some() {
-            reactors.send(own.reactor, Message::Drain(queue));
-        }
-    }
-
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.draining.values().copied().min()
-    }
-
-    pub fn expire<P: Platform>(&mut self, reactors: &mut Reactors<P>, now: Time) {
-        let late = self.draining.iter().filter(|(_, deadline)| **deadline <= now);
-        let late: Vec<_> = late.map(|(&queue, _)| queue).collect();
-        late.into_iter().for_each(|queue| self.last_wqe_reached(reactors, queue));
-    }
-
-    pub fn destroyed<P: Platform>(
-        &mut self,
-        all: &mut Reactors<P>,
-        queue: QueueId,
-    ) -> Option<Output> {
-        all.send(self.all.get(&queue)?.reactor, Message::Release(queue));
-        self.forget(all, queue)
-    }
-
-    fn forget<P: Platform>(
+    /// No reactor uses its pair, if it has one.
+    pub fn drained(
         &mut self,
         reactors: &mut Reactors<P>,
         queue: QueueId,
+        qp: Option<Qp<P>>,
     ) -> Option<Output> {
+        let destroyed = qp.is_none_or(|qp| self.pairs.destroy(queue, qp));
+        if destroyed { self.forget(reactors, queue) } else { None }
+    }
+
+    /// Its socket is closed, or its pair destroyed.
+    pub fn forget(&mut self, reactors: &mut Reactors<P>, queue: QueueId) -> Option<Output> {
         let own = self.all.remove(&queue)?;
-        self.draining.remove(&queue);
         if !own.is_admin {
             reactors.remove_load(own.reactor);
         }
-        if let Some((device, claim)) = own.rdma {
-            reactors.return_room(own.reactor, device, claim);
-            if self.leaving.contains(&device) {
-                self.remove_device(reactors, device);
-            }
-        }
+        self.pairs.destroyed(reactors, queue);
         Some(Output::Gone(queue))
-    }
-
-    /// Now, or when its last queue has gone.
-    pub fn remove_device<P: Platform>(&mut self, reactors: &mut Reactors<P>, device: DeviceId) {
-        if self.on(device).next().is_some() {
-            self.leaving.insert(device);
-        } else {
-            self.leaving.remove(&device);
-            reactors.remove_device(device);
-        }
     }
 }

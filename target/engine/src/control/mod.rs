@@ -6,6 +6,7 @@ mod connections;
 mod controllers;
 mod counting;
 pub mod output;
+mod pairs;
 mod reactors;
 mod stalls;
 mod stores;
@@ -28,6 +29,7 @@ use self::output::{Output, Task};
 use self::reactors::Reactors;
 use self::stalls::Stalls;
 use self::stores::Stores;
+use crate::fabric::{Chore, Fabric};
 use crate::limiter::Rate;
 use crate::limits::EAGER_NAMESPACES;
 use crate::mailbox::Mailbox;
@@ -45,7 +47,7 @@ pub struct Control<P: Platform> {
     pub target: Target,
     reactors: Reactors<P>,
     events: Arc<Mailbox<Event<P>>>,
-    connections: Connections,
+    connections: Connections<P>,
     controllers: Controllers,
     stores: Stores,
     barriers: Barriers,
@@ -71,7 +73,7 @@ impl<P: Platform> Control<P> {
             target,
             reactors: Reactors::new(reactors),
             events,
-            connections: Connections::default(),
+            connections: Connections::new(),
             controllers: Controllers::default(),
             stores: Stores::default(),
             barriers: Barriers::default(),
@@ -100,7 +102,7 @@ impl<P: Platform> Control<P> {
         while let Some(verdict) = self.barriers.expire(&mut self.reactors, now) {
             self.pass_on(verdict);
         }
-        self.connections.expire(&mut self.reactors, now);
+        self.connections.pairs.expire(&mut self.reactors, now);
         self.carry_out();
         self.counting.start_queries(&mut self.reactors, now);
         self.reactors.wake();
@@ -111,7 +113,7 @@ impl<P: Platform> Control<P> {
         let backlog = (self.events.backlog() > 0).then_some(self.now);
         let own = [
             self.barriers.next_deadline(),
-            self.connections.next_deadline(),
+            self.connections.pairs.next_deadline(),
             self.counting.next_deadline(),
             backlog,
         ];
@@ -211,8 +213,9 @@ impl<P: Platform> Control<P> {
 
     /// Closes the device's queues, and then drops all that the reactors have of it.
     pub fn remove_device(&mut self, id: DeviceId, reason: &str, now: Time) {
-        self.connections.on(id).for_each(|queue| self.target.queue_closed(queue, reason, now));
-        self.connections.remove_device(&mut self.reactors, id);
+        let pairs = &mut self.connections.pairs;
+        pairs.on(id).for_each(|queue| self.target.queue_closed(queue, reason, now));
+        pairs.remove_device(&mut self.reactors, id);
     }
 
     /// The reactor for an RDMA queue: the least loaded, and of those a `near` one. `None` if no
@@ -228,9 +231,36 @@ impl<P: Platform> Control<P> {
         self.reactors.place_rdma(device, qid, claim, near)
     }
 
+    /// Holds a [`place`](Self::place) while the queue's pair is made on another thread. Then comes
+    /// [`open_rdma`](Self::open_rdma), even if the queue has closed by then, or else
+    /// [`pair_destroyed`](Self::pair_destroyed).
+    pub fn reserve_rdma(&mut self, queue: QueueId, reactor: usize, device: DeviceId, claim: u32) {
+        self.connections.reserve_rdma(&mut self.reactors, queue, reactor, (device, claim));
+    }
+
     /// `queue` comes from [`Target::admit`], and `reactor` from [`place`](Self::place).
     pub fn open_rdma(&mut self, queue: QueueId, reactor: usize, rdma: RdmaQueue<P>) {
-        self.connections.open_rdma(&mut self.reactors, queue, reactor, rdma);
+        self.outputs.extend(self.connections.open_rdma(&mut self.reactors, queue, reactor, rdma));
+    }
+
+    /// Leaves what waits for a device's firmware to the caller, who takes each
+    /// [`next_chore`](Self::next_chore) to another thread. By default a reactor fails its pairs,
+    /// and [`turn`](Self::turn) destroys them. It must come before the first RDMA queue.
+    pub fn delegate_chores(&mut self) {
+        self.connections.pairs.delegate();
+    }
+
+    pub fn next_chore(&mut self) -> Option<Chore<P::Fabric>> {
+        self.connections.pairs.next_chore()
+    }
+
+    pub fn pair_failed(&mut self, queue: QueueId, qp: <P::Fabric as Fabric>::Qp, now: Time) {
+        self.connections.pairs.failed(&mut self.reactors, queue, qp, now);
+    }
+
+    /// Or it could not be made.
+    pub fn pair_destroyed(&mut self, queue: QueueId) {
+        self.outputs.extend(self.connections.forget(&mut self.reactors, queue));
     }
 
     pub fn open_tcp(&mut self, queue: QueueId, socket: <P::Ring as Ring>::Socket) {
@@ -239,7 +269,7 @@ impl<P: Platform> Control<P> {
 
     /// The device will complete no more shared receives for this pair.
     pub fn last_wqe_reached(&mut self, queue: QueueId) {
-        self.connections.last_wqe_reached(&mut self.reactors, queue);
+        self.connections.pairs.last_wqe_reached(&mut self.reactors, queue);
     }
 
     /// Queues of which anything is left.
@@ -261,11 +291,9 @@ impl<P: Platform> Control<P> {
             }
             Report::Lost(queue, reason) => target.queue_closed(queue, &reason, *now),
             Report::Closed(queue) => outputs.extend(connections.closed(reactors, queue, *now)),
-            Report::Drained(queue, qp) => {
-                drop(qp);
-                outputs.extend(connections.destroyed(reactors, queue));
-            }
-            Report::DeviceRemoved(fabric) => drop(fabric),
+            Report::FailPair(queue, qp) => _ = connections.pairs.add_chore(Chore::Fail(queue, qp)),
+            Report::Drained(queue, qp) => outputs.extend(connections.drained(reactors, queue, qp)),
+            Report::DeviceRemoved(fabric) => _ = connections.pairs.add_chore(Chore::Close(fabric)),
             Report::Retired(store) => outputs.push_back(Output::Retired(store)),
             Report::Reached(barrier, store) => {
                 barriers.reached(reactors, barrier, store).inspect(|&own| self.pass_on(own));

@@ -1,5 +1,6 @@
 //! The platform that ships.
 
+mod completions;
 mod crew;
 mod socket;
 pub mod uring;

@@ -1,24 +1,25 @@
 //! The [`Fabric`] on libibverbs.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use controller::QueueId;
 use memory::{EXTENT_BYTES, Memory, Span, Spares};
 use verbs::{
-    Chain, CompletionQueue, Device, QueuePair, Receives, Region, Remote, SharedReceiveQueue,
-    WorkCompletion,
+    Chain, CompletionGroup, CompletionQueue, Device, QueuePair, Receives, Region, Remote,
+    SharedReceiveQueue, WorkCompletion,
 };
 
+use super::completions::Completions;
 use crate::fabric::{Fabric, FabricTraits};
-use crate::limits::{IO_SEND_ENTRIES, MAX_CQ_ENTRIES, MAX_SHARED_RECEIVES};
+use crate::limits::{IO_SEND_ENTRIES, MAX_CQ_ENTRIES, MAX_CQ_GROWTH, MAX_SHARED_RECEIVES};
 
 /// The control plane's side of a [`Verbs`]: it makes the queue pairs.
 #[derive(Clone)]
 pub struct VerbsPort {
     shared_receives: u32,
-    cq: Arc<CompletionQueue>,
+    group: Arc<CompletionGroup>,
     srq: Option<Arc<SharedReceiveQueue>>,
 }
 
@@ -27,7 +28,8 @@ impl VerbsPort {
         self.shared_receives
     }
 
-    /// `receives` matters only without a shared receive queue.
+    /// `receives` matters only without a shared receive queue. It waits for firmware, and may make
+    /// a further completion queue.
     pub fn create_qp(
         &self,
         queue: QueueId,
@@ -35,12 +37,13 @@ impl VerbsPort {
         receives: u32,
     ) -> io::Result<QueuePair> {
         let receives = self.srq.clone().map_or(Receives::Own(receives), Receives::Shared);
-        QueuePair::new(&self.cq, send_entries, receives, queue.0)
+        self.group.create_pair(send_entries, receives, queue.0)
     }
 }
 
 pub struct Verbs {
     port: VerbsPort,
+    completions: Completions,
     regions: Regions,
     chain: Chain,
     traits: FabricTraits,
@@ -79,7 +82,7 @@ impl Verbs {
         let shared_receives = receives.min(most).min(MAX_SHARED_RECEIVES).min(cq_entries / 4);
         let traits = FabricTraits {
             shared_receives,
-            cq_entries,
+            cq_entries: cq_entries * MAX_CQ_GROWTH,
             send_with_invalidate: limits.send_with_invalidate,
             loses_receives: limits.soft_roce,
         };
@@ -88,9 +91,10 @@ impl Verbs {
             Regions { device: device.clone(), pool: device.register(pool)?, spares, spares_start };
         let cq = CompletionQueue::new(device, cq_entries, vector)?;
         let srq = (shared_receives > 0).then(|| SharedReceiveQueue::new(device, shared_receives));
-        let port = VerbsPort { shared_receives, cq, srq: srq.transpose()? };
-        let other = port.clone();
-        Ok((Self { port, regions, chain: Chain::new(IO_SEND_ENTRIES as usize), traits }, other))
+        let group = Arc::new(CompletionGroup::new(&cq, shared_receives));
+        let port = VerbsPort { shared_receives, group, srq: srq.transpose()? };
+        let (completions, chain) = (Completions::new(cq), Chain::new(IO_SEND_ENTRIES as usize));
+        Ok((Self { port: port.clone(), completions, regions, chain, traits }, port))
     }
 }
 
@@ -105,9 +109,17 @@ impl Fabric for Verbs {
         qp.number()
     }
 
+    fn adopt(&mut self, qp: &QueuePair) {
+        self.completions.include(qp.completion_queue());
+    }
+
+    fn depth(&self) -> u64 {
+        self.completions.depth()
+    }
+
     #[inline]
     fn poll(&mut self, into: &mut Vec<WorkCompletion>) {
-        self.port.cq.poll(into);
+        self.completions.poll(into);
     }
 
     #[inline]
@@ -156,20 +168,20 @@ impl Fabric for Verbs {
         spares.len() == place && region.map(|region| spares.push(region)).is_ok()
     }
 
-    // These fail only on a device that has gone, which the control plane learns by an event.
+    // It fails only on a device that has gone, which the control plane learns by an event.
     fn fail(&mut self, qp: &QueuePair) {
         let _ = qp.fail();
     }
 
     fn arm(&mut self) {
-        let _ = self.port.cq.arm();
+        self.completions.arm();
     }
 
     fn acknowledge(&mut self) {
-        self.port.cq.acknowledge();
+        self.completions.acknowledge();
     }
 
     fn descriptor(&self) -> RawFd {
-        self.port.cq.as_raw_fd()
+        self.completions.descriptor()
     }
 }

@@ -77,7 +77,7 @@ impl Binder {
     fn bind(&self, listener: Listener) -> io::Result<Bound> {
         let Listener { key: (transport, address), port, tos, .. } = listener;
         if transport == Transport::Rdma {
-            return self.rdma.listen(address, BACKLOG).map(Bound::Rdma);
+            return self.rdma.listen(address).map(Bound::Rdma);
         }
         let socket = tcp::listen(address, tos, BACKLOG)?;
         Ok(Bound::Tcp(Acceptor::new(socket, port, self.reactors.clone(), self.journal.clone())))

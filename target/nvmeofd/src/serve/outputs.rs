@@ -45,6 +45,9 @@ impl Outputs {
             while let Some(output) = self.reactors.next_output() {
                 self.carry_out(output);
             }
+            while let Some(chore) = self.reactors.next_chore() {
+                self.rdma.connections().carry_out(chore);
+            }
             while let Some(inspection) = self.reactors.next_inspection() {
                 spawn_local(self.work.clone().inspect(inspection));
             }

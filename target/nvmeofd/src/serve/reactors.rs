@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use controller::{ControllerView, QueueId, StoreId, Topology};
-use engine::{Control, Inspection, Linux, Output, Rate, Snapshot, monotonic};
+use engine::{Chore, Control, Inspection, Linux, Output, Rate, Snapshot, Verbs, monotonic};
 use memory::Memory;
 use nvme::Nqn;
 use tokio::io::unix::AsyncFd;
@@ -85,6 +85,10 @@ impl Reactors {
 
     pub fn next_output(&self) -> Option<Output> {
         self.control.borrow_mut().next_output()
+    }
+
+    pub fn next_chore(&self) -> Option<Chore<Verbs>> {
+        self.control.borrow_mut().next_chore()
     }
 
     pub fn next_inspection(&self) -> Option<Inspection> {

@@ -1,17 +1,20 @@
 //! One reactor's share of a device: its completions and its receives.
 
+use std::collections::BTreeSet;
+
 use controller::QueueId;
 use memory::Span;
 use nvme::Command;
 use verbs::WorkCompletion;
 
 use super::capsule;
+use super::endings::{Ending, Endings};
 use super::pair::{Pair, sender};
 use super::receives::{Posted, Receives};
 use crate::fabric::{Fabric, FabricTraits};
 use crate::limits::{BATCH, MIN_OWN_RECEIVES};
-use crate::message::{DeviceId, RdmaQueue, Report};
-use crate::path::index::QueueIndex;
+use crate::message::{DeviceId, Failing, RdmaQueue, Report};
+use crate::path::index::{Position, QueueIndex};
 use crate::path::lookup::Lookup;
 use crate::path::stages::Path;
 use crate::platform::Platform;
@@ -23,14 +26,6 @@ const COMMAND_BYTES: u32 = size_of::<Command>() as u32;
 pub struct Common<P: Platform> {
     pub pairs: Links<Pair<P>>,
     pub receives: Receives,
-}
-
-/// A step of a queue's end that must wait until the completions now queued have been seen.
-#[derive(Clone, Copy)]
-pub enum Ending {
-    /// No more receives will complete, so its pair can be destroyed.
-    Drained,
-    Destroyed,
 }
 
 pub struct Device<P: Platform> {
@@ -48,8 +43,9 @@ pub struct Device<P: Platform> {
     last_stamp: u64,
     highest_completed: u64,
     armed: bool,
-    /// Each with the completions that may yet be ahead of it.
-    endings: Vec<(QueueIndex, Ending, usize)>,
+    endings: Endings,
+    /// Each pair's `filed_floor`, with the number of its queue, if receives can be lost.
+    floors: BTreeSet<(u64, u32)>,
 }
 
 impl<P: Platform> Device<P> {
@@ -67,7 +63,8 @@ impl<P: Platform> Device<P> {
             last_stamp: 0,
             highest_completed: 0,
             armed: false,
-            endings: Vec::new(),
+            endings: Endings::default(),
+            floors: BTreeSet::new(),
         }
     }
 
@@ -80,10 +77,11 @@ impl<P: Platform> Device<P> {
     pub fn poll(&mut self) -> bool {
         self.fabric.poll(&mut self.completions);
         let count = self.completions.len();
-        for (.., unseen) in &mut self.endings {
-            *unseen = if count < BATCH { 0 } else { unseen.saturating_sub(count) };
+        if self.endings.is_empty() {
+            return count > 0;
         }
-        count > 0 || !self.endings.is_empty()
+        self.endings.polled(count);
+        true
     }
 
     /// Returns whether it was armed already, and so was polled since.
@@ -176,6 +174,7 @@ impl<P: Platform> Device<P> {
     ) {
         let qp = all.pairs.get(queue).and_then(|pair| pair.qp());
         let Some(qp) = qp.filter(|_| path.queues[queue].is_open()) else {
+            all.pairs.get(queue).into_iter().for_each(|pair| pair.own_receives -= 1);
             return path.admission.give_receive(buffer);
         };
         all.receives.post(buffer, Posted { stamp: 1, device: self.number, queue: Some(queue) });
@@ -196,6 +195,7 @@ impl<P: Platform> Device<P> {
         common: &mut Common<P>,
         id: QueueId,
         terms: RdmaQueue<P>,
+        failing: Failing,
     ) {
         let transport = controller::Transport::Rdma;
         let queue = match path.open_queue(id, transport, terms.entries, terms.send_entries) {
@@ -208,7 +208,10 @@ impl<P: Platform> Device<P> {
         };
         let wanted = if self.traits.shared_receives == 0 { terms.receives } else { 0 };
         self.queues.insert(P::Fabric::qp_number(&terms.qp), queue);
-        common.pairs.insert(queue, Pair::new(queue, self.number, terms, self.highest_completed));
+        self.fabric.adopt(&terms.qp);
+        let pair = Pair::new(queue, self.number, terms, failing, self.highest_completed);
+        self.floors.extend(self.traits.loses_receives.then(|| (pair.filed_floor, queue.number())));
+        common.pairs.insert(queue, pair);
         // Half of what is spare, so that later queues get some too.
         let count = wanted.min(path.admission.spare_receives() / 2);
         if count < MIN_OWN_RECEIVES.min(wanted) {
@@ -216,6 +219,7 @@ impl<P: Platform> Device<P> {
                 .queues
                 .lose(queue, "the pool has no receives to spare; raise engine.memory");
         }
+        common.pairs.get(queue).into_iter().for_each(|pair| pair.own_receives = count);
         for _ in 0..count {
             let buffer = path.admission.take_receive().expect("they were counted");
             self.repost_own(path, common, queue, buffer);
@@ -228,20 +232,20 @@ impl<P: Platform> Device<P> {
     }
 
     pub fn end(&mut self, queue: QueueIndex, ending: Ending) {
-        self.endings.push((queue, ending, self.traits.cq_entries as usize));
+        self.endings.add(queue, ending, self.fabric.depth());
     }
 
     #[cold]
     fn settle(&mut self, path: &mut Path<P>, common: &mut Common<P>) {
-        while let Some(due) = self.endings.iter().position(|&(.., unseen)| unseen == 0) {
-            match self.endings.swap_remove(due) {
-                (queue, Ending::Drained, _) => {
+        while let Some((queue, ending)) = self.endings.next_due() {
+            match ending {
+                Ending::Drained => {
                     let qp = common.pairs.get(queue).and_then(Pair::drain);
                     qp.iter().for_each(|qp| self.queues.remove(P::Fabric::qp_number(qp)));
                     path.outbox.report(Report::Drained(path.queues[queue].id(), qp));
                 }
-                (queue, Ending::Destroyed, _) => {
-                    release(path, common, queue);
+                Ending::Destroyed => {
+                    self.release(path, common, queue);
                     self.recover_receives(path, common);
                 }
             }
@@ -255,42 +259,65 @@ impl<P: Platform> Device<P> {
     /// Receives are taken in order, and a pair fills one at a time. So one that has been
     /// overtaken, and is older than the last of every remaining pair, went with a dead pair.
     fn recover_receives(&mut self, path: &mut Path<P>, common: &mut Common<P>) {
-        if !self.traits.loses_receives {
+        if !self.traits.loses_receives || self.overtaken() == 0 {
             return;
         }
-        let (number, highest) = (self.number, self.highest_completed);
+        let (number, floor) = (self.number, self.lowest_floor(&mut common.pairs));
         let shared = |posted: &Posted| posted.device == number && posted.queue.is_none();
-        let pairs = || common.pairs.iter().filter(|(_, pair)| pair.device() == number);
-        let floor = pairs().map(|(_, pair)| pair.stamp_floor).min().unwrap_or(highest);
-        let stamps = || common.receives.posted().filter(|own| shared(own)).map(|own| own.stamp);
-        let doubtful = || stamps().filter(|stamp| (floor..highest).contains(stamp));
-        if doubtful().count() as u32 > self.traits.shared_receives / 2 {
-            // Only a pair that has been idle since then keeps them in doubt. Its host reconnects.
-            let oldest = doubtful().min().unwrap_or(0);
-            for (queue, _) in pairs().filter(|(_, pair)| pair.stamp_floor < oldest) {
-                path.queues.lose(queue, "closed to recover receives that Soft-RoCE lost");
-            }
-        }
         let lost = |posted: &Posted| shared(posted) && posted.stamp < floor;
         self.missing += common.receives.reclaim(&mut path.admission, lost);
+        if self.overtaken() > u64::from(self.traits.shared_receives / 2) {
+            // Only a pair that has been idle since then keeps them in doubt. Its host reconnects.
+            let stamps = common.receives.posted().filter(|own| shared(own)).map(|own| own.stamp);
+            let oldest = stamps.min().unwrap_or(0);
+            for queue in self.floors.range(..(oldest, 0)).map(|&(_, own)| QueueIndex::new(own)) {
+                if common.pairs.get(queue).is_some_and(|pair| pair.stamp_floor < oldest) {
+                    path.queues.lose(queue, "closed to recover receives that Soft-RoCE lost");
+                }
+            }
+        }
+    }
+
+    /// Shared receives that are still posted, though a later one has completed.
+    fn overtaken(&self) -> u64 {
+        let posted = self.traits.shared_receives - self.missing - self.reposts.len() as u32;
+        u64::from(posted).saturating_sub(self.last_stamp.saturating_sub(self.highest_completed))
+    }
+
+    /// Floors only rise, so it is enough to file the lowest again until it is up to date.
+    fn lowest_floor(&mut self, pairs: &mut Links<Pair<P>>) -> u64 {
+        while let Some(&(filed, number)) = self.floors.first() {
+            let pair = pairs.get(QueueIndex::new(number)).expect("a floor goes with its pair");
+            if pair.stamp_floor == filed {
+                return filed;
+            }
+            pair.filed_floor = pair.stamp_floor;
+            self.floors.pop_first();
+            self.floors.insert((pair.filed_floor, number));
+        }
+        self.highest_completed
+    }
+
+    /// Every buffer that a destroyed pair had returns to the pool.
+    fn release(&mut self, path: &mut Path<P>, common: &mut Common<P>, queue: QueueIndex) {
+        let Some(pair) = common.pairs.remove(queue) else { return };
+        self.floors.remove(&(pair.filed_floor, queue.number()));
+        // As a rule the device has flushed them all, and the pool need not be searched.
+        if pair.own_receives > 0 {
+            common.receives.reclaim(&mut path.admission, |posted| posted.queue == Some(queue));
+        }
+        pair.give_back(path);
+        path.release_queue(queue);
     }
 
     /// Its queue pairs must all have been destroyed, so that nothing can land in its receives.
-    pub fn remove(self, path: &mut Path<P>, common: &mut Common<P>) -> P::Fabric {
+    pub fn remove(mut self, path: &mut Path<P>, common: &mut Common<P>) -> P::Fabric {
         let own = common.pairs.iter().filter(|(_, pair)| pair.device() == self.number);
         let left: Vec<_> = own.map(|(queue, _)| queue).collect();
-        left.into_iter().for_each(|queue| release(path, common, queue));
+        left.into_iter().for_each(|queue| self.release(path, common, queue));
         common.receives.reclaim(&mut path.admission, |posted| posted.device == self.number);
         self.fabric
     }
-}
-
-/// Every buffer that a destroyed pair had returns to the pool.
-fn release<P: Platform>(path: &mut Path<P>, common: &mut Common<P>, queue: QueueIndex) {
-    let Some(pair) = common.pairs.remove(queue) else { return };
-    pair.give_back(path);
-    common.receives.reclaim(&mut path.admission, |posted| posted.queue == Some(queue));
-    path.release_queue(queue);
 }
 
 #[cold]

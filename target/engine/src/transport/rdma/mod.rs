@@ -2,17 +2,19 @@
 
 mod capsule;
 mod device;
+mod endings;
 mod pair;
 mod receives;
 
 use controller::QueueId;
 use memory::{Pool, Span};
 
-use self::device::{Common, Device, Ending};
+use self::device::{Common, Device};
+use self::endings::Ending;
 use self::receives::Receives;
 use super::links::Links;
 use crate::fabric::Fabric;
-use crate::message::{DeviceId, RdmaQueue, Report};
+use crate::message::{DeviceId, Failing, RdmaQueue, Report};
 use crate::path::index::QueueIndex;
 use crate::path::stages::Path;
 use crate::platform::Platform;
@@ -90,14 +92,15 @@ impl<P: Platform> Rdma<P> {
         }
     }
 
-    pub fn open(&mut self, path: &mut Path<P>, id: QueueId, terms: RdmaQueue<P>) {
+    pub fn open(&mut self, path: &mut Path<P>, id: QueueId, terms: RdmaQueue<P>, failing: Failing) {
         let device = self.devices.iter_mut().flatten().find(|device| device.id() == terms.device);
-        device.expect("a device is added before its queues").open(
-            path,
-            &mut self.common,
-            id,
-            terms,
-        );
+        let device = device.expect("a device is added before its queues");
+        device.open(path, &mut self.common, id, terms, failing);
+    }
+
+    pub fn pair_failed(&mut self, path: &Path<P>, id: QueueId, qp: <P::Fabric as Fabric>::Qp) {
+        let pair = path.queues.find(id).and_then(|queue| self.common.pairs.get(queue));
+        pair.expect("a queue outlives its pair").take_back(qp);
     }
 
     pub fn drain(&mut self, path: &mut Path<P>, id: QueueId) {

@@ -7,7 +7,7 @@ use verbs::{Remote, WorkCompletion};
 use zerocopy::transmute;
 
 use crate::fabric::Fabric;
-use crate::message::RdmaQueue;
+use crate::message::{Failing, RdmaQueue, Report};
 use crate::path::index::{Position, QueueIndex, RequestIndex};
 use crate::path::request::{State, Transfer};
 use crate::path::stages::Path;
@@ -26,11 +26,16 @@ pub fn sender(completion: &WorkCompletion) -> Option<QueueIndex> {
 pub struct Pair<P: Platform> {
     /// It can hold no shared receive that was posted before this one.
     pub stamp_floor: u64,
+    /// The same, when its device last looked.
+    pub filed_floor: u64,
+    /// Receives of its own that have yet to return to the pool.
+    pub own_receives: u32,
     queue: QueueIndex,
     device: u32,
-    /// `None` once it is drained.
+    /// `None` while a chore fails it, and once it is drained.
     qp: Option<<P::Fabric as Fabric>::Qp>,
-    failed: bool,
+    /// `None` once that has begun.
+    failing: Option<Failing>,
     send_entries: u32,
     /// Counts of work, which wrap.
     posted: u32,
@@ -42,13 +47,21 @@ pub struct Pair<P: Platform> {
 }
 
 impl<P: Platform> Pair<P> {
-    pub fn new(queue: QueueIndex, device: u32, terms: RdmaQueue<P>, stamp_floor: u64) -> Self {
+    pub fn new(
+        queue: QueueIndex,
+        device: u32,
+        terms: RdmaQueue<P>,
+        failing: Failing,
+        stamp_floor: u64,
+    ) -> Self {
         Self {
             stamp_floor,
+            filed_floor: stamp_floor,
+            own_receives: 0,
             queue,
             device,
             qp: Some(terms.qp),
-            failed: false,
+            failing: Some(failing),
             send_entries: terms.send_entries,
             posted: 0,
             signalled: 0,
@@ -71,6 +84,10 @@ impl<P: Platform> Pair<P> {
         self.qp.take()
     }
 
+    pub fn take_back(&mut self, qp: <P::Fabric as Fabric>::Qp) {
+        self.qp = Some(qp);
+    }
+
     /// Only once its queue pair is destroyed.
     pub fn give_back(self, path: &mut Path<P>) {
         self.sent.into_iter().for_each(|(index, _)| path.abandon(index));
@@ -79,12 +96,8 @@ impl<P: Platform> Pair<P> {
     /// Posts what its queue has waiting, as far as its entries go.
     #[inline(always)]
     pub fn transmit(&mut self, path: &mut Path<P>, fabric: &mut P::Fabric, invalidates: bool) {
-        let Some(qp) = &self.qp else { return };
         if !path.queues[self.queue].is_open() {
-            if !std::mem::replace(&mut self.failed, true) {
-                fabric.fail(qp);
-            }
-            return;
+            return self.fail(path, fabric);
         }
         let before = self.posted;
         self.gather_answers(path, fabric, invalidates);
@@ -93,6 +106,18 @@ impl<P: Platform> Pair<P> {
             && let Err(error) = fabric.post(qp)
         {
             path.queues.lose(self.queue, format!("cannot post to the queue pair: {error}"));
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, path: &mut Path<P>, fabric: &mut P::Fabric) {
+        let Some(failing) = self.failing.take() else { return };
+        let qp = self.qp.take().expect("a pair fails before it is drained");
+        match failing {
+            Failing::OnReactor => fabric.fail(self.qp.insert(qp)),
+            Failing::ByChore => {
+                path.outbox.report(Report::FailPair(path.queues[self.queue].id(), qp))
+            }
         }
     }
 

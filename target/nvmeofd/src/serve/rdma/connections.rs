@@ -1,48 +1,59 @@
-//! The RDMA connections, each from its request until nothing of its queue is left.
+//! The RDMA connections, each from its admission until nothing of its queue is left.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::io;
 use std::rc::Rc;
 
 use controller::QueueId;
-use nvme::rdma::{Accept, Reject, RejectStatus};
+use engine::{Chore, Verbs, monotonic};
 use verbs::{Id, IdKey};
-use zerocopy::IntoBytes;
 
+use super::crew::Crew;
+use super::link::Link;
+use super::request::Terms;
 use crate::serve::reactors::Reactors;
 
-/// What the host is told once a reactor is ready for it.
-pub struct Offer {
-    pub qp_number: u32,
-    pub shared_receives: bool,
-    pub max_reads: u8,
-    pub entries: u16,
-}
-
 struct Connection {
-    id: Id,
-    offer: Offer,
-    accepted: bool,
+    key: IdKey,
+    link: Link,
+    terms: Terms,
 }
 
 pub struct Connections {
     reactors: Rc<Reactors>,
     by_queue: RefCell<HashMap<QueueId, Connection>>,
     queues: RefCell<HashMap<IdKey, QueueId>>,
+    /// Two crews, so that thousands of hosts that leave keep none waiting that comes.
+    opening: Crew,
+    closing: Crew,
 }
 
 impl Connections {
     pub(super) fn new(reactors: &Rc<Reactors>) -> Self {
+        reactors.ask(|control| control.delegate_chores());
         Self {
             reactors: reactors.clone(),
             by_queue: RefCell::default(),
             queues: RefCell::default(),
+            opening: Crew::new("rdma-opening"),
+            closing: Crew::new("rdma-closing"),
         }
     }
 
-    pub(super) fn add(&self, queue: QueueId, id: Id, offer: Offer) {
-        self.queues.borrow_mut().insert(id.key(), queue);
-        self.by_queue.borrow_mut().insert(queue, Connection { id, offer, accepted: false });
+    pub(super) fn start_crews(&self) -> io::Result<()> {
+        self.opening.start().and_then(|()| self.closing.start())
+    }
+
+    pub(super) fn opening(&self) -> &Crew {
+        &self.opening
+    }
+
+    pub(super) fn add(&self, queue: QueueId, id: Id, terms: Terms) -> Link {
+        let (key, link) = (id.key(), Link::new(id));
+        self.queues.borrow_mut().insert(key, queue);
+        self.by_queue.borrow_mut().insert(queue, Connection { key, link: link.clone(), terms });
+        link
     }
 
     pub(super) fn queue(&self, key: IdKey) -> Option<QueueId> {
@@ -50,33 +61,49 @@ impl Connections {
     }
 
     pub fn accept(&self, queue: QueueId) {
-        let mut by_queue = self.by_queue.borrow_mut();
-        let Some(connection) = by_queue.get_mut(&queue).filter(|own| !own.accepted) else { return };
-        connection.accepted = true;
-        let Offer { qp_number, shared_receives, max_reads, entries } = connection.offer;
-        let data = Accept { crqsize: entries.into(), ..Accept::default() };
-        let sent = connection.id.accept(qp_number, shared_receives, max_reads, data.as_bytes());
-        if let Err(error) = sent {
-            self.reactors.queue_closed(queue, &format!("cannot accept the connection: {error}"));
-        }
+        let Some((link, terms)) = self.get(queue) else { return };
+        let reactors = self.reactors.clone();
+        let check = move |sent: io::Result<()>| {
+            if let Err(error) = sent {
+                reactors.queue_closed(queue, &format!("cannot accept the connection: {error}"));
+            }
+        };
+        self.opening.run_then(move || link.accept(terms), check);
     }
 
     pub fn hang_up(&self, queue: QueueId) {
-        let by_queue = self.by_queue.borrow();
-        let Some(Connection { id, offer, accepted }) = by_queue.get(&queue) else { return };
-        // Either fails if the host has gone already.
-        let _ = match accepted {
-            true => id.disconnect(),
-            false => id.reject(Reject::from(RejectStatus::NO_RESOURCES).as_bytes()),
-        };
-        if !offer.shared_receives {
+        let Some((link, terms)) = self.get(queue) else { return };
+        self.closing.run(move || link.hang_up());
+        if !terms.shares_receives() {
             self.reactors.ask(|control| control.last_wqe_reached(queue));
         }
     }
 
-    pub fn forget(&self, queue: QueueId) {
-        if let Some(connection) = self.by_queue.borrow_mut().remove(&queue) {
-            self.queues.borrow_mut().remove(&connection.id.key());
+    pub fn carry_out(&self, chore: Chore<Verbs>) {
+        let reactors = self.reactors.clone();
+        match chore {
+            // That fails only on a device that has gone, and then so has the pair's work.
+            Chore::Fail(queue, qp) => self.closing.run_then(
+                move || (qp.fail(), qp),
+                move |(_, qp)| reactors.ask(|control| control.pair_failed(queue, qp, monotonic())),
+            ),
+            // First, since buffers wait for it.
+            Chore::Destroy(queue, qp) => self.closing.run_first_then(
+                move || drop(qp),
+                move |()| reactors.ask(|control| control.pair_destroyed(queue)),
+            ),
+            other => self.closing.run(move || drop(other)),
         }
+    }
+
+    pub fn forget(&self, queue: QueueId) {
+        if let Some(Connection { key, link, .. }) = self.by_queue.borrow_mut().remove(&queue) {
+            self.queues.borrow_mut().remove(&key);
+            self.closing.run(move || drop(link));
+        }
+    }
+
+    fn get(&self, queue: QueueId) -> Option<(Link, Terms)> {
+        self.by_queue.borrow().get(&queue).map(|own| (own.link.clone(), own.terms))
     }
 }

@@ -1,8 +1,12 @@
 //! The RDMA connection manager: its events go to the listeners, devices and connections.
 
 mod connections;
+mod crew;
 mod devices;
-mod queue_pair;
+mod line;
+mod link;
+mod reception;
+mod request;
 
 use std::cell::OnceCell;
 use std::io;
@@ -10,10 +14,8 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use controller::{HOST_CLOSED, Origin, Transport};
-use nvme::rdma::Reject;
 use slog::Logger;
 use verbs::{Channel, CmEvent, CmEventKind, Id, Peer};
-use zerocopy::IntoBytes;
 
 use super::journal::Journal;
 use super::listeners::{Bound, Listener, Listeners};
@@ -22,16 +24,20 @@ use super::settings::Settings;
 use crate::tasks::Running;
 use connections::Connections;
 use devices::Devices;
-use queue_pair::{Asked, Rejection};
+use reception::Reception;
+use request::Asked;
+
+/// The kernel cuts it to `net.rdma_ucm.max_backlog`, and rejects the requests beyond that.
+const BACKLOG: i32 = i32::MAX;
 
 pub struct Rdma {
     listeners: Rc<Listeners>,
     reactors: Rc<Reactors>,
-    journal: Rc<Journal>,
     /// Made for the first RDMA listener, since a machine may have no connection manager.
     channel: OnceCell<(Rc<Channel>, Running)>,
     devices: Rc<Devices>,
-    connections: Connections,
+    connections: Rc<Connections>,
+    reception: Rc<Reception>,
 }
 
 impl Rdma {
@@ -43,13 +49,13 @@ impl Rdma {
         log: &Logger,
     ) -> Self {
         let devices = Rc::new(Devices::new(settings, reactors, log));
-        let connections = Connections::new(reactors);
+        let connections = Rc::new(Connections::new(reactors));
         Self {
             listeners: listeners.clone(),
             reactors: reactors.clone(),
-            journal: journal.clone(),
             channel: OnceCell::new(),
             devices,
+            reception: Rc::new(Reception::new(reactors, &connections, journal)),
             connections,
         }
     }
@@ -58,10 +64,10 @@ impl Rdma {
         &self.connections
     }
 
-    pub fn listen(self: &Rc<Self>, address: SocketAddr, backlog: i32) -> io::Result<Id> {
+    pub fn listen(self: &Rc<Self>, address: SocketAddr) -> io::Result<Id> {
         let channel = self.channel()?;
         let id = channel.create_id()?;
-        id.listen(address, backlog)?;
+        id.listen(address, BACKLOG)?;
         if let Some(name) = id.device_name() {
             self.devices.get_or_open(&name, channel, address)?;
         }
@@ -73,6 +79,7 @@ impl Rdma {
             return Ok(channel);
         }
         let channel = Channel::new()?;
+        self.connections.start_crews()?;
         let (rdma, source) = (self.clone(), channel.clone());
         let events = Running::watch(channel.clone(), move || {
             while let Some(event) = source.next_event() {
@@ -86,7 +93,7 @@ impl Rdma {
         let listener = self.listeners.by_rdma_id(key);
         let reason = match kind {
             CmEventKind::ConnectRequest(id, peer) => {
-                let Some(listener) = listener else { return };
+                let Some(listener) = listener else { return self.reception.discard(id) };
                 return self.request(listener, id, &peer, channel);
             }
             CmEventKind::Disconnected => HOST_CLOSED,
@@ -104,24 +111,22 @@ impl Rdma {
             self.reactors.queue_closed(queue, reason);
         } else if let Some(listener) = listener {
             self.listeners.set_bound(listener.key, Bound::Waiting(reason.into()));
+        } else {
+            self.reception.withdraw(key);
         }
     }
 
     fn request(&self, listener: Listener, id: Id, peer: &Peer, channel: &Rc<Channel>) {
-        let Some((local, from)) = id.addresses() else { return };
+        let Some((local, from)) = id.addresses() else { return self.reception.discard(id) };
         let port = listener.port;
         let origin = Origin { port, transport: Transport::Rdma, local, peer: from, agreed: None };
-        let admitted = Asked::new(origin, listener.tos, peer).and_then(|asked| {
+        let checked = Asked::new(origin, listener.tos, peer).and_then(|asked| {
             let name = id.device_name().unwrap_or_default();
-            let device = self.devices.get_or_open(&name, channel, local)?;
-            queue_pair::open(&self.reactors, &device, &id, asked)
+            Ok((self.devices.get_or_open(&name, channel, local)?, asked))
         });
-        match admitted {
-            Ok((queue, offer)) => self.connections.add(queue, id, offer),
-            Err(Rejection { status, reason }) => {
-                let _ = id.reject(Reject::from(status).as_bytes());
-                self.journal.refused(from, reason);
-            }
+        match checked {
+            Ok((device, asked)) => self.reception.receive(id, &device, asked),
+            Err(rejection) => self.reception.refuse(id, from, rejection),
         }
     }
 }
