@@ -1,5 +1,6 @@
 //! One reactor and a host that answers at once, on a fabric that costs next to nothing.
 
+mod crowd;
 mod tcp;
 
 use std::cell::RefCell;
@@ -16,6 +17,7 @@ use nvme::{Command, Completion, Qid, Sgl, SglKind};
 use wire::commands::*;
 use zerocopy::{IntoBytes, transmute};
 
+pub use self::crowd::Crowd;
 pub use self::tcp::TcpHost;
 use crate::system::{Settings, origin, topology};
 
@@ -64,7 +66,7 @@ impl Fabric for Wire {
     fn traits(&self) -> FabricTraits {
         FabricTraits {
             shared_receives: 1024,
-            cq_entries: 1 << 20,
+            cq_entries: 1 << 23,
             send_with_invalidate: true,
             loses_receives: false,
         }
