@@ -300,10 +300,8 @@ impl Batch {
             let cause = format!("cannot sync a file that was created or grown: {error}");
             Problem::new(ProblemKind::Missing, cause, "check its disk, and the room on it")
         })?;
-        // A store's record is not written again if it reads right.
-        let opened =
-            |order: &Order| matches!(&order.step, Step::Opened(own) if own.found.is_some());
-        if !self.orders.iter().any(opened) {
+        // A namespace's record and identity are not written again if they read right.
+        if self.orders.iter().all(|order| matches!(order.step, Step::Keep(_))) {
             return Ok(());
         }
         self.folder.settle().map_err(|error| {
