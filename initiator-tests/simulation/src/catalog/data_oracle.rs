@@ -94,7 +94,15 @@ impl DataOracle {
             }
             (_, Err(_)) => {}
             (Request::Read { block }, Ok(value)) => {
-                assert!(value >= sent.ledger.readable[block], "a read returned old data as success")
+                assert!(
+                    value >= sent.ledger.readable[block],
+                    "a read returned old data as success"
+                );
+                let held = computer.disks.files[sent.inode].blocks.get(block);
+                assert!(
+                    held.is_some_and(|held| value <= held.cached),
+                    "a read returned another block's data"
+                );
             }
             (Request::Write { block, value, fua }, Ok(_)) => {
                 (ledger.readable[block], ledger.owed[block]) = (value, value);

@@ -51,6 +51,8 @@ pub struct Handle {
     /// The path and the blocks that it must keep.
     pub anchor: Option<(PathBuf, usize)>,
     pub was_cut: bool,
+    /// What the file had before it was grown to its `size`.
+    pub blocks_found: usize,
     /// Its disk was unplugged, and it stays dead when that returns.
     pub dead: bool,
     /// Since when an accident has stood.
@@ -156,6 +158,7 @@ impl Disks {
             name: Some(path.into()),
             anchor: None,
             was_cut: false,
+            blocks_found: self.files[inode].blocks.len(),
             dead: false,
             damaged_at: None,
             damage_reported: false,

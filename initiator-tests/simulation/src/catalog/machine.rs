@@ -136,12 +136,12 @@ fn open(
     if disks.is_locked(inode) {
         return Err(Problem::new(ProblemKind::Busy, "it is locked", "wait"));
     }
+    disks.open(id, inode, &spec.path);
     let (bytes, mut unsynced) = (now.bytes.max(spec.size).unwrap_or(0), Vec::new());
     if Some(bytes) > now.bytes {
         disks.resize(inode, blocks(bytes));
         unsynced.extend(spec.path.ancestors().take(2).map(PathBuf::from));
     }
-    disks.open(id, inode, &spec.path);
     let geometry = Geometry {
         blocks: blocks(bytes) as u64,
         block_shift: BLOCK.ilog2() as u8,

@@ -183,7 +183,8 @@ impl Expected {
         let (inode, path) = (computer.disks.handles[&id].inode, published.path.clone());
         let source = Source { inode, path, blocks, process: computer.process };
         if !self.confirming {
-            self.check_source(&source);
+            let found = computer.disks.handles[&id].blocks_found as u64;
+            self.check_source(&source, if self.serving == before { blocks } else { found });
         }
         self.source = Some(source);
         if self.serving != before {
@@ -196,7 +197,7 @@ impl Expected {
         }
     }
 
-    fn check_source(&self, new: &Source) {
+    fn check_source(&self, new: &Source, whole_blocks: u64) {
         if let Some(loss) = self.loss {
             let when = if loss.outlived { " after a restart" } else { "" };
             panic!("a lost namespace is served without `confirm`{when}");
@@ -204,7 +205,7 @@ impl Expected {
         let Some(old) = &self.source else { return };
         let restored = old.process != new.process && old.path == new.path;
         assert!(old.inode == new.inode || restored, "another store is served without `confirm`");
-        assert!(old.blocks <= new.blocks, "a namespace shrank without `confirm`");
+        assert!(old.blocks <= whole_blocks, "a store that lost blocks is served without `confirm`");
     }
 }
 

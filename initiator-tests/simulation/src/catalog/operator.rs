@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use catalog::{Occasion, Opened, Stopped};
 use config::Diagnostic;
@@ -10,6 +11,9 @@ use tokio::sync::oneshot;
 
 use super::process::Process;
 use super::setup::{Wishes, configuration};
+
+/// By then a stop has flushed each healthy store, whatever it still waits for.
+const HEALTHY_FLUSH: Duration = Duration::from_secs(1);
 
 fn title(nsid: u32) -> String {
     format!("{} {nsid}", wire::NQN)
@@ -136,6 +140,11 @@ pub async fn confirm(process: Rc<Process>, nsid: u32) -> Option<Result<(), Diagn
 pub async fn stop(process: Rc<Process>) {
     trace!("stop");
     let (setup, began) = (&process.setup, process.setup.computer.now());
+    let own = process.clone();
+    process.executor.spawn(async move {
+        own.executor.sleep(HEALTHY_FLUSH).await;
+        own.setup.data.borrow().check_stop(&mut own.setup.computer.get(), began, &[]);
+    });
     let stopped = process.catalog.stop().await;
     let served =
         setup.namespaces.borrow().namespaces.values().filter_map(|own| own.serving).collect();
