@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use controller::io::Kind;
 
+use super::request::{Request, State};
 use crate::limits::STALL_NOTICE_NS;
 use crate::message::Stall;
 
@@ -29,7 +30,9 @@ fn side(kind: Kind) -> usize {
 
 impl Pulse {
     #[inline(always)]
-    pub(super) fn enter(&mut self, kind: Kind) {
+    pub(super) fn enter(&mut self, request: &mut Request) {
+        request.enter(State::Storing);
+        let kind = request.io().kind;
         self.entered[side(kind)] = self.entered[side(kind)].wrapping_add(1);
     }
 

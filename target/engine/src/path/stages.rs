@@ -43,6 +43,14 @@ pub enum Data<'a> {
     Bytes(&'a [u8]),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrival {
+    New,
+    Parked,
+    /// It paused its queue. If it still has no flow, there is no such namespace.
+    LookedUp,
+}
+
 /// The parts of a reactor that a command passes through. It has no state but theirs.
 pub struct Path<P: Platform> {
     pub ring: P::Ring,
@@ -67,13 +75,9 @@ impl<P: Platform> Path<P> {
         length: Result<u32, Status>,
         data: Data,
     ) {
-        match self.queues[queue].arrive() {
-            true => self.take_up(queue, command, length, data, None),
-            false => self.queues.lose(queue, "the host sent more commands than the queue holds"),
-        }
+        self.take_up(queue, command, length, data, Arrival::New);
     }
 
-    /// Without a flow for its namespace it goes to `fallback`, or else waits for one.
     #[inline(always)]
     fn take_up(
         &mut self,
@@ -81,9 +85,13 @@ impl<P: Platform> Path<P> {
         command: &Command,
         length: Result<u32, Status>,
         data: Data,
-        fallback: Option<FlowIndex>,
+        arrival: Arrival,
     ) {
         let own = &mut self.queues[queue];
+        if arrival == Arrival::New && !own.arrive() {
+            return self.queues.lose(queue, "the host sent more commands than the queue holds");
+        }
+        let fallback = (arrival == Arrival::LookedUp).then_some(FlowIndex::NONE);
         let is_block = own.controller() != ControllerIndex::NONE && io::is_block_command(command);
         let is_fused = own.first_half.is_some() || is_block && command.flags.fuse() != Fuse::NORMAL;
         let flow = match is_block {
@@ -134,10 +142,16 @@ impl<P: Platform> Path<P> {
     #[cold]
     pub fn resume(&mut self, queue: QueueIndex) {
         self.queues[queue].resume();
-        let mut fallback = Some(FlowIndex::NONE);
+        let mut arrival = Arrival::LookedUp;
         while let Some(Parked { command, length, data }) = self.queues[queue].unpark() {
             let data = data.as_deref().map_or(Data::Apart, Data::Bytes);
-            self.take_up(queue, &command, length, data, fallback.take());
+            self.take_up(
+                queue,
+                &command,
+                length,
+                data,
+                std::mem::replace(&mut arrival, Arrival::Parked),
+            );
         }
     }
 
@@ -426,7 +440,8 @@ impl<P: Platform> Path<P> {
             self.refuse(index, Status::ABORTED_SQ_DELETION);
         } else if writes && served.shared().is_broken() {
             // The host hears of it only once the loss is recorded.
-            self.enter_store(index, store);
+            self.requests.lap(index, Stage::Waiting, self.now_ns);
+            self.flows[store].pulse.enter(&mut self.requests[index]);
             let lost = Step::Failed(Fault::Command(Status::ANA_INACCESSIBLE));
             self.follow_up(store, |aftermath| aftermath.follow(index, lost));
         } else if served.gate.bars(request) || writes && served.shared().is_fenced() {
@@ -458,20 +473,14 @@ impl<P: Platform> Path<P> {
     }
 
     #[inline(always)]
-    fn enter_store(&mut self, index: RequestIndex, store: StoreIndex) {
-        self.requests.lap(index, Stage::Waiting, self.now_ns);
-        let request = &mut self.requests[index];
-        request.enter(State::Storing);
-        self.flows[store].pulse.enter(request.io().kind);
-    }
-
-    #[inline(always)]
     fn store(&mut self, index: RequestIndex, store: StoreIndex) {
-        self.enter_store(index, store);
+        self.requests.lap(index, Stage::Waiting, self.now_ns);
         let Self { ring, outbox, admission, .. } = self;
-        let (buffers, served) = (admission.buffers_mut(), &self.flows[store]);
+        let (request, served) = (&mut self.requests[index], &mut self.flows[store]);
+        served.pulse.enter(request);
+        let (buffers, served) = (admission.buffers_mut(), &*served);
         let port = StorePort { ring, outbox, buffers, served, store, request: index };
-        let step = served.channel().start(&mut self.requests[index].work, port);
+        let step = served.channel().start(&mut request.work, port);
         self.stepped(index, store, step);
     }
 
