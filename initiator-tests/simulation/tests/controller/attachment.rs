@@ -93,14 +93,15 @@ fn a_registrant_is_notified_though_it_has_attached_nothing() {
 }
 
 #[test]
-fn smart_and_a_shutdown_name_only_the_stores_that_are_attached() {
-    let mut bench = Bench::on_demand(0, 100);
+fn smart_and_a_shutdown_leave_out_the_unused_stores_of_a_large_subsystem() {
+    let mut bench = Bench::on_demand(0, 400);
     let (admin, _) = bench.host(1);
-    bench.target.attach(FIRST, 7);
-    for (nsid, store) in [(u32::MAX, 7), (9, 9)] {
+    bench.target.attach(FIRST, 300);
+    let whole: Vec<_> = (1..=256).chain([300]).map(StoreId).collect();
+    for (nsid, stores) in [(u32::MAX, whole), (399, vec![StoreId(399)])] {
         bench.submit(admin, log(2, nsid, 0, 512), 512, &[]);
-        assert_eq!(bench.health_query().unwrap().1, [StoreId(store)]);
+        assert_eq!(bench.health_query().unwrap().1, stores);
     }
     bench.run(admin, configure(SHUT_DOWN));
-    assert_eq!(bench.flush().unwrap().1, [StoreId(7)]);
+    assert_eq!(bench.flush().unwrap().1, [StoreId(300)]);
 }

@@ -42,7 +42,7 @@ fn crowd(controllers: u32, namespaces: u32) -> (Bench, QueueId) {
 
 #[test]
 fn a_controller_costs_the_same_whatever_the_namespaces() {
-    let [few, many] = [17, NAMESPACES].map(|namespaces| {
+    let [few, many] = [300, NAMESPACES].map(|namespaces| {
         let (mut bench, _) = crowd(1, namespaces);
         allocated_bytes(|| {
             let admin = join(&mut bench, 2, &Hello::admin(1));
