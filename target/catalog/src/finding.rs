@@ -182,7 +182,7 @@ impl Examiner<'_> {
         let Knowledge { folder, identities, .. } = self.knowledge;
         own.iter().chain(identities.records()).any(|record| record.vouches_for(now))
             || folder.recorded().into_iter().flatten().any(|(uuid, _)| {
-                Record::load(folder, uuid).ok().flatten().is_some_and(|r| r.vouches_for(now))
+                Record::load(folder, uuid).ok().flatten().is_some_and(|own| own.vouches_for(now))
             })
     }
 }

@@ -96,6 +96,7 @@ impl<P: Platform> Control<P> {
             self.take(report);
             self.carry_out();
         }
+        self.act_on_stalls();
         if self.target.next_deadline().is_some_and(|deadline| deadline <= now) {
             self.target.tick(now);
         }
@@ -308,7 +309,9 @@ impl<P: Platform> Control<P> {
                 self.carry_out();
                 self.connections.order(&mut self.reactors, queue, Order::Resume(queue));
             }
-            Report::Stall(reactor, store, stall) => self.note_stall(reactor, store, stall),
+            Report::Stall(reactor, store, stall) => {
+                self.stores.get([store]).iter().for_each(|_| self.stalls.set(reactor, store, stall))
+            }
             Report::CancelJob(id) => {
                 self.jobs.get(&id).iter().for_each(|own| own.store(true, Relaxed))
             }
@@ -323,15 +326,13 @@ impl<P: Platform> Control<P> {
         }
     }
 
-    fn note_stall(&mut self, reactor: usize, store: StoreId, stall: Option<Stall>) {
-        let served = !self.stores.get([store]).is_empty();
-        let Some(overdue) = served.then(|| self.stalls.set(reactor, store, stall)).flatten() else {
-            return;
-        };
+    /// All at once, since each round tells every controller.
+    fn act_on_stalls(&mut self) {
+        let verdicts = self.stalls.take_verdicts();
         // First, so that no new command takes the place of one that is given up.
-        self.target.set_stalled(store, overdue);
+        verdicts.iter().for_each(|(&store, &overdue)| self.target.set_stalled(store, overdue));
         self.carry_out();
-        if overdue {
+        for (store, _) in verdicts.into_iter().filter(|&(_, overdue)| overdue) {
             self.reactors.broadcast(Order::GiveUp(store));
         }
     }

@@ -1,6 +1,6 @@
 //! The stores that reactors have found stalled.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use controller::StoreId;
 
@@ -10,7 +10,9 @@ use crate::message::Stall;
 pub struct Stalls {
     /// By store and reactor.
     found: BTreeMap<(StoreId, usize), Stall>,
-    news: VecDeque<(StoreId, Option<Stall>)>,
+    news: BTreeMap<StoreId, Option<Stall>>,
+    /// Those that have become overdue, or are so no longer.
+    verdicts: BTreeMap<StoreId, bool>,
 }
 
 impl Stalls {
@@ -19,8 +21,7 @@ impl Stalls {
         self.found.range((store, 0)..=(store, usize::MAX)).map(|(_, &stall)| stall).max()
     }
 
-    /// Returns whether the store is overdue now, if that is news.
-    pub fn set(&mut self, reactor: usize, store: StoreId, stall: Option<Stall>) -> Option<bool> {
+    pub fn set(&mut self, reactor: usize, store: StoreId, stall: Option<Stall>) {
         let before = self.of(store);
         match stall {
             Some(stall) => self.found.insert((store, reactor), stall),
@@ -28,22 +29,24 @@ impl Stalls {
         };
         let now = self.of(store);
         if now != before {
-            // One entry for each store bounds them, if nobody asks.
-            self.news.retain(|&(other, _)| other != store);
-            self.news.push_back((store, now));
+            self.news.insert(store, now);
         }
         let [was, is] = [before, now].map(|own| own == Some(Stall::Overdue));
-        (was != is).then_some(is)
+        self.verdicts.extend((was != is).then_some((store, is)));
+    }
+
+    pub fn take_verdicts(&mut self) -> BTreeMap<StoreId, bool> {
+        std::mem::take(&mut self.verdicts)
     }
 
     pub fn forget(&mut self, store: StoreId) {
-        if self.of(store).is_some() {
-            self.found.retain(|&(other, _), _| other != store);
-            self.news.retain(|&(other, _)| other != store);
+        while let Some((&own, _)) = self.found.range((store, 0)..=(store, usize::MAX)).next() {
+            self.found.remove(&own);
         }
+        self.news.remove(&store);
     }
 
     pub fn next(&mut self) -> Option<(StoreId, Option<Stall>)> {
-        self.news.pop_front()
+        self.news.pop_first()
     }
 }

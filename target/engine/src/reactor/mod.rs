@@ -100,8 +100,8 @@ impl<P: Platform> Reactor<P> {
         self.path.ring.reap(&mut self.done);
         self.path.now_ns = self.path.ring.now_ns();
         // After polling: a change that a host could know of then holds for the commands just seen.
-        while let Some(message) = self.inbox.0.pop() {
-            self.receive(message);
+        if let Some(first) = self.inbox.0.pop() {
+            self.receive_backlog(first);
             worked = true;
         }
         worked |= !self.done.is_empty();
@@ -158,7 +158,16 @@ impl<P: Platform> Reactor<P> {
         &mut self.path.ring
     }
 
+    /// Only those that are there now, so that a crowd that connects cannot keep it from its hosts.
     #[cold]
+    fn receive_backlog(&mut self, first: Message<P>) {
+        let rest = self.inbox.0.backlog();
+        self.receive(first);
+        for _ in 0..rest {
+            self.inbox.0.pop().into_iter().for_each(|message| self.receive(message));
+        }
+    }
+
     fn receive(&mut self, message: Message<P>) {
         let path = &mut self.path;
         match message {
