@@ -15,6 +15,7 @@ mod firmware;
 mod hostile;
 mod hosts;
 mod identities;
+mod isolation;
 mod manual;
 mod multipath;
 mod network;
@@ -145,6 +146,7 @@ fn main() -> ExitCode {
         hostile::add,
         hosts::add,
         identities::add,
+        isolation::add,
         manual::add,
         multipath::add,
         network::add,

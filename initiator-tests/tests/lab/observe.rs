@@ -104,6 +104,8 @@ fn one_command_between_two_looks_is_timed_even_after_a_flood(transport: Transpor
 fn top_has_percentiles_for_a_quiet_flow_beside_a_busy_one() {
     let target = Target::serving(Transport::Tcp, &subsystem(NULLS));
     let [mut quiet, mut busy] = [1, 2].map(|n| Host::new(target.endpoint, n));
+    // A flow that has never been used is not shown.
+    quiet.read(1, 0, 4096);
     let mut top =
         Background::start(&format!("nvmeofd top --json -n 2 --socket {}", target.path("state")));
     while top.is_running() {
@@ -114,9 +116,7 @@ fn top_has_percentiles_for_a_quiet_flow_beside_a_busy_one() {
     assert_eq!(output.lines().count(), 2, "{output}");
     for line in output.lines() {
         let frame: serde_json::Value = line.parse().unwrap();
-        let [busy, quiet, idle, _] = &frame["flows"].as_array().unwrap()[..] else {
-            panic!("{line}")
-        };
+        let [busy, quiet, idle] = &frame["flows"].as_array().unwrap()[..] else { panic!("{line}") };
         for (flow, host, nsid) in [(busy, 2, 1), (quiet, 1, 2)] {
             assert!(flow["host"] == host_nqn(host) && flow["subsystem"] == NQN, "{line}");
             let percentiles = ["p50_ns", "p99_ns", "p999_ns"].map(|name| flow[name].as_u64());

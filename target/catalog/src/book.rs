@@ -17,20 +17,22 @@ use crate::finding::Expectation;
 use crate::opening::Open;
 use crate::state::{Faults, Identities, StoreKey};
 use crate::wanted::Wanted;
+use crate::workers::ANSWER_TIME;
 use crate::world::Found;
 
 /// Threads that one store may take, so that a stalled one cannot take all.
 const JOBS_PER_STORE: usize = 2;
-/// Flushes at once in one failure domain; more would only queue up in its disks.
-const FLUSHES_PER_DOMAIN: usize = 64;
 
 #[derive(Default)]
 pub struct Book {
     pub entries: BTreeMap<Uuid, Entry>,
     pub openings: BTreeMap<StoreId, Rc<Opening>>,
-    pub domains: BTreeMap<DomainId, Rc<Domain>>,
-    pub faults: Faults,
-    pub identities: Identities,
+    /// Those of them that serve no namespace.
+    pub closing: BTreeSet<StoreId>,
+    pub domains: BTreeMap<u64, Rc<Domain>>,
+    /// Shared with the workers that read them, and copied only to be changed meanwhile.
+    pub faults: Arc<Faults>,
+    pub identities: Arc<Identities>,
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<Diagnostic>,
     pub stopping: bool,
@@ -83,21 +85,32 @@ pub struct Opening {
     pub inspected: Mutex<u64>,
     /// For the next inspection.
     pub errno: Cell<Option<i32>>,
+    /// Held while it is anchored, so that a late anchor cannot follow a newer one.
+    pub anchoring: Mutex<()>,
 }
 
-/// A file system's or a disk's device number.
-pub type DomainId = Option<u64>;
-
 /// Stores that stall together.
+#[derive(Default)]
 pub struct Domain {
+    /// A file system's or a disk's device number.
+    pub number: u64,
     /// Those that are being served.
     pub members: RefCell<BTreeSet<StoreId>>,
+    /// Those of them that may change without an event.
+    pub unheard: RefCell<BTreeSet<StoreId>>,
     pub suspects: RefCell<BTreeSet<StoreId>>,
     pub wake: Notify,
     /// Also ends the pause between two inspections.
     pub urgent: Notify,
-    pub flushes: Semaphore,
     pub watched: Cell<bool>,
+    /// When its watcher put a question that is still out.
+    pub asked: Cell<Option<Duration>>,
+}
+
+impl Domain {
+    pub fn is_stalled(&self, now: Duration) -> bool {
+        self.asked.get().is_some_and(|asked| asked + ANSWER_TIME <= now)
+    }
 }
 
 /// A namespace, as the operator sees it.
@@ -113,6 +126,8 @@ pub struct View {
     /// Set while writes fail for want of room.
     pub full: Option<Diagnostic>,
     pub warning: Option<Diagnostic>,
+    /// Its file system or disk does not answer the catalog.
+    pub stalled: bool,
 }
 
 impl Entry {
@@ -145,20 +160,22 @@ impl Book {
 
     /// Those that serve no namespace, and are not closed yet.
     pub fn closing(&self) -> impl Iterator<Item = &Rc<Opening>> {
-        let closing = self.openings.iter().filter(|(id, _)| self.served_by(**id).is_none());
-        closing.map(|(_, opening)| opening)
+        self.closing.iter().filter_map(|id| self.openings.get(id))
+    }
+
+    pub fn remove_opening(&mut self, id: StoreId) {
+        self.openings.remove(&id);
+        self.closing.remove(&id);
     }
 
     pub fn add_opening(&mut self, wanted: &Wanted, open: &Open) -> Rc<Opening> {
-        let domain_id =
-            open.found.as_ref().and_then(|found| found.description.home.failure_domain());
-        // The book's own reference is the last one to a domain that has nothing open.
-        self.domains.retain(|_, domain| Rc::strong_count(domain) > 1);
-        let domain = self.domains.entry(domain_id).or_insert_with(|| {
-            let (members, suspects, wake, urgent, watched) = Default::default();
-            let flushes = Semaphore::new(FLUSHES_PER_DOMAIN);
-            Rc::new(Domain { members, suspects, wake, urgent, flushes, watched })
-        });
+        let number = open.domain();
+        if !self.domains.contains_key(&number) {
+            // The book's own reference is the last one to a domain that has nothing open.
+            self.domains.retain(|_, domain| Rc::strong_count(domain) > 1);
+        }
+        let new = || Rc::new(Domain { number, ..Domain::default() });
+        let domain = self.domains.entry(number).or_insert_with(new);
         let mut reading = Reading::default();
         (reading.bytes, reading.room) =
             (open.bytes(), open.found.as_ref().and_then(|f| f.details.room));
@@ -180,6 +197,7 @@ impl Book {
             inspections: 0.into(),
             inspected: 0.into(),
             errno: None.into(),
+            anchoring: Mutex::default(),
         });
         self.openings.insert(open.store.id, opening.clone());
         opening
@@ -189,6 +207,12 @@ impl Book {
 impl Opening {
     pub fn store(&self) -> Option<Arc<Store>> {
         self.store.borrow().clone()
+    }
+
+    /// Whether a flush has failed that the list of faults lacks, and should have.
+    pub fn has_unlisted_failure(&self) -> bool {
+        let counts = |own: &Arc<Store>| own.flush_failed() && !(self.shared && own.is_broken());
+        !self.listed.get() && self.store.borrow().as_ref().is_some_and(counts)
     }
 
     pub fn close(&self) {

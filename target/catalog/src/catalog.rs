@@ -8,10 +8,12 @@ use std::time::Duration;
 use backend::Store;
 use config::{Diagnostic, Loaded, Skipped};
 use controller::StoreId;
+use futures_lite::future::or;
 use slog::Logger;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
+use crate::batch::Batcher;
 use crate::book::View;
 use crate::change::{Change, Changer, Occasion, Opened};
 use crate::common::Common;
@@ -23,6 +25,7 @@ use crate::registrar::Registrar;
 use crate::retry::Retrier;
 use crate::state::Folder;
 use crate::watch::Watcher;
+use crate::workers::Workers;
 use crate::world::{Machine, World};
 
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
@@ -32,6 +35,7 @@ pub struct Catalog<W> {
     recorder: Rc<Recorder<W>>,
     watcher: Rc<Watcher<W>>,
     flusher: Rc<Flusher<W>>,
+    registrar: Rc<Registrar<W>>,
     retrier: Rc<Retrier<W>>,
     changer: Rc<Changer<W>>,
     confirmer: Rc<Confirmer<W>>,
@@ -49,16 +53,29 @@ impl<W: World> Catalog<W> {
         log: Logger,
     ) -> Rc<Self> {
         let folder = Folder::new(machine, folder.into());
-        let common = Rc::new(Common { world, folder, log, book: Default::default() });
+        let world = Rc::new(world);
+        let workers = Workers::new(world.clone());
+        let common = Rc::new(Common { world, workers, folder, log, book: Default::default() });
         let recorder = Recorder::new(common.clone());
         let watcher = Watcher::new(&common, &recorder);
         let flusher = Flusher::new(&common, &recorder, &watcher, users);
         let registrar = Registrar::new(&common, &recorder, &watcher);
-        let retrier = Retrier::new(&common, &recorder, &registrar);
-        let changer = Changer::new(&common, &recorder, &watcher, &registrar, &retrier);
+        let batcher = Batcher::new(&common, &recorder);
+        let retrier = Retrier::new(&common, &recorder, &registrar, &batcher);
+        let changer = Changer::new(&common, &recorder, &watcher, &registrar, &batcher, &retrier);
         let confirmer = Confirmer::new(&common, &recorder, &watcher, &retrier);
         let changing = Arc::default();
-        Rc::new(Self { common, recorder, watcher, flusher, retrier, changer, confirmer, changing })
+        Rc::new(Self {
+            common,
+            recorder,
+            watcher,
+            flusher,
+            registrar,
+            retrier,
+            changer,
+            confirmer,
+            changing,
+        })
     }
 
     /// Reads the state folder, before the first change. Returns whether that brought news.
@@ -72,7 +89,21 @@ impl<W: World> Catalog<W> {
         occasion: Occasion,
         load: impl FnOnce() -> Result<Loaded, Diagnostic> + Send + 'static,
     ) -> Result<Change, Vec<Diagnostic>> {
-        self.changer.examine(self.changing.clone().lock_owned().await, occasion, load).await
+        let changing = self.await_turn().await.map_err(|error| vec![error])?;
+        self.changer.examine(changing, occasion, load).await
+    }
+
+    async fn await_turn(&self) -> Result<OwnedMutexGuard<()>, Diagnostic> {
+        let turn = async { Ok(self.changing.clone().lock_owned().await) };
+        or(turn, async { Err(self.held_up().await) }).await
+    }
+
+    /// Ends once the state folder has stalled in the middle of a change. That change goes on, and
+    /// no other begins.
+    pub async fn held_up(&self) -> Diagnostic {
+        self.registrar.held_up().await;
+        let cause = "the state folder has stalled in the middle of a change";
+        Diagnostic::new(cause, "thaw its file system or check its disk; that change then goes on")
     }
 
     /// Opens, creates and grows stores, and records them. A failure leaves no new file behind.
@@ -108,8 +139,10 @@ impl<W: World> Catalog<W> {
     /// Serves the store that is at its path, and forgets its failed flush. `None` if there is no
     /// such namespace. A failure forgets nothing that is still true.
     pub async fn confirm(&self, title: &str) -> Option<Result<(), Diagnostic>> {
-        let _changing = self.changing.lock().await;
-        self.confirmer.confirm(title).await
+        match self.await_turn().await {
+            Ok(_changing) => self.confirmer.confirm(title).await,
+            Err(error) => Some(Err(error)),
+        }
     }
 
     /// Cuts hosts off, lets their commands end, and flushes every store that can be.
@@ -130,6 +163,13 @@ impl<W: World> Catalog<W> {
         self.common.view(uuid)
     }
 
+    /// The served stores whose file systems or disks do not answer the catalog.
+    pub fn stalled(&self) -> Vec<StoreId> {
+        let (book, now) = (self.common.book.borrow(), self.common.world.now());
+        let stalled = book.domains.values().filter(|domain| domain.is_stalled(now));
+        stalled.flat_map(|domain| domain.members.borrow().clone()).collect()
+    }
+
     /// The included files that are not served.
     pub fn skipped(&self) -> Vec<Skipped> {
         self.common.book.borrow().skipped.clone()
@@ -140,12 +180,17 @@ impl<W: World> Catalog<W> {
         self.common.warnings()
     }
 
+    /// Whether a namespace is served from this opening.
+    pub fn serves(&self, id: StoreId) -> bool {
+        self.common.book.borrow().served_by(id).is_some()
+    }
+
     /// The namespace that an opening was made for.
     pub fn title(&self, id: StoreId) -> Option<String> {
         Some(self.common.book.borrow().openings.get(&id)?.title.clone())
     }
 
-    /// Runs blocking work on a store, within that store's share of the threads.
+    /// Runs blocking work on a store, within its own and its domain's share of the threads.
     pub async fn on_store<T: Send + 'static>(
         &self,
         store: Arc<Store>,

@@ -3,25 +3,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
-use backend::{Description, ProblemKind};
+use backend::{Description, ProblemKind, Site};
 use config::{Config, Diagnostic, Loaded, printable};
 use slog::{error, warn};
 use tokio::sync::OwnedMutexGuard;
 use uuid::Uuid;
 
+use crate::batch::{Batcher, left_as_they_were};
 use crate::book::{Entry, Failed, State};
 use crate::common::Common;
 use crate::examine::{Examination, identify, overlap, plain};
 use crate::finding::{Expectation, Finding};
-use crate::opening::{Batch, Open, Order, PATIENCE, Step, still_closing};
+use crate::opening::{Open, Order, Step, still_closing};
+use crate::patience::{PATIENCE, Patience, STALL_CURE};
 use crate::recording::Recorder;
 use crate::registrar::Registrar;
 use crate::removal::{Removal, put_away};
 use crate::retry::Retrier;
+use crate::survey::{judge, sight};
 use crate::wanted::Wanted;
 use crate::watch::Watcher;
-use crate::world::World;
+use crate::workers::{Crew, Question};
+use crate::world::{Found, World};
+
+/// Enough to read thousands of files.
+const READING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -33,6 +41,20 @@ pub enum Occasion {
     Reload,
     /// A store that needs confirming is taken in, and waits.
     ForcedReload,
+}
+
+impl Occasion {
+    fn starts(self) -> bool {
+        matches!(self, Self::Start | Self::QuickStart)
+    }
+
+    fn patience(self) -> Patience {
+        match self {
+            Self::Start => Patience::START,
+            Self::QuickStart => Patience::QUICK_START,
+            Self::Reload | Self::ForcedReload => Patience::RELOAD,
+        }
+    }
 }
 
 /// A configuration that can be served.
@@ -70,12 +92,22 @@ pub struct Opened {
     loaded: Loaded,
     orders: Vec<Order>,
     removed: Vec<Removal>,
+    unanswered: Vec<Diagnostic>,
     _changing: OwnedMutexGuard<()>,
 }
 
 impl Opened {
     pub fn config(&self) -> &Config {
         &self.loaded.config
+    }
+
+    pub fn loaded(&self) -> &Loaded {
+        &self.loaded
+    }
+
+    /// The stores that stay as they were, since they did not answer.
+    pub fn unanswered(&self) -> &[Diagnostic] {
+        &self.unanswered
     }
 }
 
@@ -84,6 +116,7 @@ pub struct Changer<W> {
     recorder: Rc<Recorder<W>>,
     watcher: Rc<Watcher<W>>,
     registrar: Rc<Registrar<W>>,
+    batcher: Rc<Batcher<W>>,
     retrier: Rc<Retrier<W>>,
 }
 
@@ -93,6 +126,7 @@ impl<W: World> Changer<W> {
         recorder: &Rc<Recorder<W>>,
         watcher: &Rc<Watcher<W>>,
         registrar: &Rc<Registrar<W>>,
+        batcher: &Rc<Batcher<W>>,
         retrier: &Rc<Retrier<W>>,
     ) -> Rc<Self> {
         Rc::new(Self {
@@ -100,6 +134,7 @@ impl<W: World> Changer<W> {
             recorder: recorder.clone(),
             watcher: watcher.clone(),
             registrar: registrar.clone(),
+            batcher: batcher.clone(),
             retrier: retrier.clone(),
         })
     }
@@ -110,18 +145,15 @@ impl<W: World> Changer<W> {
         occasion: Occasion,
         load: impl FnOnce() -> Result<Loaded, Diagnostic> + Send + 'static,
     ) -> Result<Change, Vec<Diagnostic>> {
-        let loaded = self.common.world.blocking(load).await.map_err(|error| vec![error])?;
-        let knowledge = self.common.knowledge();
-        // A store that stays is not described again, so a stalled one cannot hold that up.
-        let known = |wanted: Wanted| {
-            let found = self.suitable(&wanted).filter(|(_, same_path)| *same_path);
-            (wanted, found.and_then(|(open, _)| open.found))
-        };
-        let wanted = identify(&loaded, &knowledge.identities).map(known).collect();
-        let examine = move || Examination::new(loaded, wanted, &knowledge);
-        let mut examination = self.common.world.blocking(examine).await;
-        examination.skip_clashing_files();
-        let errors = self.objections(&examination, occasion);
+        let (loaded, wanted) = self.read(occasion, load).await.map_err(|error| vec![error])?;
+        let findings = self.survey(wanted, occasion.patience()).await.map_err(|own| vec![own])?;
+        let compared = self.common.workers.run(Crew::Computing, move || {
+            let mut examination = Examination::new(loaded, findings);
+            examination.skip_clashing_files();
+            (examination.clashes(), examination)
+        });
+        let (clashes, examination) = compared.await;
+        let errors = [self.objections(&examination, occasion), clashes].concat();
         if !errors.is_empty() {
             return Err(errors);
         }
@@ -132,6 +164,44 @@ impl<W: World> Changer<W> {
             (before.preallocate != wanted.options.preallocate).then_some(wanted.uuid())
         });
         Ok(Change { reallocated: reallocated.collect(), examination, occasion, kept, changing })
+    }
+
+    async fn read(
+        &self,
+        occasion: Occasion,
+        load: impl FnOnce() -> Result<Loaded, Diagnostic> + Send + 'static,
+    ) -> Result<(Loaded, Vec<Wanted>), Diagnostic> {
+        let patience = (!occasion.starts()).then_some(READING_TIME);
+        let question = Question { crew: Crew::Configuration, subject: None, patience };
+        let cause = "the configuration, or a file that it names, does not answer";
+        let loaded = self.common.workers.ask(question, load).await;
+        let loaded = loaded.ok_or_else(|| Diagnostic::new(cause, STALL_CURE))??;
+        let identities = self.common.book.borrow().identities.clone();
+        let listed = self.common.workers.run(Crew::Computing, move || {
+            let wanted = identify(&loaded, &identities).collect();
+            (loaded, wanted)
+        });
+        Ok(listed.await)
+    }
+
+    async fn survey(
+        &self,
+        wanted: Vec<Wanted>,
+        patience: Patience,
+    ) -> Result<Vec<Finding>, Diagnostic> {
+        let sightings = wanted.into_iter().map(|wanted| {
+            // A store that stays is not described again, so a stalled one cannot hold that up.
+            let known = self.suitable(&wanted).filter(|(_, same_path)| *same_path);
+            let (known, common) = (known.and_then(|(open, _)| open.found), self.common.clone());
+            async move {
+                match known {
+                    Some(found) => (Finding::new(wanted, Ok(Some(found))), true),
+                    None => (Box::pin(sight(common, wanted, patience)).await, false),
+                }
+            }
+        });
+        let findings = self.common.side_by_side(sightings).await;
+        judge(&self.common, findings, Expectation::Nothing, patience).await.map_err(plain)
     }
 
     /// The namespace's present opening if its settings allow, and whether its path is the same.
@@ -164,16 +234,23 @@ impl<W: World> Changer<W> {
             let entry = book.entries.get(&wanted.uuid());
             entry.is_some_and(|entry| entry.wanted.namespace.store == wanted.namespace.store)
         };
-        let errors = examination.errors_that(|wanted, problem| match (occasion, problem.kind) {
-            (Occasion::Reload, _) => !as_before(wanted),
-            (_, ProblemKind::Unconfirmed) => false,
-            (Occasion::ForcedReload, _) => !as_before(wanted),
-            (Occasion::Start, kind) => !wanted.included && kind != ProblemKind::Missing,
-            (Occasion::QuickStart, _) => true,
-        });
-        let reloads = matches!(occasion, Occasion::Reload | Occasion::ForcedReload);
+        let is_served = |wanted: &Wanted| book.entries.get(&wanted.uuid()).and_then(Entry::open);
+        let errors =
+            examination.problems_that(|Finding { wanted, silent, succession, .. }, problem| {
+                match (occasion, problem.kind) {
+                    // Only the store can tell whether a removed namespace is back, and a guess would last.
+                    _ if *silent && succession.is_some() => !occasion.starts(),
+                    // It fails alone, but takes the place of a store that works only by force.
+                    _ if *silent => occasion == Occasion::Reload && is_served(wanted).is_some(),
+                    (Occasion::Reload, _) => !as_before(wanted),
+                    (_, ProblemKind::Unconfirmed) => false,
+                    (Occasion::ForcedReload, _) => !as_before(wanted),
+                    (Occasion::Start, kind) => !wanted.included && kind != ProblemKind::Missing,
+                    (Occasion::QuickStart, _) => true,
+                }
+            });
         let skipped = examination.loaded.skipped.iter();
-        let new = skipped.filter(|skipped| reloads && !book.skipped.contains(skipped));
+        let new = skipped.filter(|skipped| !occasion.starts() && !book.skipped.contains(skipped));
         new.map(|skipped| skipped.reason.clone()).chain(errors).collect()
     }
 
@@ -181,28 +258,21 @@ impl<W: World> Changer<W> {
         let Change {
             examination: Examination { loaded, findings }, occasion, kept, changing, ..
         } = change;
-        let starts = matches!(occasion, Occasion::Start | Occasion::QuickStart);
-        let orders = self.orders(findings, kept, starts);
-        let batch = Batch::new(orders, self.common.folder.clone(), PATIENCE * u32::from(starts));
-        let batch = self.common.world.blocking(move || batch.carry_out()).await;
-        let batch = batch.map_err(|(wanted, problem)| match wanted {
+        let (orders, patience) =
+            (self.orders(findings, kept, occasion.starts()), occasion.patience());
+        self.common.give_way().await;
+        let orders = self.batcher.carry_out(orders, patience).await;
+        let orders = orders.map_err(|(wanted, problem)| match wanted {
             Some(wanted) => wanted.diagnostic(&problem),
             None => plain(problem),
         })?;
-        let batch = self.registrar.record(batch).await.map_err(plain)?;
-        let anchored: BTreeMap<_, _> = (self.common.book.borrow().entries.iter())
-            .filter_map(|(&uuid, own)| {
-                Some((uuid, (own.wanted.spec()?.path.clone(), own.open()?.bytes())))
-            })
-            .collect();
-        let orders = self.common.world.blocking(move || {
-            batch.anchor_kept(|wanted, open| {
-                let now = wanted.spec().map(|spec| (spec.path.clone(), open.bytes()));
-                anchored.get(&wanted.uuid()) != now.as_ref()
-            });
-            batch.orders
-        });
-        Ok(Opened { loaded, orders: orders.await, removed: Vec::new(), _changing: changing })
+        if let Err(problem) = self.registrar.record(&orders, patience).await {
+            self.batcher.undo(orders).await;
+            return Err(plain(problem));
+        }
+        self.batcher.anchor_kept(&orders).await;
+        let unanswered = left_as_they_were(&orders);
+        Ok(Opened { loaded, orders, removed: Vec::new(), unanswered, _changing: changing })
     }
 
     fn orders(
@@ -219,9 +289,14 @@ impl<W: World> Changer<W> {
             }
         }
         let staying: BTreeSet<_> = kept.values().map(|open| open.store.id).collect();
-        let leaving: Vec<_> = (book.openings.iter().filter(|(id, _)| !staying.contains(id)))
-            .filter_map(|(_, opening)| Some(opening.found.as_ref()?.description.clone()))
-            .collect();
+        let mut leaving: BTreeMap<Site, Vec<Description>> = BTreeMap::new();
+        let old = book.openings.iter().filter(|(id, _)| !staying.contains(id));
+        for Found { description, .. } in old.filter_map(|(_, opening)| opening.found.as_ref()) {
+            leaving.entry(description.home.clone()).or_default().push(description.clone());
+        }
+        let is_leaving = |new: &Description| {
+            leaving.get(&new.home).is_some_and(|old| old.iter().any(|old| overlap(old, new)))
+        };
         let order = |finding: Finding| {
             let failed = book.entries.get(&finding.wanted.uuid()).and_then(|entry| {
                 let same =
@@ -234,9 +309,7 @@ impl<W: World> Changer<W> {
                 (_, Err(problem), _) => Step::Leave(problem.clone()),
                 // A retry opens it, since only that knows what to expect of it.
                 (.., Some(failed)) => Step::Leave(failed.problem.clone()),
-                (_, Ok(Some(found)), _)
-                    if leaving.iter().any(|old| overlap(old, &found.description)) =>
-                {
+                (_, Ok(Some(found)), _) if is_leaving(&found.description) => {
                     Step::Leave(still_closing())
                 }
                 _ => Step::Open(book.next_id()),
@@ -268,7 +341,7 @@ impl<W: World> Changer<W> {
         }
         self.common.book.borrow_mut().skipped = skipped.clone();
         self.common.book.borrow_mut().warnings = warnings.clone();
-        for warning in self.common.warnings() {
+        for warning in self.common.warnings().iter().chain(&opened.unanswered) {
             warn!(self.common.log, "{}", warning.summary(); "cure" => printable(&warning.cure));
         }
     }
@@ -276,14 +349,17 @@ impl<W: World> Changer<W> {
     /// Puts away what was removed, and gives each failed namespace its chance. The change must be in
     /// force. Returns what could not be done.
     pub async fn tidy(self: &Rc<Self>, opened: Opened) -> Option<Diagnostic> {
+        self.common.give_way().await;
         let put_away = put_away(&self.common, &self.recorder, opened.removed).await;
         let broken: Vec<_> = (self.common.book.borrow().entries.values())
             .filter_map(|entry| entry.open().filter(|open| open.store.is_broken()))
             .map(|open| open.store.id)
             .collect();
-        for id in broken {
-            self.common.within(PATIENCE, self.watcher.inspect(id, None)).await;
-        }
+        let inspections = broken.into_iter().map(|id| {
+            let watcher = self.watcher.clone();
+            async move { watcher.inspect(id, None).await }
+        });
+        self.common.within(PATIENCE, self.common.side_by_side(inspections)).await;
         self.common.within(PATIENCE, self.retrier.retry_all(PATIENCE)).await;
         self.recorder.faults_stored().await;
         let why = put_away.err()?;

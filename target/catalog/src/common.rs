@@ -2,24 +2,32 @@
 
 use std::cell::RefCell;
 use std::path::Path;
+use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backend::Store;
+use backend::{Problem, Store};
 use config::{Diagnostic, printable};
-use futures_lite::future::or;
+use controller::StoreId;
 use slog::{Logger, o};
 use uuid::Uuid;
 
 use crate::book::{Book, State, View};
 use crate::finding::Knowledge;
 use crate::opening::Open;
+use crate::patience::{Patience, folder_stalled, no_answer};
 use crate::room::{self, Claim};
 use crate::state::Folder;
+use crate::workers::{self, Crew, Question, Subject, Workers};
 use crate::world::World;
 
+/// Namespaces in one question to a worker, so that a long list is not taken for a stall.
+pub const PART: usize = 128;
+
 pub struct Common<W> {
-    pub world: W,
+    pub world: Rc<W>,
+    pub workers: Workers<W>,
     pub folder: Folder,
     pub log: Logger,
     /// Never borrowed across an await, or a call to the world.
@@ -38,7 +46,10 @@ impl<W: World> Common<W> {
             State::Serving(open) => open,
             State::Failed(failed) => {
                 let (problem, last_geometry) = (Some(failed.problem.clone()), failed.geometry);
-                return View { problem, last_geometry, ..View::default() };
+                let stalled = entry.wanted.spec().is_some_and(|spec| {
+                    failed.problem == no_answer(&spec.path) || self.is_overdue(&spec.path)
+                });
+                return View { problem, last_geometry, stalled, ..View::default() };
             }
         };
         let (opening, spec) = (&book.openings[&open.store.id], entry.wanted.spec());
@@ -50,8 +61,18 @@ impl<W: World> Common<W> {
                 .zip(reading.renamed_to.as_ref())
                 .map(|(spec, to)| renamed(&spec.path, to)),
             reading,
+            stalled: opening.domain.is_stalled(self.world.now()),
             ..View::default()
         }
+    }
+
+    pub fn is_stalled(&self, id: StoreId) -> bool {
+        let book = self.book.borrow();
+        book.openings.get(&id).is_some_and(|own| own.domain.is_stalled(self.world.now()))
+    }
+
+    pub fn is_overdue(&self, path: &Path) -> bool {
+        self.workers.is_overdue(&Subject::Path(path.into()))
     }
 
     pub fn warnings(&self) -> Vec<Diagnostic> {
@@ -70,29 +91,73 @@ impl<W: World> Common<W> {
         store: Arc<Store>,
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
-        let jobs = self.book.borrow().openings.get(&store.id).map(|own| own.jobs.clone());
-        let place = match jobs {
-            Some(jobs) => jobs.acquire_owned().await.ok(),
-            None => None,
+        let opening = self.book.borrow().openings.get(&store.id).cloned();
+        let (domain, place) = match opening {
+            Some(own) => (own.domain.number, own.jobs.clone().acquire_owned().await.ok()),
+            None => (0, None),
         };
-        self.world.blocking(move || (work(&store), place).0).await
+        self.workers.run(Crew::Jobs(domain), move || (work(&store), place).0).await
     }
 
     pub async fn in_folder<T: Send + 'static>(
         &self,
+        crew: Crew,
         work: impl FnOnce(&Folder) -> T + Send + 'static,
     ) -> T {
         let folder = self.folder.clone();
-        self.world.blocking(move || work(&folder)).await
+        self.workers.run(crew, move || work(&folder)).await
     }
 
-    /// `None` if it takes too long. Work that must go on meanwhile needs a task of its own.
+    /// For work that does no harm if it ends late.
+    pub async fn ask_folder<T: Send + 'static>(
+        &self,
+        crew: Crew,
+        patience: Patience,
+        work: impl FnOnce(&Folder) -> T + Send + 'static,
+    ) -> Result<T, Problem> {
+        let (folder, question) =
+            (self.folder.clone(), Question { crew, subject: None, patience: patience.folder });
+        self.workers.ask(question, move || work(&folder)).await.ok_or_else(folder_stalled)
+    }
+
+    pub async fn read_in_parts<A: Send + 'static, T: Send + 'static>(
+        &self,
+        items: impl IntoIterator<Item = A>,
+        patience: Patience,
+        read: impl Fn(&Folder, Vec<A>) -> Vec<T> + Clone + Send + 'static,
+    ) -> Result<Vec<T>, Problem> {
+        let (mut items, mut results) = (items.into_iter().peekable(), Vec::new());
+        while items.peek().is_some() {
+            let (part, read) = (items.by_ref().take(PART).collect(), read.clone());
+            let read = self.ask_folder(Crew::StateReads, patience, move |own| read(own, part));
+            results.extend(read.await?);
+        }
+        Ok(results)
+    }
+
+    /// Between two passes over all namespaces, so that no host waits for both.
+    pub async fn give_way(&self) {
+        self.world.sleep(Duration::from_micros(1)).await;
+    }
+
+    /// As [`workers::within`].
     pub async fn within<T>(&self, time: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let late = async {
-            self.world.sleep(time).await;
-            None
-        };
-        or(async { Some(work.await) }, late).await
+        workers::within(&*self.world, time, work).await
+    }
+
+    /// Starts them all, and returns what waits for their results, in order.
+    pub fn side_by_side<T: 'static, F: Future<Output = T> + 'static>(
+        &self,
+        tasks: impl IntoIterator<Item = F>,
+    ) -> Pin<Box<dyn Future<Output = Vec<T>>>> {
+        let tasks: Vec<_> = tasks.into_iter().map(|task| self.apart(task)).collect();
+        Box::pin(async {
+            let mut results = Vec::with_capacity(tasks.len());
+            for task in tasks {
+                results.push(task.await.expect("a task ends only with the process"));
+            }
+            results
+        })
     }
 
     /// Starts a task, and returns what waits for its end.

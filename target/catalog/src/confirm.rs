@@ -8,10 +8,12 @@ use uuid::Uuid;
 
 use crate::common::Common;
 use crate::examine::plain;
-use crate::opening::{Open, PATIENCE};
+use crate::opening::Open;
+use crate::patience::{PATIENCE, Patience, STALL_CURE, SYNC_TIME};
 use crate::recording::Recorder;
 use crate::retry::Retrier;
 use crate::watch::Watcher;
+use crate::workers::{Crew, Question, Subject};
 use crate::world::World;
 
 pub struct Confirmer<W> {
@@ -51,7 +53,11 @@ impl<W: World> Confirmer<W> {
     async fn accept(self: &Rc<Self>, uuid: Uuid) -> Result<(), Diagnostic> {
         // A loss that came before the operator's word is covered by it.
         if let Some(open) = self.common.open(uuid) {
-            self.watcher.inspect(open.store.id, None).await;
+            let (watcher, id) = (self.watcher.clone(), open.store.id);
+            // Holding it would keep a store that is lost from closing.
+            drop(open);
+            let inspected = self.common.apart(async move { watcher.inspect(id, None).await });
+            self.common.within(PATIENCE, inspected).await.ok_or_else(silent)?;
         }
         self.await_retry(uuid).await;
         if let Some(retry) = self.retrier.retry(uuid, true, PATIENCE) {
@@ -92,18 +98,28 @@ impl<W: World> Confirmer<W> {
         if !open.store.flush_failed() {
             return Ok(());
         }
-        let machine = self.common.folder.machine.clone();
-        let proven = self.common.on_store(open.store.clone(), move |store| {
+        let (machine, store) = (self.common.folder.machine.clone(), open.store.clone());
+        let question = Question {
+            crew: Crew::Jobs(open.domain()),
+            subject: Some(Subject::Store(store.id)),
+            patience: Patience::CONFIRM.store_and(SYNC_TIME),
+        };
+        let proven = self.common.workers.ask(question, move || {
+            let store = &*store;
             // The first takes the old failure from each open file; the second must find none.
             machine.flush_everywhere(store);
             let failures = store.flush_failures();
             machine.flush_everywhere(store).then_some(failures)
         });
-        if !proven.await.is_some_and(|failures| open.store.forgive(failures)) {
+        if !proven.await.ok_or_else(silent)?.is_some_and(|failures| open.store.forgive(failures)) {
             return Err(Diagnostic::new("its flushes are still failing", "repair the disk first"));
         }
         self.common.book.borrow().openings.get(&open.store.id).inspect(|own| own.listed.set(false));
         self.recorder.change_faults(|faults| faults.confirm(uuid, open.key().as_ref()));
         Ok(())
     }
+}
+
+fn silent() -> Diagnostic {
+    Diagnostic::new("its store does not answer", STALL_CURE)
 }

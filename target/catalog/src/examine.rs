@@ -22,11 +22,16 @@ pub struct Examination {
 /// For `check` and `doctor`. It may block.
 pub fn examine(machine: Arc<dyn Machine>, loaded: Loaded) -> Result<Examination, Diagnostic> {
     let folder = Folder::new(machine, loaded.config.state_dir.clone());
-    let identities = Identities::load(&folder).map_err(plain)?.unwrap_or_default();
+    let identities = Identities::load(&folder).map_err(plain)?.unwrap_or_default().into();
     let knowledge =
-        Knowledge { faults: Faults::load(&folder).map_err(plain)?.0, identities, folder };
-    let wanted = identify(&loaded, &knowledge.identities).map(|wanted| (wanted, None)).collect();
-    Ok(Examination::new(loaded, wanted, &knowledge))
+        Knowledge { faults: Faults::load(&folder).map_err(plain)?.0.into(), identities, folder };
+    let examiner = knowledge.examiner();
+    let findings = identify(&loaded, &knowledge.identities).map(|wanted| {
+        let found = wanted.spec().map(|spec| knowledge.folder.machine.describe(spec)).transpose();
+        examiner.examine(Finding::new(wanted, found), &Expectation::Nothing)
+    });
+    let findings = findings.collect();
+    Ok(Examination::new(loaded, findings))
 }
 
 pub fn plain(problem: Problem) -> Diagnostic {
@@ -60,18 +65,7 @@ fn refuse_swapped(findings: &mut [Finding]) {
 }
 
 impl Examination {
-    /// A store that comes with its namespace is not looked at again. It may block.
-    pub(crate) fn new(
-        mut loaded: Loaded,
-        wanted: Vec<(Wanted, Option<Found>)>,
-        knowledge: &Knowledge,
-    ) -> Self {
-        let examiner = knowledge.examiner();
-        let examine = |(wanted, known)| match known {
-            Some(found) => Finding::new(wanted, Ok(Some(found))),
-            None => examiner.examine(wanted, &Expectation::Nothing),
-        };
-        let mut findings: Vec<_> = wanted.into_iter().map(examine).collect();
+    pub(crate) fn new(mut loaded: Loaded, mut findings: Vec<Finding>) -> Self {
         refuse_swapped(&mut findings);
         let namespaces = loaded.config.subsystems.iter_mut().flat_map(|s| &mut s.namespaces);
         for (namespace, finding) in namespaces.zip(&findings) {
@@ -82,17 +76,18 @@ impl Examination {
 
     /// Whatever keeps a namespace from being served.
     pub fn errors(&self) -> Vec<Diagnostic> {
-        self.errors_that(|_, _| true)
+        self.problems_that(|_, _| true).into_iter().chain(self.clashes()).collect()
     }
 
-    pub(crate) fn errors_that(
+    pub(crate) fn problems_that(
         &self,
-        matter: impl Fn(&Wanted, &Problem) -> bool,
+        matter: impl Fn(&Finding, &Problem) -> bool,
     ) -> Vec<Diagnostic> {
-        let problems = self.findings.iter().filter_map(|Finding { wanted, verdict, .. }| {
-            Some(wanted.diagnostic(verdict.as_ref().err().filter(|own| matter(wanted, own))?))
+        let problems = self.findings.iter().filter_map(|finding| {
+            let problem = finding.verdict.as_ref().err().filter(|own| matter(finding, own))?;
+            Some(finding.wanted.diagnostic(problem))
         });
-        problems.chain(self.clashes()).collect()
+        problems.collect()
     }
 
     /// What was found for each namespace, in order.
@@ -132,7 +127,7 @@ impl Examination {
     }
 
     /// Namespaces that share a store, or a UUID that one of them took over.
-    fn clashes(&self) -> Vec<Diagnostic> {
+    pub(crate) fn clashes(&self) -> Vec<Diagnostic> {
         let (mut errors, mut uuids) = (Vec::new(), HashMap::new());
         let mut sites: HashMap<&Site, Vec<(&Wanted, &Description)>> = HashMap::new();
         for finding @ Finding { wanted, .. } in &self.findings {

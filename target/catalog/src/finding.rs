@@ -1,6 +1,7 @@
 //! Whether one namespace may be served from what is at its path. This may block.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use backend::{Problem, ProblemKind, Spec};
 use uuid::Uuid;
@@ -13,8 +14,8 @@ use crate::world::Found;
 #[derive(Clone)]
 pub struct Knowledge {
     pub folder: Folder,
-    pub faults: Faults,
-    pub identities: Identities,
+    pub faults: Arc<Faults>,
+    pub identities: Arc<Identities>,
 }
 
 /// What becomes of a removed namespace whose place is taken.
@@ -37,6 +38,10 @@ pub struct Finding {
     pub loss: Option<(Option<StoreKey>, String)>,
     /// Nothing is at its path.
     pub absent: bool,
+    /// Its store did not answer in time.
+    pub silent: bool,
+    /// The failure domain that its path leads to.
+    pub domain: u64,
 }
 
 /// What is known of a namespace beyond the state folder.
@@ -63,7 +68,8 @@ impl Knowledge {
 
 impl Finding {
     pub fn new(wanted: Wanted, verdict: Result<Option<Found>, Problem>) -> Self {
-        Self { wanted, verdict, record: None, succession: None, loss: None, absent: false }
+        let (record, succession, loss, absent, silent, domain) = Default::default();
+        Self { wanted, verdict, record, succession, loss, absent, silent, domain }
     }
 
     pub fn found(&self) -> Option<&Found> {
@@ -84,16 +90,17 @@ impl Finding {
 }
 
 impl Examiner<'_> {
-    pub fn examine(&self, wanted: Wanted, expectation: &Expectation) -> Finding {
-        let machine = &self.knowledge.folder.machine;
-        let found = wanted.spec().map(|spec| machine.describe(spec)).transpose();
-        let mut finding = Finding::new(wanted, found);
+    /// `finding` holds only what is at the path.
+    pub fn examine(&self, mut finding: Finding, expectation: &Expectation) -> Finding {
         finding.absent = match &finding.verdict {
             Ok(found) => found.as_ref().is_some_and(|found| found.description.bytes.is_none()),
             Err(problem) => problem.kind == ProblemKind::Missing,
         };
         self.find_succession(&mut finding);
-        if let Err(problem) = self.judge(&mut finding, expectation) {
+        // Of a store that is silent nothing can be judged, but its record is still wanted.
+        if let Err(problem) = self.judge(&mut finding, expectation)
+            && !finding.silent
+        {
             finding.verdict = Err(problem);
         }
         finding

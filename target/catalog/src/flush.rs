@@ -13,10 +13,15 @@ use crate::common::Common;
 use crate::recording::Recorder;
 use crate::wanted::flush_cure;
 use crate::watch::Watcher;
+use crate::workers::Crew;
 use crate::world::World;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 const LAST_LOOK_PATIENCE: Duration = Duration::from_secs(2);
+/// To a store that is closing: its opening's, and that of the task that closes it.
+const OWN_REFERENCES: usize = 2;
+const FIRST_POLL: Duration = Duration::from_millis(1);
+const LAST_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -67,10 +72,8 @@ impl<W: World> Flusher<W> {
 
     async fn flush(self: Rc<Self>, store: Arc<Store>) -> bool {
         let Some(opening) = self.opening(&store) else { return !store.flush_failed() };
-        let place = opening.domain.flushes.acquire().await;
         let (machine, before) = (self.common.folder.machine.clone(), store.flush_failures());
         let success = self.common.on_store(store.clone(), move |own| machine.flush(own)).await;
-        drop(place);
         // One that is only remembered may have been confirmed under another ID since.
         if store.flush_failures() > before || !success && !opening.listed.get() {
             self.record_flush_failure(&store).await;
@@ -99,17 +102,11 @@ impl<W: World> Flusher<W> {
 
     /// For those that failed in a sync that no host waited for.
     pub fn record_all_flush_failures(self: &Rc<Self>) {
-        let openings: Vec<_> = self.common.book.borrow().openings.values().cloned().collect();
-        self.record_unlisted(openings.iter());
-    }
-
-    fn record_unlisted<'a>(self: &Rc<Self>, openings: impl Iterator<Item = &'a Rc<Opening>>) {
-        let unknown = |own: &&Rc<Opening>| {
-            let counts =
-                |store: Arc<Store>| store.flush_failed() && !(own.shared && store.is_broken());
-            !own.listed.get() && own.store().is_some_and(counts)
-        };
-        openings.filter(unknown).for_each(|opening| self.list_flush_failure(opening));
+        let book = self.common.book.borrow();
+        let unlisted = book.openings.values().filter(|own| own.has_unlisted_failure());
+        let unlisted: Vec<_> = unlisted.cloned().collect();
+        drop(book);
+        unlisted.iter().for_each(|opening| self.list_flush_failure(opening));
     }
 
     fn list_flush_failure(self: &Rc<Self>, opening: &Opening) {
@@ -146,17 +143,28 @@ impl<W: World> Flusher<W> {
         if opening.retired.get() < self.users || self.common.book.borrow().stopping {
             return;
         }
-        let flusher = self.clone();
-        self.common.world.spawn(async move {
-            if let Some(store) = opening.to_flush() {
-                flusher.clone().flush(store).await;
-            }
-            flusher.record_unlisted(std::iter::once(&opening));
-            let id = store.id;
-            opening.close();
-            flusher.common.in_folder(move |folder| folder.machine.close(store)).await;
-            flusher.common.book.borrow_mut().openings.remove(&id);
-        });
+        self.common.world.spawn(self.clone().close(opening, store));
+    }
+
+    async fn close(self: Rc<Self>, opening: Rc<Opening>, store: Arc<Store>) {
+        if let Some(store) = opening.to_flush() {
+            self.clone().flush(store).await;
+        }
+        // Late work may hold it still, and find that a flush fails. Nor may that work's reference
+        // be the last, since dropping it may block.
+        let mut pause = FIRST_POLL;
+        while Arc::strong_count(&store) > OWN_REFERENCES {
+            self.common.world.sleep(pause).await;
+            pause = LAST_POLL.min(2 * pause);
+        }
+        if opening.has_unlisted_failure() {
+            self.list_flush_failure(&opening);
+        }
+        opening.close();
+        let (id, machine) = (store.id, self.common.folder.machine.clone());
+        let crew = Crew::Openings(opening.domain.number);
+        self.common.workers.run(crew, move || machine.close(store)).await;
+        self.common.book.borrow_mut().remove_opening(id);
     }
 
     pub async fn stop(self: &Rc<Self>) -> Stopped {
@@ -174,15 +182,9 @@ impl<W: World> Flusher<W> {
         let domains: Vec<_> = self.common.book.borrow().domains.values().cloned().collect();
         let looks = domains.into_iter().map(|domain| {
             let (flusher, members) = (self.clone(), domain.members.borrow().clone());
-            self.common.apart(async move { flusher.watcher.look_at(members, None).await })
+            async move { flusher.watcher.look_at(&domain, members, None).await }
         });
-        let looks: Vec<_> = looks.collect();
-        let looked = async {
-            for look in looks {
-                look.await;
-            }
-        };
-        self.common.within(LAST_LOOK_PATIENCE, looked).await;
+        self.common.within(LAST_LOOK_PATIENCE, self.common.side_by_side(looks)).await;
 
         let flushed = self.common.within(STOP_PATIENCE, flushed).await;
         self.record_all_flush_failures();

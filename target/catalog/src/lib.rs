@@ -5,6 +5,7 @@
 //! Any call on the machine may fail or never return.
 #![forbid(unsafe_code)]
 
+mod batch;
 mod book;
 mod catalog;
 mod change;
@@ -14,15 +15,19 @@ mod examine;
 mod finding;
 mod flush;
 mod opening;
+mod patience;
 mod recording;
 mod registrar;
 mod removal;
 mod retry;
 mod room;
 mod state;
+mod survey;
 mod wanted;
 mod watch;
+mod workers;
 mod world;
+mod writes;
 
 pub use book::View;
 pub use catalog::Catalog;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use backend::Store;
@@ -12,9 +13,6 @@ use crate::finding::{Expectation, Finding, Succession};
 use crate::state::{Folder, Record, StoreKey};
 use crate::wanted::Wanted;
 use crate::world::Found;
-
-/// How long to wait for what a killed target, or a closing store, may still hold.
-pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A store that is being served.
 #[derive(Clone)]
@@ -46,6 +44,11 @@ impl Open {
         StoreKey::of(self.found.as_ref()?)
     }
 
+    /// Its failure domain.
+    pub(crate) fn domain(&self) -> u64 {
+        self.found.as_ref().and_then(|found| found.description.home.failure_domain()).unwrap_or(0)
+    }
+
     /// Of the store that takes its place while this process runs.
     pub(crate) fn expectation(&self) -> Expectation {
         let file = self.key().filter(|_| self.abilities().known_by_path);
@@ -69,7 +72,23 @@ impl Open {
         }
     }
 
-    fn resize(&mut self, bytes: u64) {
+    /// Those that need nothing of the store.
+    pub(crate) fn take_settings(&mut self, wanted: &Wanted) {
+        if let config::Store::Null { bytes, block_size } = wanted.namespace.store {
+            (self.geometry.block_shift, self.discard_bytes) =
+                (block_size.ilog2() as u8, block_size);
+            self.geometry.deallocated_reads_zero = true;
+            self.resize(bytes);
+        }
+        // A hole would give back the room that was set aside.
+        self.geometry.discard_bytes =
+            if wanted.options.preallocate { 0 } else { self.discard_bytes };
+        if self.abilities().grows {
+            self.geometry.deallocated_reads_zero = self.geometry.discard_bytes > 0;
+        }
+    }
+
+    pub(crate) fn resize(&mut self, bytes: u64) {
         self.geometry.blocks = self.geometry.blocks.max(bytes >> self.geometry.block_shift);
         let served = self.bytes();
         self.found.iter_mut().for_each(|found| found.description.bytes = Some(served));
@@ -80,7 +99,7 @@ pub enum Step {
     /// Before it is carried out, and afterwards with any growth.
     Keep(Box<Open>),
     Open(StoreId),
-    Opened(Box<Open>),
+    Opened(Box<Open>, Opener),
     Leave(Problem),
 }
 
@@ -93,100 +112,67 @@ pub struct Order {
 }
 
 impl Order {
-    fn open(&self) -> Option<&Open> {
+    pub fn open(&self) -> Option<&Open> {
         match &self.step {
-            Step::Keep(open) | Step::Opened(open) => Some(open),
+            Step::Keep(open) | Step::Opened(open, _) => Some(open),
             Step::Open(_) | Step::Leave(_) => None,
         }
     }
+
+    pub fn grows(&self) -> bool {
+        let present = self.finding.found().and_then(|found| found.description.bytes);
+        self.finding.wanted.spec().zip(present).is_some_and(|(spec, bytes)| spec.size > Some(bytes))
+    }
+
+    /// What must be synced before its store is served.
+    pub fn unsynced(&self) -> &[PathBuf] {
+        if let Step::Opened(_, opener) = &self.step { &opener.unsynced } else { &[] }
+    }
 }
 
-/// Orders that succeed or fail together.
-pub struct Batch {
-    pub orders: Vec<Order>,
-    /// What the state folder must get before any of them is served.
-    pub writes: Vec<(PathBuf, Vec<u8>)>,
-    /// Those of them that stand for a store that was never served.
-    pub new_records: Vec<PathBuf>,
-    /// Those of them that a removed namespace gets back from the identities.
-    pub restored: Vec<PathBuf>,
+/// The wait for other processes' locks. Once it has been in vain, no other store waits.
+#[derive(Clone)]
+pub struct LockWait(Duration, Arc<AtomicBool>);
+
+impl LockWait {
+    pub fn new(time: Duration) -> Self {
+        Self(time, Arc::default())
+    }
+
+    fn left(&self) -> Duration {
+        if self.1.load(Relaxed) { Duration::ZERO } else { self.0 }
+    }
+
+    fn end(&self) {
+        self.1.store(true, Relaxed);
+    }
+}
+
+/// Opens one store, and remembers what that did to its file system.
+pub struct Opener {
     folder: Folder,
-    patience: Duration,
-    created: Vec<PathBuf>,
+    wait: LockWait,
+    created: Option<PathBuf>,
     unsynced: Vec<PathBuf>,
 }
 
-impl Batch {
-    pub fn new(orders: Vec<Order>, folder: Folder, patience: Duration) -> Self {
-        let (writes, new_records, restored, created, unsynced) = Default::default();
-        Self { orders, writes, new_records, restored, folder, patience, created, unsynced }
+impl Opener {
+    pub fn new(folder: Folder, wait: LockWait) -> Self {
+        Self { folder, wait, created: None, unsynced: Vec::new() }
     }
 
-    /// On failure, says whose it is, and has undone all that can be.
-    pub fn carry_out(mut self) -> Result<Self, (Option<Box<Wanted>>, Problem)> {
-        let mut orders = std::mem::take(&mut self.orders);
-        // Growth cannot be undone, so it comes last.
-        orders.sort_by_key(|order| {
-            let (spec, found) = (order.finding.wanted.spec(), order.finding.found());
-            spec.zip(found.and_then(|found| found.description.bytes))
-                .is_some_and(|(s, b)| s.size > Some(b))
-        });
-        let failure = orders.iter_mut().find_map(|order| {
-            Some((Some(order.finding.wanted.clone().into()), self.take(order).err()?))
-        });
-        self.orders = orders;
-        match failure.or_else(|| Some((None, self.sync().err()?))) {
-            Some(failure) => {
-                self.undo();
-                Err(failure)
-            }
-            None => {
-                self.list_writes();
-                Ok(self)
-            }
-        }
+    /// A failure leaves no new file behind.
+    pub fn open(&mut self, finding: &Finding, id: StoreId) -> Result<Open, Problem> {
+        self.try_open(finding, id).inspect_err(|_| {
+            let _ = self.folder.remove(self.created.take().as_slice());
+        })
     }
 
-    pub fn undo(self) {
-        // While their locks still keep others from taking them.
+    pub fn remove_created(&self) {
         self.created.iter().for_each(|file| drop(self.folder.machine.remove(file)));
-        for order in self.orders {
-            if let Step::Opened(open) = order.step {
-                self.folder.machine.close(open.store);
-            }
-        }
     }
 
-    /// Holds the stores that stay to their new sizes and paths, once nothing else can fail.
-    pub fn anchor_kept(&self, changed: impl Fn(&Wanted, &Open) -> bool) {
-        for Order { finding: Finding { wanted, .. }, step, .. } in &self.orders {
-            if let (Step::Keep(open), Some(spec)) = (step, wanted.spec())
-                && changed(wanted, open)
-            {
-                // It fails only for a store that has gone, as the next inspection finds.
-                let _ = self.folder.machine.anchor(&open.store, spec, open.bytes());
-            }
-        }
-    }
-
-    fn take(&mut self, order: &mut Order) -> Result<(), Problem> {
-        let created = self.created.len();
-        match &mut order.step {
-            Step::Keep(open) => self.adjust(open, &order.finding.wanted)?,
-            &mut Step::Open(id) => match self.open(&order.finding, id) {
-                Ok(open) => order.step = Step::Opened(open.into()),
-                Err(problem) if problem.kind == ProblemKind::Missing || order.tolerant => {
-                    let _ = self.folder.remove(&self.created.split_off(created));
-                    order.step = Step::Leave(problem);
-                }
-                Err(problem) => return Err(problem),
-            },
-            Step::Opened(_) | Step::Leave(_) => {}
-        }
-        Ok(())
-    }
-
-    fn open(&mut self, finding: &Finding, id: StoreId) -> Result<Open, Problem> {
+    fn try_open(&mut self, finding: &Finding, id: StoreId) -> Result<Open, Problem> {
         let wanted = &finding.wanted;
         let reservations = match &finding.succession {
             Some(Succession::Return(removed)) => removed.reservations.clone().map(Vec::from),
@@ -205,8 +191,11 @@ impl Batch {
                 discard_bytes: 0,
             },
         };
-        self.apply_settings(&mut open, wanted)?;
+        open.take_settings(wanted);
         if let Some(spec) = wanted.spec() {
+            if wanted.options.preallocate {
+                self.folder.machine.preallocate(&open.store, &spec.path)?;
+            }
             self.folder.machine.anchor(&open.store, spec, open.bytes())?;
         }
         Ok(Open { reservations, ..open })
@@ -220,13 +209,14 @@ impl Batch {
         id: StoreId,
     ) -> Result<Open, Problem> {
         let machine = &self.folder.machine;
-        let opened = machine.open(spec, &found.description, id, self.patience);
-        // One wait serves them all.
+        let opened = machine.open(spec, &found.description, id, self.wait.left());
         let mut opened = opened.inspect_err(|problem| {
-            self.patience *= u32::from(problem.kind != ProblemKind::Busy);
+            if problem.kind == ProblemKind::Busy {
+                self.wait.end();
+            }
         })?;
         if found.description.bytes.is_none() {
-            self.created.push(spec.path.clone());
+            self.created = Some(spec.path.clone());
             let born = machine.describe(spec)?;
             (found.description.home, found.details) = (born.description.home, born.details);
         } else if !opened.unsynced.is_empty() {
@@ -251,89 +241,26 @@ impl Batch {
         open.resize(0);
         Ok(open)
     }
+}
 
-    /// Takes up a larger `size`, or a store that has been grown from outside.
-    fn adjust(&self, open: &mut Open, wanted: &Wanted) -> Result<(), Problem> {
-        if let Some(spec) = wanted.spec() {
-            // Growing a file that has shrunk would hide the loss behind zeroes.
-            let Ok(reading) = self.folder.machine.inspect(&open.store, None) else {
-                return Ok(());
-            };
-            let larger = spec.size.filter(|&size| size > reading.bytes && open.abilities().grows);
-            if let Some(size) = larger {
-                self.folder.machine.grow(&open.store, size).map_err(|error| {
-                    let cause = format!("cannot grow {}: {error}", spec.path.display());
-                    Problem::new(ProblemKind::Unfit, cause, "check `size`, and the file system")
-                })?;
-            }
-            open.resize(larger.unwrap_or(reading.bytes));
-        }
-        self.apply_settings(open, wanted)
-    }
-
-    fn apply_settings(&self, open: &mut Open, wanted: &Wanted) -> Result<(), Problem> {
-        match &wanted.namespace.store {
-            &config::Store::Null { bytes, block_size } => {
-                (open.geometry.block_shift, open.discard_bytes) =
-                    (block_size.ilog2() as u8, block_size);
-                open.geometry.deallocated_reads_zero = true;
-                open.resize(bytes);
-            }
-            config::Store::Path(spec) if wanted.options.preallocate => {
-                self.folder.machine.preallocate(&open.store, &spec.path)?
-            }
-            config::Store::Path(_) => {}
-        }
-        // A hole would give back the room that was set aside.
-        open.geometry.discard_bytes =
-            if wanted.options.preallocate { 0 } else { open.discard_bytes };
-        if open.abilities().grows {
-            open.geometry.deallocated_reads_zero = open.geometry.discard_bytes > 0;
-        }
-        Ok(())
-    }
-
-    fn sync(&mut self) -> Result<(), Problem> {
-        self.unsynced.sort();
-        self.unsynced.dedup();
-        self.folder.machine.sync(&self.unsynced).map_err(|error| {
-            let cause = format!("cannot sync a file that was created or grown: {error}");
-            Problem::new(ProblemKind::Missing, cause, "check its disk, and the room on it")
+/// Grows a store that stays, and preallocates it, as its settings ask. Returns its size.
+pub fn adjust(folder: &Folder, open: &Open, wanted: &Wanted) -> Result<u64, Problem> {
+    // Growing a file that has shrunk would hide the loss behind zeroes.
+    let (Some(spec), Ok(reading)) = (wanted.spec(), folder.machine.inspect(&open.store, None))
+    else {
+        return Ok(open.bytes());
+    };
+    let larger = spec.size.filter(|&size| size > reading.bytes && open.abilities().grows);
+    if let Some(size) = larger {
+        folder.machine.grow(&open.store, size).map_err(|error| {
+            let cause = format!("cannot grow {}: {error}", spec.path.display());
+            Problem::new(ProblemKind::Unfit, cause, "check `size`, and the file system")
         })?;
-        // A namespace's record and identity are not written again if they read right.
-        if self.orders.iter().all(|order| matches!(order.step, Step::Keep(_))) {
-            return Ok(());
-        }
-        self.folder.settle().map_err(|error| {
-            let cause = format!("cannot sync the state folder: {error}");
-            Problem::new(ProblemKind::Missing, cause, "check its disk")
-        })
     }
-
-    fn list_writes(&mut self) {
-        let (folder, real) = (&self.folder, self.folder.machine.real_path(&self.folder.path));
-        for order in &self.orders {
-            let Finding { wanted, succession, record: before, .. } = &order.finding;
-            let found = order.open().and_then(|open| open.found.as_ref());
-            let mut record = found.map(|found| Record::of(&wanted.title, found, &real));
-            if let Some(Succession::Return(removed)) = succession {
-                record = record.or(removed.record.clone());
-                self.restored.extend(folder.files_of(wanted.uuid()));
-                let file = folder.reservations_file(wanted.uuid());
-                self.writes.extend(removed.reservations.clone().map(|text| (file, text.into())));
-            }
-            let stored = || Record::load(folder, wanted.uuid()).ok().flatten();
-            let Some(record) =
-                record.filter(|new| succession.is_some() || stored().as_ref() != Some(new))
-            else {
-                continue;
-            };
-            self.writes.push(record.file(folder, wanted.uuid()));
-            if before.is_none() && matches!(order.step, Step::Opened(_)) {
-                self.new_records.push(folder.record_file(wanted.uuid()));
-            }
-        }
+    if wanted.options.preallocate {
+        folder.machine.preallocate(&open.store, &spec.path)?;
     }
+    Ok(larger.unwrap_or(reading.bytes))
 }
 
 pub fn still_closing() -> Problem {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use config::Diagnostic;
@@ -13,6 +14,7 @@ use crate::book::{Entry, State};
 use crate::common::Common;
 use crate::examine::plain;
 use crate::state::{Faults, Identities};
+use crate::workers::Crew;
 use crate::world::World;
 
 /// A host must hear of its failure well before its own timeout.
@@ -57,7 +59,7 @@ impl<W: World> Recorder<W> {
 
     pub async fn store_reservations(&self, uuid: Uuid, record: Option<Vec<u8>>) -> bool {
         let (_writing, own) = (self.writing.read().await, record.clone());
-        let stored = self.common.in_folder(move |folder| match own {
+        let stored = self.common.in_folder(Crew::StateWrites, move |folder| match own {
             Some(bytes) => folder.replace(&[(folder.reservations_file(uuid), bytes)]),
             None => folder.remove(&[folder.reservations_file(uuid)]),
         });
@@ -74,15 +76,16 @@ impl<W: World> Recorder<W> {
     }
 
     pub async fn load(&self) -> Result<bool, Diagnostic> {
-        let loaded =
-            self.common.in_folder(|folder| Ok((Faults::load(folder)?, Identities::load(folder)?)));
+        let loaded = self.common.in_folder(Crew::StateReads, |folder| {
+            Ok((Faults::load(folder)?, Identities::load(folder)?))
+        });
         let ((faults, settled), identities) = loaded.await.map_err(plain)?;
         self.latest.set(u64::from(!settled));
         self.lacks_identities.set(identities.is_none());
         let (mut book, identities) =
             (self.common.book.borrow_mut(), identities.unwrap_or_default());
-        let news = book.faults != faults || book.identities != identities;
-        (book.faults, book.identities) = (faults, identities);
+        let news = *book.faults != faults || *book.identities != identities;
+        (book.faults, book.identities) = (faults.into(), identities.into());
         Ok(news)
     }
 
@@ -97,7 +100,10 @@ impl<W: World> Recorder<W> {
                 let _writing = recorder.writing.write().await;
                 let identities = recorder.common.book.borrow().identities.clone();
                 // The first removal makes it otherwise.
-                let _ = recorder.common.in_folder(move |folder| identities.store(folder)).await;
+                let _ = recorder
+                    .common
+                    .in_folder(Crew::StateWrites, move |folder| identities.store(folder))
+                    .await;
             });
             self.common.within(STORE_PATIENCE, created).await;
         }
@@ -106,7 +112,7 @@ impl<W: World> Recorder<W> {
 
     /// `change` returns whether it changed anything.
     pub fn change_faults(self: &Rc<Self>, change: impl FnOnce(&mut Faults) -> bool) {
-        if !change(&mut self.common.book.borrow_mut().faults) {
+        if !change(Arc::make_mut(&mut self.common.book.borrow_mut().faults)) {
             return;
         }
         self.latest.set(self.latest.get() + 1);
@@ -131,7 +137,8 @@ impl<W: World> Recorder<W> {
         let mut failing = false;
         while self.stored.get() < self.latest.get() {
             let (number, faults) = (self.latest.get(), self.common.book.borrow().faults.clone());
-            let result = self.common.in_folder(move |folder| faults.store(folder)).await;
+            let result =
+                self.common.in_folder(Crew::StateWrites, move |folder| faults.store(folder)).await;
             result.iter().for_each(|()| self.stored.set(number));
             self.update_note().await;
             self.tried.send_replace(number);
@@ -159,9 +166,9 @@ impl<W: World> Recorder<W> {
         }
         // An empty one too, so that the next process does not take an unsynced list for durable.
         let note = behind.then(|| self.common.book.borrow().faults.encode());
-        let written = self
-            .common
-            .in_folder(move |folder| folder.machine.write_note(&folder.path, note.as_deref()));
+        let written = self.common.in_folder(Crew::Note, move |folder| {
+            folder.machine.write_note(&folder.path, note.as_deref())
+        });
         if written.await.is_ok() {
             *noted = if behind { latest } else { 0 };
         }

@@ -1,6 +1,10 @@
 //! Gives effect to orders that have been carried out: in the state folder, and then in the book.
 
+use std::cell::Cell;
+use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use backend::{Problem, ProblemKind};
 use slog::warn;
@@ -9,16 +13,25 @@ use uuid::Uuid;
 use crate::book::{Entry, Failed, State};
 use crate::common::Common;
 use crate::finding::{Expectation, Finding, Succession};
-use crate::opening::{Batch, Open, Order, Step};
+use crate::opening::{Open, Order, Step};
+use crate::patience::Patience;
 use crate::recording::Recorder;
-use crate::state::Record;
+use crate::state::{Folder, Identities, Record};
 use crate::watch::Watcher;
+use crate::workers::Crew;
 use crate::world::World;
+use crate::writes::{Outcome, Writes};
+
+/// Enough to record thousands of namespaces.
+const RECORDING_TIME: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(250);
 
 pub struct Registrar<W> {
     common: Rc<Common<W>>,
     recorder: Rc<Recorder<W>>,
     watcher: Rc<Watcher<W>>,
+    /// When a reload or a `confirm` began writes that have yet to end.
+    recording_since: Cell<Option<Duration>>,
 }
 
 impl<W: World> Registrar<W> {
@@ -31,55 +44,66 @@ impl<W: World> Registrar<W> {
             common: common.clone(),
             recorder: recorder.clone(),
             watcher: watcher.clone(),
+            recording_since: Cell::default(),
         })
     }
 
-    /// Brings the state folder up to a batch, or undoes the batch.
-    pub async fn record(self: &Rc<Self>, batch: Batch) -> Result<Batch, Problem> {
-        let successors = || batch.orders.iter().filter(|order| order.finding.succession.is_some());
-        if batch.writes.is_empty() && successors().next().is_none() {
-            return Ok(batch);
+    /// Brings the state folder up to a batch. If that fails, the batch is to be undone.
+    pub async fn record(
+        self: &Rc<Self>,
+        orders: &[Order],
+        patience: Patience,
+    ) -> Result<(), Problem> {
+        let outcomes = orders.iter().filter_map(Outcome::of);
+        let list = |folder: &Folder, part| vec![Writes::list(folder, part)];
+        let parts = self.common.read_in_parts(outcomes, patience, list).await?;
+        let writes = parts.into_iter().fold(Writes::default(), Writes::and);
+        if writes.files.is_empty() && orders.iter().all(|own| own.finding.succession.is_none()) {
+            return Ok(());
         }
+        if patience.folder.is_none() {
+            return self.write(orders, writes).await;
+        }
+        // Writes cannot be called back, so none begins in a folder that is frozen already.
+        self.common.ask_folder(Crew::StateWrites, patience, Folder::probe).await?;
+        self.recording_since.set(Some(self.common.world.now()));
+        let written = self.write(orders, writes).await;
+        self.recording_since.set(None);
+        written
+    }
+
+    /// Ends once the state folder has stalled in the middle of a reload or a `confirm`.
+    pub async fn held_up(&self) {
+        let is_long_ago = |since| since + RECORDING_TIME <= self.common.world.now();
+        while !self.recording_since.get().is_some_and(is_long_ago) {
+            self.common.world.sleep(POLL).await;
+        }
+    }
+
+    async fn write(self: &Rc<Self>, orders: &[Order], writes: Writes) -> Result<(), Problem> {
         let _writing = self.recorder.exclusively().await;
-        let (mut identities, mut ended) = (None, Vec::new());
-        for Order { finding: Finding { wanted, succession, .. }, .. } in successors() {
-            let identities =
-                identities.get_or_insert_with(|| self.common.book.borrow().identities.clone());
-            identities.set(wanted.configured, wanted.uuid(), None);
-            if let &Some(Succession::Renewal(old)) = succession {
+        let before = self.common.book.borrow().identities.clone();
+        let (mut after, mut ended) = (None, Vec::new());
+        for Finding { wanted, succession, .. } in orders.iter().map(|order| &order.finding) {
+            let Some(succession) = succession else { continue };
+            let after = after.get_or_insert_with(|| Identities::clone(&before));
+            after.set(wanted.configured, wanted.uuid(), None);
+            if let &Succession::Renewal(old) = succession {
                 ended.push(old);
             }
         }
-        let (own, before) = (ended.clone(), self.common.book.borrow().identities.clone());
-        let recorded = self.common.in_folder(move |folder| {
-            let files: Vec<_> = own.iter().flat_map(|&uuid| folder.files_of(uuid)).collect();
-            // The identities go last: until then, a second try comes to the same end. For that
-            // they must hold each removal, which a failure may have left only in memory.
-            let is_stored = || before.is_stored_in(folder);
-            let ready = if files.is_empty() || is_stored() { Ok(()) } else { before.store(folder) };
-            let written = (ready.and_then(|()| folder.remove(&files)))
-                .and_then(|()| folder.replace(&batch.writes))
-                .and_then(|()| identities.iter().try_for_each(|own| own.store(folder)));
-            match written {
-                Ok(()) => Ok((batch, identities)),
-                Err(error) => {
-                    let _ = folder.remove(&batch.new_records);
-                    // Otherwise those files may be all that is left of their namespaces.
-                    if is_stored() {
-                        let _ = folder.remove(&batch.restored);
-                    }
-                    batch.undo();
-                    Err(error)
-                }
-            }
+        let stale: Vec<_> =
+            ended.iter().flat_map(|&own| self.common.folder.files_of(own)).collect();
+        let written = self.common.in_folder(Crew::StateWrites, move |folder| {
+            store(folder, &stale, &writes, &before, after.as_ref()).map(|()| after)
         });
-        let (batch, identities) = recorded.await.map_err(|error| {
+        let after = written.await.map_err(|error| {
             let cause = format!("cannot record the namespaces in the state folder: {error}");
             Problem::new(ProblemKind::Missing, cause, "check its space and permissions")
         })?;
-        identities.into_iter().for_each(|own| self.common.book.borrow_mut().identities = own);
+        after.into_iter().for_each(|own| self.common.book.borrow_mut().identities = own.into());
         ended.into_iter().for_each(|uuid| self.end_namespace(uuid));
-        Ok(batch)
+        Ok(())
     }
 
     fn end_namespace(self: &Rc<Self>, uuid: Uuid) {
@@ -91,7 +115,7 @@ impl<W: World> Registrar<W> {
 
     /// Sets a namespace's state by an order that has been carried out.
     pub fn conclude(self: &Rc<Self>, Order { finding, step, .. }: Order) {
-        if let Step::Opened(open) = &step {
+        if let Step::Opened(open, _) = &step {
             self.tell_of_stand_in(&finding, open);
         }
         let awaited = finding.expectation();
@@ -114,7 +138,7 @@ impl<W: World> Registrar<W> {
             State::Failed(Failed { problem, expectation, geometry, retrying: None })
         };
         let state = match (step, entry.map(|entry| &entry.state)) {
-            (Step::Opened(open), _) => State::Serving(*open),
+            (Step::Opened(open, _), _) => State::Serving(*open),
             (Step::Keep(mut open), Some(State::Serving(now))) => {
                 open.reservations = now.reservations.clone();
                 State::Serving(*open)
@@ -140,4 +164,28 @@ impl<W: World> Registrar<W> {
             warn!(log, "serving another file than before, as after a restore");
         }
     }
+}
+
+/// `stale` are the files of namespaces that have ended.
+fn store(
+    folder: &Folder,
+    stale: &[PathBuf],
+    writes: &Writes,
+    before: &Identities,
+    after: Option<&Identities>,
+) -> io::Result<()> {
+    // The identities go last: until then, a second try comes to the same end. For that they must
+    // hold each removal, which a failure may have left only in memory.
+    let is_stored = || before.is_stored_in(folder);
+    let ready = if stale.is_empty() || is_stored() { Ok(()) } else { before.store(folder) };
+    let written = (ready.and_then(|()| folder.remove(stale)))
+        .and_then(|()| folder.replace(&writes.files))
+        .and_then(|()| after.iter().try_for_each(|own| own.store(folder)));
+    written.inspect_err(|_| {
+        let _ = folder.remove(&writes.new_records);
+        // Otherwise those files may be all that is left of their namespaces.
+        if is_stored() {
+            let _ = folder.remove(&writes.restored);
+        }
+    })
 }

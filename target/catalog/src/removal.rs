@@ -2,14 +2,16 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use backend::Problem;
 
 use crate::common::Common;
-use crate::opening::PATIENCE;
+use crate::patience::{PATIENCE, Patience};
 use crate::recording::Recorder;
 use crate::state::{Folder, Record, Removed};
 use crate::wanted::Wanted;
+use crate::workers::Crew;
 use crate::world::World;
 
 pub struct Removal {
@@ -26,13 +28,14 @@ pub async fn put_away<W: World>(
     if removed.is_empty() {
         return Ok(());
     }
-    let read = common.in_folder(move |folder| {
+    let read = common.read_in_parts(removed, Patience::RELOAD, |folder, removed| {
         let with_remains = |own: Removal| Some((remains(folder, &own).ok()?, own.wanted));
         removed.into_iter().filter_map(with_remains).collect::<Vec<_>>()
     });
     let mut files = Vec::new();
-    for (remains, wanted) in read.await {
-        common.book.borrow_mut().identities.set(wanted.configured, wanted.uuid(), Some(remains));
+    for (remains, wanted) in read.await.map_err(io::Error::other)? {
+        let identities = &mut common.book.borrow_mut().identities;
+        Arc::make_mut(identities).set(wanted.configured, wanted.uuid(), Some(remains));
         files.extend(common.folder.files_of(wanted.uuid()));
     }
     // It goes on if the folder is frozen. A later change waits behind it for the lock.
@@ -42,7 +45,7 @@ pub async fn put_away<W: World>(
         let identities = own.book.borrow().identities.clone();
         let store =
             move |folder: &Folder| identities.store(folder).and_then(|()| folder.remove(&files));
-        own.in_folder(store).await
+        own.in_folder(Crew::StateWrites, store).await
     });
     common.within(PATIENCE, stored).await.flatten().unwrap_or(Err(io::ErrorKind::TimedOut.into()))
 }

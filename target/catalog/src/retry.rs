@@ -1,28 +1,47 @@
 //! Tries failed namespaces again.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use backend::Problem;
 use controller::StoreId;
+use tokio::sync::oneshot;
 use uuid::Uuid;
 
+use crate::batch::Batcher;
 use crate::book::{Entry, Failed, State};
 use crate::common::Common;
 use crate::examine::overlap;
 use crate::finding::{Expectation, Finding};
-use crate::opening::{Batch, Order, Step, still_closing};
+use crate::opening::{Order, Step, still_closing};
+use crate::patience::Patience;
 use crate::recording::Recorder;
 use crate::registrar::Registrar;
+use crate::survey::{judge, sight};
 use crate::wanted::Wanted;
 use crate::world::World;
 
 const CLOSING_POLL: Duration = Duration::from_millis(20);
+/// Stores come back by the thousand, and a `publish` costs as much for one as for all.
+const PUBLISHING_PAUSE: Duration = Duration::from_millis(100);
+
+/// A store that is open and recorded, and waits to be served.
+struct Arrival {
+    order: Order,
+    id: StoreId,
+    confirmed: bool,
+    /// Dropped if it is not served.
+    served: oneshot::Sender<()>,
+}
 
 pub struct Retrier<W> {
     common: Rc<Common<W>>,
     recorder: Rc<Recorder<W>>,
     registrar: Rc<Registrar<W>>,
+    batcher: Rc<Batcher<W>>,
+    arrivals: RefCell<Vec<Arrival>>,
+    admitting: Cell<bool>,
 }
 
 impl<W: World> Retrier<W> {
@@ -30,33 +49,31 @@ impl<W: World> Retrier<W> {
         common: &Rc<Common<W>>,
         recorder: &Rc<Recorder<W>>,
         registrar: &Rc<Registrar<W>>,
+        batcher: &Rc<Batcher<W>>,
     ) -> Rc<Self> {
         Rc::new(Self {
             common: common.clone(),
             recorder: recorder.clone(),
             registrar: registrar.clone(),
+            batcher: batcher.clone(),
+            arrivals: RefCell::default(),
+            admitting: Cell::default(),
         })
     }
 
     /// Starts a retry of each failed namespace that has none under way.
     pub fn retry_all(self: &Rc<Self>, patience: Duration) -> impl Future<Output = ()> + use<W> {
-        let idle = |entry: &&Entry| entry.failed().is_some_and(|failed| failed.retrying.is_none());
-        let uuids: Vec<_> = self
-            .common
-            .book
-            .borrow()
-            .entries
-            .values()
-            .filter(idle)
-            .map(|own| own.wanted.uuid())
-            .collect();
+        let idle = |entry: &&Entry| {
+            entry.failed().is_some_and(|failed| failed.retrying.is_none())
+                && entry.wanted.spec().is_none_or(|spec| !self.common.is_overdue(&spec.path))
+        };
+        let book = self.common.book.borrow();
+        let uuids: Vec<_> =
+            book.entries.values().filter(idle).map(|own| own.wanted.uuid()).collect();
+        drop(book);
         let retries = uuids.into_iter().filter_map(|uuid| self.retry(uuid, false, patience));
-        let retries: Vec<_> = retries.map(|retry| self.common.apart(retry)).collect();
-        async {
-            for retry in retries {
-                retry.await;
-            }
-        }
+        let retries = self.common.side_by_side(retries);
+        async { drop(retries.await) }
     }
 
     /// Takes the place of any retry that is under way. `patience` is for a store that is closing.
@@ -84,39 +101,73 @@ impl<W: World> Retrier<W> {
         wanted: Wanted,
         id: StoreId,
         expectation: Expectation,
-        patience: Duration,
+        closing_time: Duration,
     ) -> Result<(), Problem> {
         let (uuid, confirmed) = (wanted.uuid(), matches!(expectation, Expectation::Confirmed));
-        let knowledge = self.common.knowledge();
-        let examine = move || knowledge.examiner().examine(wanted, &expectation);
-        let finding = self.common.world.blocking(examine).await;
+        let patience = if confirmed { Patience::CONFIRM } else { Patience::RETRY };
+        let finding = sight(self.common.clone(), wanted, patience).await;
+        let judged = judge(&self.common, vec![(finding, false)], expectation, patience).await;
+        let finding = judged.inspect_err(|_| self.give_up(uuid, id))?.remove(0);
         let step = match &finding.verdict {
             Err(problem) => Step::Leave(problem.clone()),
-            Ok(_) => self
-                .await_vacancy(&finding, patience)
-                .await
+            Ok(_) => (self.await_vacancy(&finding, closing_time).await)
                 .map_or_else(Step::Leave, |()| Step::Open(id)),
         };
-        let order = self.carry_out(Order { finding, step, tolerant: true }, id).await;
-        let (problem, key) = match &order.step {
-            Step::Opened(open) => (None, open.key()),
-            Step::Leave(problem) => (Some(problem.clone()), None),
-            Step::Keep(_) | Step::Open(_) => unreachable!("the order was carried out"),
-        };
-        if !self.is_current(uuid, id) {
-            if let Step::Opened(open) = order.step {
-                self.common.in_folder(move |folder| folder.machine.close(open.store)).await;
+        let order = self.carry_out(Order { finding, step, tolerant: true }, id, patience).await;
+        if let Step::Leave(problem) = &order.step {
+            let problem = problem.clone();
+            if self.is_current(uuid, id) {
+                self.registrar.conclude(order);
             }
-            return Err(still_closing());
+            return Err(problem);
         }
-        if confirmed && problem.is_none() {
+        let (served, told) = oneshot::channel();
+        self.arrivals.borrow_mut().push(Arrival { order, id, confirmed, served });
+        if !self.admitting.replace(true) {
+            self.common.world.spawn(self.clone().admit_arrivals());
+        }
+        told.await.map_err(|_| still_closing())
+    }
+
+    async fn admit_arrivals(self: Rc<Self>) {
+        while !self.arrivals.borrow().is_empty() {
+            let arrivals = self.arrivals.take().into_iter();
+            let waiting: Vec<_> = arrivals.filter_map(|arrival| self.admit(arrival)).collect();
+            if !waiting.is_empty() {
+                let in_force = self.common.world.publish();
+                self.common.world.spawn(async {
+                    in_force.await;
+                    waiting.into_iter().for_each(|served| served.send(()).unwrap_or_default());
+                });
+            }
+            self.common.world.sleep(PUBLISHING_PAUSE).await;
+        }
+        self.admitting.set(false);
+    }
+
+    fn admit(self: &Rc<Self>, arrival: Arrival) -> Option<oneshot::Sender<()>> {
+        let Arrival { order, id, confirmed, served } = arrival;
+        let (uuid, key) = (order.finding.wanted.uuid(), order.open()?.key());
+        if !self.is_current(uuid, id) {
+            if let Step::Opened(open, _) = order.step {
+                self.common.world.spawn(self.batcher.clone().close(order.finding, *open, None));
+            }
+            return None;
+        }
+        if confirmed {
             self.recorder.change_faults(|faults| faults.confirm(uuid, key.as_ref()));
         }
         self.registrar.conclude(order);
-        if problem.is_none() {
-            self.common.world.publish().await;
+        Some(served)
+    }
+
+    /// Leaves the namespace as it is, to the next retry.
+    fn give_up(&self, uuid: Uuid, id: StoreId) {
+        if let Some(Entry { state: State::Failed(failed), .. }) =
+            self.common.book.borrow_mut().entries.get_mut(&uuid)
+        {
+            failed.retrying.take_if(|own| *own == id);
         }
-        problem.map_or(Ok(()), Err)
     }
 
     /// A reload, a `confirm` or a stop may have taken over meanwhile.
@@ -145,22 +196,39 @@ impl<W: World> Retrier<W> {
         Ok(())
     }
 
-    async fn carry_out(self: &Rc<Self>, order: Order, id: StoreId) -> Order {
+    async fn carry_out(self: &Rc<Self>, order: Order, id: StoreId, patience: Patience) -> Order {
         if !matches!(order.step, Step::Open(_)) {
             return order;
         }
-        let (finding, uuid) = (order.finding.clone(), order.finding.wanted.uuid());
-        let batch = Batch::new(vec![order], self.common.folder.clone(), Duration::ZERO);
-        let batch = match self.common.world.blocking(move || batch.carry_out()).await {
-            Ok(batch) if self.is_current(uuid, id) => self.registrar.record(batch).await,
-            Ok(batch) => {
-                Err((self.common.world.blocking(move || batch.undo()).await, still_closing()).1)
-            }
-            Err((_, problem)) => Err(problem),
-        };
-        match batch {
-            Ok(mut batch) => batch.orders.remove(0),
-            Err(problem) => Order { finding, step: Step::Leave(problem), tolerant: true },
+        let finding = order.finding.clone();
+        let opened = self.open_and_record(order, id, patience).await;
+        opened.unwrap_or_else(|problem| Order {
+            finding,
+            step: Step::Leave(problem),
+            tolerant: true,
+        })
+    }
+
+    async fn open_and_record(
+        self: &Rc<Self>,
+        order: Order,
+        id: StoreId,
+        patience: Patience,
+    ) -> Result<Order, Problem> {
+        let uuid = order.finding.wanted.uuid();
+        if !self.is_current(uuid, id) {
+            return Err(still_closing());
         }
+        let orders = self.batcher.carry_out(vec![order], patience).await;
+        let mut orders = orders.map_err(|(_, problem)| problem)?;
+        let recorded = match self.is_current(uuid, id) {
+            true => self.registrar.record(&orders, patience).await,
+            false => Err(still_closing()),
+        };
+        if let Err(problem) = recorded {
+            self.batcher.undo(orders).await;
+            return Err(problem);
+        }
+        Ok(orders.remove(0))
     }
 }

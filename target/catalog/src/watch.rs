@@ -1,29 +1,39 @@
 //! Notices stores that are no longer what is served, and so is the one place where a namespace
 //! changes its state. Each failure domain has a task of its own.
 
+use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use backend::{Problem, ProblemKind, Reading};
+use backend::{Problem, ProblemKind, Reading, Store};
 use config::printable;
 use controller::StoreId;
 use futures_lite::future::or;
 use slog::{error, info, warn};
 
 use crate::book::{Domain, Entry, Failed, Opening, State};
-use crate::common::{Common, renamed};
+use crate::common::{Common, PART, renamed};
 use crate::opening::Open;
 use crate::recording::Recorder;
 use crate::room::{self, Claim, LEAST_FREE_BYTES};
 use crate::wanted::{Wanted, flush_cure};
+use crate::workers::Crew;
 use crate::world::World;
 
 /// For changes that raise no event, such as those made by another client of a file server.
 const PERIOD: Duration = Duration::from_secs(1);
+/// Stores that raise events are looked at in turns, for what happens to a whole file system: this
+/// many in a period, and at least one of each domain.
+const SAMPLE: usize = 64;
 /// Every write of a host raises an event too, so these are heeded no more often than this.
 const PAUSE: Duration = Duration::from_millis(50);
 /// A quota or a thin pool shows in no count of free bytes, so a refusal stands for this long.
 const FULL_FOR: Duration = Duration::from_secs(60);
+
+/// A store's inspection, and whether its next change raises an event.
+type Look = (StoreId, Result<Reading, Problem>, bool);
 
 pub struct Watcher<W> {
     common: Rc<Common<W>>,
@@ -95,7 +105,7 @@ impl<W: World> Watcher<W> {
         if *inspected < wanted {
             let number = opening.inspections.get() + 1;
             opening.inspections.set(number);
-            self.look_at([id], opening.errno.take()).await;
+            self.look_at(&opening.domain, [id], opening.errno.take()).await;
             if self.common.book.borrow().served_by(id).is_none() {
                 self.recorder.faults_stored().await;
             }
@@ -112,19 +122,24 @@ impl<W: World> Watcher<W> {
     }
 
     pub fn unwatch(&self, id: StoreId) {
-        if let Some(opening) = self.common.book.borrow().openings.get(&id) {
+        let mut book = self.common.book.borrow_mut();
+        book.closing.insert(id);
+        if let Some(opening) = book.openings.get(&id) {
             opening.domain.members.borrow_mut().remove(&id);
+            opening.domain.unheard.borrow_mut().remove(&id);
         }
     }
 
     async fn watch_domain(self: Rc<Self>, domain: Rc<Domain>) {
-        let mut round = self.common.world.now() + PERIOD;
+        let (mut round, mut last_sampled) = (self.common.world.now() + PERIOD, StoreId(0));
         while !domain.members.borrow().is_empty() {
             let (start, mut suspects) = (self.common.world.now(), domain.suspects.take());
             if start >= round {
-                (suspects, round) = (domain.members.borrow().clone(), start + PERIOD);
+                suspects.extend(self.due(&domain, &mut last_sampled));
+                round = start + PERIOD;
             }
-            self.look_at(suspects, None).await;
+            let looks = self.look(&domain, suspects, None, |now| domain.asked.set(now)).await;
+            self.take_looks(&domain, looks, None).await;
             // However many events come, looking takes no more than a part of one processor.
             let taken = (self.common.world.now() - start).min(PERIOD / 4);
             self.common.world.sleep(taken).await;
@@ -138,28 +153,65 @@ impl<W: World> Watcher<W> {
         domain.watched.set(false);
     }
 
+    /// Those that no event would tell of, and the next few of the others.
+    fn due(&self, domain: &Domain, last_sampled: &mut StoreId) -> BTreeSet<StoreId> {
+        let members = domain.members.borrow();
+        let share = SAMPLE.div_ceil(self.common.book.borrow().domains.len().max(1));
+        let later = members.range((Bound::Excluded(*last_sampled), Bound::Unbounded));
+        let sample = later.chain(members.range(..=*last_sampled)).take(share);
+        let sample = sample.inspect(|&&id| *last_sampled = id);
+        sample.chain(&*domain.unheard.borrow()).copied().collect()
+    }
+
     pub async fn look_at(
         self: &Rc<Self>,
+        domain: &Domain,
         ids: impl IntoIterator<Item = StoreId>,
         errno: Option<i32>,
     ) {
+        let looks = self.look(domain, ids, errno, |_| ()).await;
+        self.take_looks(domain, looks, errno).await;
+    }
+
+    /// `asking` hears when each question is put, and when the last is answered.
+    async fn look(
+        &self,
+        domain: &Domain,
+        ids: impl IntoIterator<Item = StoreId>,
+        errno: Option<i32>,
+        asking: impl Fn(Option<Duration>),
+    ) -> Vec<Look> {
         let store = |id| self.common.book.borrow().openings.get(&id)?.store();
-        let stores: Vec<_> = ids.into_iter().filter_map(store).collect();
-        if stores.is_empty() {
-            return;
-        }
-        let results = self.common.in_folder(move |folder| {
-            let inspect = |store: &std::sync::Arc<backend::Store>| {
-                (store.id, folder.machine.inspect(store, errno))
+        let (mut stores, mut looks) = (ids.into_iter().filter_map(store), Vec::new());
+        loop {
+            let part: Vec<_> = stores.by_ref().take(PART).collect();
+            asking((!part.is_empty()).then(|| self.common.world.now()));
+            if part.is_empty() {
+                return looks;
+            }
+            let machine = self.common.folder.machine.clone();
+            let inspect = move |own: Arc<Store>| {
+                (own.id, machine.inspect(&own, errno), machine.raises_events(&own))
             };
-            stores.iter().map(inspect).collect::<Vec<_>>()
-        });
-        let mut lost = false;
-        for (id, result) in results.await {
+            let inspect_all = move || part.into_iter().map(inspect).collect::<Vec<_>>();
+            looks.extend(
+                self.common.workers.run(Crew::Inspections(domain.number), inspect_all).await,
+            );
+        }
+    }
+
+    async fn take_looks(self: &Rc<Self>, domain: &Domain, looks: Vec<Look>, errno: Option<i32>) {
+        let (mut lost, mut concerns_all) = (false, false);
+        for (id, result, raises_events) in looks {
             match result {
-                Ok(reading) => self.take_reading(id, reading, errno),
+                Ok(reading) => concerns_all |= self.take_reading(id, reading, errno, raises_events),
                 Err(problem) => lost |= self.lose(id, problem),
             }
+        }
+        // The death of a file system raises no event, and nor does the end of its room.
+        if lost || concerns_all {
+            domain.suspects.borrow_mut().extend(&*domain.members.borrow());
+            domain.wake.notify_one();
         }
         if lost {
             // Hosts hear of it next, and a crash after that must not forget it.
@@ -183,10 +235,17 @@ impl<W: World> Watcher<W> {
         true
     }
 
-    fn take_reading(&self, id: StoreId, reading: Reading, errno: Option<i32>) {
+    /// Returns whether its file system has just filled up, or has room again.
+    fn take_reading(
+        &self,
+        id: StoreId,
+        reading: Reading,
+        errno: Option<i32>,
+        raises_events: bool,
+    ) -> bool {
         let book = self.common.book.borrow();
-        let Some((wanted, open)) = book.served_by(id) else { return };
-        let (opening, Some(spec)) = (&book.openings[&id], wanted.spec()) else { return };
+        let Some((wanted, open)) = book.served_by(id) else { return false };
+        let (opening, Some(spec)) = (&book.openings[&id], wanted.spec()) else { return false };
         let log = || self.common.log_for(&wanted.title);
         let before = opening.reading.replace(reading.clone());
         if let Some(to) =
@@ -205,8 +264,16 @@ impl<W: World> Watcher<W> {
         } else if was_full && !full {
             info!(log(), "there is room again");
         }
+        let is_heard =
+            raises_events && reading.renamed_to.is_none() && opening.refused.get().is_none();
+        match is_heard {
+            true => opening.domain.unheard.borrow_mut().remove(&id),
+            false => opening.domain.unheard.borrow_mut().insert(id),
+        };
         drop(book);
         reading.room.inspect(|room| self.common.world.set_allocated(id, room.allocated_bytes));
+        let is_short = |own: &Reading| own.room.map(|room| room.free_bytes < LEAST_FREE_BYTES);
+        is_short(&before) != is_short(&reading)
     }
 
     /// Returns whether a write has failed for want of room, and none had lately.

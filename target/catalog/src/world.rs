@@ -14,7 +14,8 @@ pub trait World: 'static {
     fn now(&self) -> Duration;
     fn sleep(&self, time: Duration) -> impl Future<Output = ()>;
     fn spawn(&self, task: impl Future<Output = ()> + 'static);
-    /// Runs work that calls the [`Machine`], away from this thread.
+    /// Runs work that calls the [`Machine`], away from this thread. It must not wait for other
+    /// work to end: the catalog bounds the threads of each failure domain itself.
     fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -50,6 +51,9 @@ impl Found {
 
 /// Each is as in [`backend`] or [`Store`].
 pub trait Stores {
+    /// The failure domain at this position among those that a path leads through, the store's own
+    /// being the last. It waits for none but those before it.
+    fn domain_on_path(&self, path: &Path, position: usize) -> Option<u64>;
     fn describe(&self, spec: &Spec) -> Result<Found, Problem>;
     fn open(
         &self,
@@ -65,6 +69,10 @@ pub trait Stores {
     ///
     /// [`Catalog::suspect`]: crate::Catalog::suspect
     fn inspect(&self, store: &Store, errno: Option<i32>) -> Result<Reading, Problem>;
+    /// Whether, since its last inspection, any change to the store or its path raises an event.
+    fn raises_events(&self, _: &Store) -> bool {
+        false
+    }
     fn flush(&self, store: &Store) -> bool;
     fn flush_everywhere(&self, store: &Store) -> bool;
     fn close(&self, store: Arc<Store>);

@@ -131,13 +131,22 @@ pub const ENGINE: &[Key] = &[
     key("memory", Size, "All buffers together, such as 256MiB."),
     key("shared_receive_queues", Flag, "False gives each queue pair receives of its own."),
     key("max_queues_per_host", Count(1, 1024), "I/O queues for each controller; 16 by default."),
-    key("max_controllers", Count(1, 65_519), "Controllers in all; 1024 by default."),
+    key("max_controllers", Count(1, 65_519), "Controllers in all; by default as memory allows."),
     key(
         "max_controllers_per_host",
         Count(1, 65_519),
         "For each host and subsystem; 32 by default.",
     ),
-    key("max_pending_queues", Count(2, 65_535), "Queues still connecting; 1024 by default."),
+    key(
+        "max_pending_queues",
+        Count(2, 1 << 24),
+        "Queues still connecting; by default all that fit.",
+    ),
+    key(
+        "stall_timeout",
+        Either(&Text, &Either(&Number(0, 86_400), &Flag)),
+        "When a stalled store's commands get a path error: 20s by default, or `off`.",
+    ),
 ];
 
 /// The JSON Schema of the file, for editors.

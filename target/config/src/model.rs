@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use backend::Spec;
 use controller::{AnaState, Limits, Referral, Transport};
@@ -34,6 +35,25 @@ pub struct Engine {
     pub no_shared_receives: bool,
     pub limits: Limits,
     pub location: Option<Location>,
+}
+
+/// What the file says of the engine beyond its [`Engine`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// After this long, a stalled store's commands get a path error. `None` is never.
+    pub stall_timeout: Option<Duration>,
+    /// The file gives this limit, so it does not follow the machine.
+    pub own_max_controllers: bool,
+    pub own_max_pending_queues: bool,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        // Linux waits 30 seconds for a command, and then resets its controller.
+        let stall_timeout = Some(Duration::from_secs(20));
+        Self { stall_timeout, own_max_controllers: false, own_max_pending_queues: false }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
-//! Sizes, counts, rates, addresses and lists of processors, as people write them.
+//! Sizes, counts, rates, times, addresses and lists of processors, as people write them.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use crate::DEFAULT_PORT;
 
@@ -80,6 +81,29 @@ pub fn format_size(bytes: u64) -> String {
     match bytes % scale {
         0 => format!("{} {unit}", bytes / scale),
         _ => format!("{:.1} {unit}", bytes as f64 / scale as f64),
+    }
+}
+
+/// `20`, `20s` or `2min`. `off` and `0` give `None`.
+pub fn parse_timeout(text: &str) -> Result<Option<Duration>, String> {
+    let wrong = || "write a time from 3s to 24h, such as 20s or 2min, or `off`".to_owned();
+    let text = text.trim().to_ascii_lowercase();
+    if ["off", "never", "none", "no", "false"].contains(&text.as_str()) {
+        return Ok(None);
+    }
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let factor = match unit {
+        "ms" => 0.001,
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        _ => return Err(wrong()),
+    };
+    match number.trim_end().parse::<f64>().map_err(|_| wrong())? * factor {
+        0.0 => Ok(None),
+        // A stall is noticed only after three seconds.
+        seconds @ 3.0..=86_400.0 => Ok(Some(Duration::from_secs_f64(seconds))),
+        _ => Err(wrong()),
     }
 }
 

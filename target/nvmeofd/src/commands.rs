@@ -19,8 +19,12 @@ pub fn run(cli: Cli) -> Result<()> {
                 Some(file) => Reader::new().tolerant().load(file)?,
                 None => quick::config(&arguments.quick)?,
             };
-            let (log, _flush) = logging::logger(cli.log_level, cli.log_format);
-            serve::run(config, arguments.config, log)
+            let (log, backlog) = logging::logger(cli.log_level, cli.log_format);
+            let outcome = serve::run(config, arguments.config, log);
+            // Standard error may be unread, so a failure is told along with the log.
+            let failure = outcome.clone().err();
+            backlog.finish(move || failure.iter().for_each(|own| _ = own.report()));
+            outcome.map_err(|failure| Failure { errors: Vec::new(), ..failure })
         }
         Command::Check { file, offline } => print(&check::command(&file, offline)?),
         Command::Status { instance, json } => {

@@ -12,10 +12,12 @@ mod machine;
 mod output;
 mod quick;
 mod serve;
+mod shortage;
 mod sizing;
 mod state;
 mod tasks;
 mod view;
+mod workers;
 
 use std::process::ExitCode;
 

@@ -1,10 +1,18 @@
-//! How many reactors there are, and how much memory each has.
+//! How many reactors there are, how much memory each has, and how many hosts fit.
 
-use config::{Diagnostic, Engine, format_size};
+use std::path::Path;
+
+use config::{Diagnostic, Engine, Loaded, format_size};
 use engine::limits::{MAX_POOL_BYTES, MIN_POOL_BYTES};
+
+use crate::shortage::descriptor_limit;
 
 const DEFAULT_POOL_BYTES: u64 = 64 << 20;
 const MAX_DEFAULT_REACTORS: usize = 8;
+/// The machine's memory for each controller. One with 17 idle queues takes about half of it.
+const CONTROLLER_BYTES: u64 = 512 << 10;
+/// As many as there are controller IDs.
+const MAX_CONTROLLERS: u64 = nvme::Cntlid::MAX as u64;
 
 /// One reactor. The first is for admin queues.
 #[derive(Clone, Copy)]
@@ -38,4 +46,33 @@ pub fn reactors(engine: &Engine) -> Result<Vec<Size>, Diagnostic> {
     let pool_bytes = engine.memory.map_or(DEFAULT_POOL_BYTES, share) >> 21 << 21;
     let admin = Size { cpu: None, pool_bytes: MIN_POOL_BYTES };
     Ok([admin].into_iter().chain(cpus.into_iter().map(|cpu| Size { cpu, pool_bytes })).collect())
+}
+
+/// Raises the limits on hosts that the file leaves open to what this machine can hold.
+pub fn fit_limits(loaded: &mut Loaded) {
+    let (limits, options) = (&mut loaded.config.engine.limits, loaded.engine_options);
+    if !options.own_max_controllers {
+        let fit = (memory_bytes() / CONTROLLER_BYTES).min(MAX_CONTROLLERS);
+        limits.max_controllers = limits.max_controllers.max(fit as u32);
+    }
+    if !options.own_max_pending_queues {
+        // After a restart all hosts come at once, and Linux opens all its queues before Connect.
+        let all = u64::from(limits.max_controllers) * (u64::from(limits.max_queues_per_host) + 1);
+        // Connections that stay silent must leave descriptors for those that do not.
+        let fit = all.min(descriptor_limit() / 2);
+        limits.max_pending_queues = limits.max_pending_queues.max(fit as u32);
+    }
+}
+
+/// The machine's, or what this process's control group may have.
+fn memory_bytes() -> u64 {
+    let info = rustix::system::sysinfo();
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let limit = |group: &Path| {
+        let file = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
+        std::fs::read_to_string(file).ok()?.trim().parse().ok()
+    };
+    let limits = Path::new(group).ancestors().filter_map(limit);
+    limits.fold(info.totalram * u64::from(info.mem_unit), u64::min)
 }

@@ -1,15 +1,11 @@
-//! Tasks on the control thread, and work that must not block it.
+//! Tasks on the control thread.
 
 use std::io;
 use std::os::fd::AsRawFd;
-use std::time::Duration;
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::{AbortHandle, spawn_local};
-
-/// How long to wait after a failed accept, which would otherwise fail again at once.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A task that ends when this is dropped.
 pub struct Running(AbortHandle);
@@ -44,8 +40,4 @@ impl Drop for Running {
 #[allow(deprecated, reason = "its successor is unsafe only to state that same rule")]
 pub fn register<T: AsRawFd>(source: T, interest: Interest) -> io::Result<AsyncFd<T>> {
     AsyncFd::with_interest(source, interest)
-}
-
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("blocking work is not cancelled")
 }

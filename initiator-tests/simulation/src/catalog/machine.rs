@@ -169,6 +169,10 @@ fn inspect(computer: &mut Computer, store: &Store) -> Result<Reading, Problem> {
 }
 
 impl Stores for Machine {
+    fn domain_on_path(&self, path: &Path, position: usize) -> Option<u64> {
+        disk_of(path).filter(|_| position == 0).map(|disk| disk as u64 + 1)
+    }
+
     fn describe(&self, spec: &Spec) -> Result<Found, Problem> {
         self.at_path(&spec.path, |computer| describe(computer, &spec.path)).ok_or_else(missing)
     }

@@ -15,14 +15,27 @@ use super::setup::{Wishes, configuration};
 /// By then a stop has flushed each healthy store, whatever it still waits for.
 const HEALTHY_FLUSH: Duration = Duration::from_secs(1);
 
+/// All of the waits of one change, added up.
+const LONGEST_CHANGE: Duration = Duration::from_secs(70);
+
+/// Only the state folder may hold up a change for longer.
+async fn in_time<T>(process: &Process, change: impl Future<Output = T>) -> T {
+    let began = process.setup.computer.now();
+    let outcome = change.await;
+    let computer = process.setup.computer.get();
+    let deadline = began.max(computer.folder.frozen_until) + LONGEST_CHANGE;
+    assert!(computer.now < deadline, "a stalled disk held up a change");
+    outcome
+}
+
 fn title(nsid: u32) -> String {
     format!("{} {nsid}", wire::NQN)
 }
 
 async fn prepare(process: &Process, occasion: Occasion) -> Result<Opened, Vec<Diagnostic>> {
     let loaded = configuration(&process.setup.wishes.borrow());
-    let change = process.catalog.examine(occasion, || Ok(loaded)).await?;
-    process.catalog.prepare(change).await.map_err(|error| vec![error])
+    let change = in_time(process, process.catalog.examine(occasion, || Ok(loaded))).await?;
+    in_time(process, process.catalog.prepare(change)).await.map_err(|error| vec![error])
 }
 
 fn adopt(process: &Process, opened: &mut Opened) -> oneshot::Receiver<bool> {
@@ -43,6 +56,7 @@ pub async fn start(process: Rc<Process>) -> Result<(), Vec<Diagnostic>> {
 
 /// What there was when a reload began.
 struct Before {
+    now: Duration,
     wishes: Wishes,
     state_files: BTreeSet<PathBuf>,
     inodes: usize,
@@ -57,6 +71,7 @@ pub async fn reload(process: Rc<Process>, wishes: Wishes, occasion: Occasion, ne
     let before = {
         let computer = setup.computer.get();
         Before {
+            now: computer.now,
             wishes: setup.wishes.replace(wishes),
             state_files: computer.folder.names.present.keys().cloned().collect(),
             inodes: computer.disks.files.len(),
@@ -69,7 +84,7 @@ pub async fn reload(process: Rc<Process>, wishes: Wishes, occasion: Occasion, ne
         Ok(_) if process.catalog.is_stopping() => return std::future::pending().await,
         Ok(mut opened) => {
             let _ = adopt(&process, &mut opened).await;
-            let tidied = process.catalog.tidy(opened).await.is_none();
+            let tidied = in_time(&process, process.catalog.tidy(opened)).await.is_none();
             setup.count("a reload succeeds");
             let namespaces = process.namespaces.borrow();
             let problems =
@@ -103,7 +118,8 @@ fn check_nothing_is_left(process: &Process, before: &Before) {
         setup.wishes.borrow().iter().filter(|own| !before.wishes.contains_key(own.0))
     {
         let created = computer.disks.find(path).is_some_and(|inode| inode >= before.inodes);
-        assert!(!created, "a failed reload left a store behind");
+        let has_stalled = computer.disks.disk(path).stalled_until > before.now;
+        assert!(!created || has_stalled, "a failed reload left a store behind");
         let folder = &computer.folder;
         let mut new =
             folder.names.present.keys().filter(|file| !before.state_files.contains(*file));
@@ -131,7 +147,7 @@ pub async fn confirm(process: Rc<Process>, nsid: u32) -> Option<Result<(), Diagn
         }
     };
     set_confirming(true);
-    let outcome = process.catalog.confirm(&title(nsid)).await;
+    let outcome = in_time(&process, process.catalog.confirm(&title(nsid))).await;
     set_confirming(false);
     setup.count(if matches!(outcome, Some(Ok(()))) { "confirm succeeds" } else { "confirm fails" });
     outcome

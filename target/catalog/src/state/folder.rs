@@ -37,6 +37,15 @@ impl Folder {
         Ok(())
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.failures.1.load(SeqCst) >= self.failures.0.load(SeqCst)
+    }
+
+    /// Changes nothing, but waits as a write would.
+    pub fn probe(&self) {
+        let _ = self.machine.remove(&self.path.join("probe.new"));
+    }
+
     pub fn namespaces(&self) -> PathBuf {
         self.path.join("namespaces")
     }

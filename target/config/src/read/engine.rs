@@ -4,8 +4,8 @@ use controller::Limits;
 
 use super::field::{Field, Result};
 use crate::keys;
-use crate::model::Engine;
-use crate::units::parse_cpus;
+use crate::model::{Engine, EngineOptions};
+use crate::units::{parse_cpus, parse_timeout};
 
 pub fn read(field: Field) -> Result<Engine> {
     let (section, usual) = (field.section(keys::ENGINE)?, Limits::default());
@@ -30,5 +30,15 @@ pub fn read(field: Field) -> Result<Engine> {
             max_pending_queues: number("max_pending_queues", usual.max_pending_queues)?,
         },
         location: Some(field.location.clone()),
+    })
+}
+
+pub fn options(field: Field) -> Result<EngineOptions> {
+    let section = field.section(keys::ENGINE)?;
+    let stall_timeout = section.read("stall_timeout", |field| field.parse(parse_timeout))?;
+    Ok(EngineOptions {
+        stall_timeout: stall_timeout.unwrap_or(EngineOptions::default().stall_timeout),
+        own_max_controllers: section.get("max_controllers").is_some(),
+        own_max_pending_queues: section.get("max_pending_queues").is_some(),
     })
 }

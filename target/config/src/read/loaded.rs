@@ -7,7 +7,7 @@ use nvme::{Nqn, Nsid};
 
 use super::field::Result;
 use crate::diagnostic::{Diagnostic, Location};
-use crate::model::{Config, Options};
+use crate::model::{Config, EngineOptions, Options};
 
 /// An included file that is not served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,13 +26,14 @@ pub struct Loaded {
     pub skipped: Vec<Skipped>,
     /// By subsystem and namespace ID.
     pub options: HashMap<(Nqn, Nsid), Options>,
+    pub engine_options: EngineOptions,
     pub(super) included: HashSet<PathBuf>,
 }
 
 impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
-        let (warnings, skipped, options, included) = Default::default();
-        Self { config, warnings, skipped, options, included }
+        let (warnings, skipped, options, engine_options, included) = Default::default();
+        Self { config, warnings, skipped, options, engine_options, included }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,31 +14,40 @@ use tokio::time::timeout;
 
 use super::{Request, Response, by_short_name};
 use crate::failure::Failure;
-use crate::tasks::ACCEPT_PAUSE;
+use crate::shortage::Lack;
+use crate::workers::Workers;
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const MAX_CLIENTS: usize = 64;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The caller holds the state folder's lock, so a socket that is there already is stale.
-pub fn bind(path: &Path) -> io::Result<UnixListener> {
+/// The caller holds the state folder's lock, so a socket that is there is stale. It may block.
+pub fn bind(path: &Path) -> io::Result<net::UnixListener> {
     let _ = std::fs::remove_file(path);
-    let listener = by_short_name(path, |path| UnixListener::bind(path))?;
+    let listener = by_short_name(path, |path| net::UnixListener::bind(path))?;
+    listener.set_nonblocking(true)?;
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o600))?;
     Ok(listener)
 }
 
-pub async fn serve(listener: UnixListener, answer: impl AsyncFn(Request) -> Response + 'static) {
+pub async fn serve(
+    listener: UnixListener,
+    workers: Workers,
+    answer: impl AsyncFn(Request) -> Response + 'static,
+) {
     let (answer, places) = (Rc::new(answer), std::sync::Arc::new(Semaphore::new(MAX_CLIENTS)));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                workers.shortages().pause(Lack::of(&error)).await;
+                continue;
+            }
         };
-        let answer = answer.clone();
+        let (answer, workers) = (answer.clone(), workers.clone());
         tokio::task::spawn_local(async move {
             // A client that goes away needs no answer.
-            let _ = converse(stream, &*answer).await;
+            let _ = converse(stream, &workers, &*answer).await;
             drop(place);
         });
     }
@@ -45,6 +55,7 @@ pub async fn serve(listener: UnixListener, answer: impl AsyncFn(Request) -> Resp
 
 async fn converse(
     mut stream: UnixStream,
+    workers: &Workers,
     answer: &impl AsyncFn(Request) -> Response,
 ) -> io::Result<()> {
     let mut line = Vec::new();
@@ -64,5 +75,6 @@ async fn converse(
             refuse("the target does not know this request", "use the same version as the target")
         }
     };
-    timeout(CLIENT_PATIENCE, stream.write_all(&serde_json::to_vec(&response)?)).await?
+    let bytes = workers.computing(move || serde_json::to_vec(&response)).await?;
+    timeout(CLIENT_PATIENCE, stream.write_all(&bytes)).await?
 }

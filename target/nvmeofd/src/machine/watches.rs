@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once};
 
 use backend::Store;
@@ -15,8 +16,8 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use slog::{Logger, warn};
 
-/// As many as the kernel follows.
-const MAX_LINKS: usize = 40;
+use super::mounts::{Mounts, Table};
+use super::walk::walk;
 
 pub struct Watches {
     inotify: OwnedFd,
@@ -40,6 +41,9 @@ struct Watched {
     path: PathBuf,
     file_watched: bool,
     names_watched: bool,
+    /// Whether those watches were set, and tell of every change.
+    file_heard: bool,
+    names_heard: bool,
     names: Vec<(i32, OsString)>,
 }
 
@@ -90,7 +94,7 @@ impl Watches {
     }
 
     /// Sets the watches that a store lacks. It may block.
-    pub fn arm(&self, store: &Store) {
+    pub fn arm(&self, store: &Store, mounts: &Mounts) {
         let id = store.id;
         let Some((path, file_watched)) = self.book().stores.get_mut(&id).map(|store| {
             let path =
@@ -99,39 +103,41 @@ impl Watches {
         }) else {
             return;
         };
-        path.inspect(|path| self.watch_names(id, path));
+        if let Some(path) = path {
+            let heard = self.watch_names(id, &path, &mounts.table());
+            self.book().stores.entry(id).and_modify(|store| store.names_heard = heard);
+        }
+        if !file_watched {
+            self.watch_file(store);
+        }
+    }
+
+    pub fn hears(&self, id: StoreId) -> bool {
+        self.book().stores.get(&id).is_some_and(|store| store.file_heard && store.names_heard)
+    }
+
+    fn watch_file(&self, store: &Store) {
         let flags =
             WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::ONESHOT;
-        let link = store.path_to_watch().filter(|_| !file_watched);
-        if let Some(watch) = link.and_then(|link| self.watch(&link, flags)) {
-            let mut book = self.book();
-            let ids = book.files.entry(watch).or_default();
+        let watch = store.path_to_watch().and_then(|link| self.watch(&link, flags));
+        let (mut book, id) = (self.book(), store.id);
+        book.stores.entry(id).and_modify(|store| store.file_heard = watch.is_some());
+        if let Some(ids) = watch.map(|watch| book.files.entry(watch).or_default()) {
             ids.extend((!ids.contains(&id)).then_some(id));
         }
     }
 
-    /// Follows a path as the kernel does, through its links.
-    fn watch_names(&self, id: StoreId, path: &Path) {
+    /// Returns whether every change on the way raises an event.
+    fn watch_names(&self, id: StoreId, path: &Path, mounts: &Table) -> bool {
         let flags =
             WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ONLYDIR;
-        let (mut folder, mut rest, mut links) = (PathBuf::new(), path.to_path_buf(), 0);
-        while let Some(step) = rest.components().next() {
-            let mut after: PathBuf = rest.components().skip(1).collect();
-            match step {
-                Component::Normal(name) => {
-                    self.watch(&folder, flags).inspect(|&watch| self.note_name(id, watch, name));
-                    match folder.join(name).read_link() {
-                        Ok(target) if links < MAX_LINKS => {
-                            (after, links) = (target.join(after), links + 1)
-                        }
-                        _ => folder.push(name),
-                    }
-                }
-                Component::ParentDir => drop(folder.pop()),
-                other => folder.push(other),
-            }
-            rest = after;
-        }
+        let mut heard = true;
+        let _ = walk::<()>(path, |folder, name| {
+            let watch = self.watch(folder, flags).inspect(|&watch| self.note_name(id, watch, name));
+            heard &= watch.is_some() && mounts.mount_of(&folder.join(name)).is_local;
+            ControlFlow::Continue(())
+        });
+        heard
     }
 
     fn note_name(&self, id: StoreId, watch: i32, name: &OsStr) {

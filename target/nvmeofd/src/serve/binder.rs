@@ -13,14 +13,17 @@ use super::reactors::Reactors;
 use super::tcp::{self, Acceptor};
 use crate::doctor::Machine;
 use crate::failure::{Failure, Refused};
+use crate::shortage::Shortages;
 
-const BACKLOG: i32 = 4096;
+/// The kernel cuts it down to net.core.somaxconn, or to net.rdma_ucm.max_backlog.
+const BACKLOG: i32 = 1 << 20;
 
 pub struct Binder {
     listeners: Rc<Listeners>,
     rdma: Rc<Rdma>,
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
+    shortages: Rc<Shortages>,
 }
 
 impl Binder {
@@ -29,12 +32,14 @@ impl Binder {
         rdma: &Rc<Rdma>,
         reactors: &Rc<Reactors>,
         journal: &Rc<Journal>,
+        shortages: &Rc<Shortages>,
     ) -> Self {
         Self {
             listeners: listeners.clone(),
             rdma: rdma.clone(),
             reactors: reactors.clone(),
             journal: journal.clone(),
+            shortages: shortages.clone(),
         }
     }
 
@@ -80,7 +85,8 @@ impl Binder {
             return self.rdma.listen(address).map(Bound::Rdma);
         }
         let socket = tcp::listen(address, tos, BACKLOG)?;
-        Ok(Bound::Tcp(Acceptor::new(socket, port, self.reactors.clone(), self.journal.clone())))
+        let (reactors, journal) = (self.reactors.clone(), self.journal.clone());
+        Ok(Bound::Tcp(Acceptor::new(socket, port, reactors, journal, self.shortages.clone())))
     }
 }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use catalog::Opened;
 use config::{Config, Diagnostic, printable};
-use sd_notify::NotifyState;
 use slog::{Logger, info, warn};
 use tokio::io::unix::AsyncFd;
 use tokio::net::UnixListener;
+use tokio::task::spawn_local;
 
 use super::binder::Binder;
 use super::drain::Drainer;
@@ -22,15 +22,18 @@ use super::rdma::Rdma;
 use super::reactors::Reactors;
 use super::reload::Reloader;
 use super::settings::Settings;
+use super::stalls::StallLog;
 use super::status::Observer;
 use super::stop::stop;
 use super::store_work::StoreWork;
+use super::watchdog;
 use super::world::{Catalog, Process, Publisher};
 use crate::admin::{self, Request, Response};
 use crate::failure::{Failure, Refused, Result};
 use crate::output::print;
 use crate::quick;
 use crate::tasks::Running;
+use crate::workers::Workers;
 
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 
@@ -44,6 +47,7 @@ pub struct Daemon {
     binder: Binder,
     publisher: Rc<Publisher>,
     observer: Rc<Observer>,
+    workers: Workers,
     log: Logger,
 }
 
@@ -60,9 +64,11 @@ impl Daemon {
         let journal = Rc::new(Journal::new(log.clone()));
         let listeners = Rc::new(Listeners::new(&reactors, &log));
         let rdma = Rc::new(Rdma::new(&settings, &listeners, &reactors, &journal, &log));
-        let binder = Binder::new(&listeners, &rdma, &reactors, &journal);
+        let workers = process.workers.clone();
+        let binder = Binder::new(&listeners, &rdma, &reactors, &journal, workers.shortages());
         let publisher = Rc::new(Publisher::new(&settings, &listeners, &catalog, &reactors));
-        let observer = Rc::new(Observer::new(&settings, &listeners, &catalog, &reactors, &journal));
+        let observer =
+            Rc::new(Observer::new(&settings, &listeners, &catalog, &reactors, &journal, &workers));
         process.join(&publisher, &reactors);
         Self {
             settings,
@@ -74,6 +80,7 @@ impl Daemon {
             binder,
             publisher,
             observer,
+            workers,
             log,
         }
     }
@@ -87,7 +94,7 @@ impl Daemon {
     }
 
     pub fn serve_metrics(&self, address: SocketAddr) -> Result<Running> {
-        prometheus::serve(self.observer.clone(), address)
+        prometheus::serve(self.observer.clone(), self.workers.clone(), address)
     }
 
     /// `events` is the mailbox that the reactors report to.
@@ -103,13 +110,14 @@ impl Daemon {
     }
 
     /// The tasks must be held for as long as the target serves.
-    pub async fn begin(self: &Rc<Self>, socket: UnixListener) -> [Running; 2] {
+    pub async fn begin(self: &Rc<Self>, socket: UnixListener) -> [Running; 3] {
         self.catalog.begin().await;
         let daemon = self.clone();
-        let answer = async move |request| daemon.answer(request).await;
+        let answer = async move |request| daemon.clone().answer(request).await;
         let tasks = [
             Running::new(self.clone().keep_house()),
-            Running::new(admin::server::serve(socket, answer)),
+            Running::new(admin::server::serve(socket, self.workers.clone(), answer)),
+            Running::new(watchdog::reassure(self.reactors.clone(), self.workers.clone())),
         ];
         self.announce();
         tasks
@@ -121,7 +129,8 @@ impl Daemon {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        stop(&self.settings, &self.listeners, &self.catalog, &self.reactors, &self.log).await
+        let Self { settings, listeners, catalog, reactors, workers, log, .. } = self;
+        stop(settings, listeners, catalog, reactors, workers, log).await
     }
 
     fn announce(&self) {
@@ -132,28 +141,39 @@ impl Daemon {
         }
         info!(self.log, "ready";
             "reactors" => self.reactors.pools().len() - 1, "namespaces" => config.namespaces().count());
-        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
         if is_quick {
             // Nobody reading it is no reason to stop serving.
-            let _ = print(&quick::connect_lines(&config));
+            let lines = quick::connect_lines(&config);
+            drop(self.workers.apart(move || print(&lines)));
         }
     }
 
     async fn keep_house(self: Rc<Self>) {
-        let watchdog = sd_notify::watchdog_enabled(false, &mut 0);
+        let mut stalls = StallLog::new(&self.catalog, &self.reactors, &self.log);
         loop {
             self.journal.each_second();
             self.binder.retry_waiting();
-            if watchdog {
-                // Only once every reactor has answered, so that a stuck one is noticed too.
-                self.reactors.count().await;
-                let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
-            }
+            self.workers.shortages().each_second();
+            stalls.each_second();
             tokio::time::sleep(HOUSEKEEPING_PERIOD).await;
         }
     }
 
-    async fn answer(&self, request: Request) -> Response {
+    async fn answer(self: Rc<Self>, request: Request) -> Response {
+        let changes = matches!(request, Request::Reload { .. } | Request::Confirm { .. });
+        let catalog = self.catalog.clone();
+        // Apart, since a change must go on even if its client is told not to wait.
+        let response = spawn_local(async move { self.carry_out(request).await });
+        tokio::select! {
+            biased;
+            response = response => response.expect("a panic ends the process"),
+            error = catalog.held_up(), if changes => {
+                Response::Failure(Failure::from(error).at_run_time())
+            }
+        }
+    }
+
+    async fn carry_out(&self, request: Request) -> Response {
         let lines = match request {
             Request::Status => return Response::Status(Box::new(self.observer.status().await)),
             Request::Reload { dry_run, force, report } => {

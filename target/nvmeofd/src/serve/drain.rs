@@ -1,9 +1,11 @@
 //! Moves hosts off listeners by making their ANA groups inaccessible.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use config::{Diagnostic, printable};
+use config::{Config, Diagnostic, printable};
 use controller::{ControllerView, PortId};
+use nvme::{Nqn, Nsid};
 use slog::{Logger, info};
 use tokio::time::{Instant, sleep};
 
@@ -75,9 +77,16 @@ impl<'a> Drainer<'a> {
     /// Returns how many controllers have read the new state.
     async fn await_hosts(&self, ports: &[PortId], timeout: Duration) -> Result<usize> {
         let deadline = Instant::now() + timeout.min(LONGEST_TIMEOUT);
+        let config = self.settings.config();
+        let offered = offered(&config);
+        let has_disk = |own: &ControllerView| {
+            let offer = |host| offered.get(&(&own.subsystem, host));
+            let mut nsids = offer(Some(&own.host)).or(offer(None)).into_iter().flatten();
+            nsids.any(|&nsid| self.reactors.shows(own.id, nsid))
+        };
         loop {
             let mut controllers = self.reactors.controllers();
-            controllers.retain(|own| ports.contains(&own.port) && !own.namespaces.is_empty());
+            controllers.retain(|own| ports.contains(&own.port) && has_disk(own));
             let unaware: Vec<_> =
                 controllers.iter().filter(|own| !own.knows_ana_state).map(unaware).collect();
             if unaware.is_empty() {
@@ -89,6 +98,19 @@ impl<'a> Drainer<'a> {
             sleep(POLL).await;
         }
     }
+}
+
+/// The namespaces of each subsystem, and of each of its hosts that has a list of its own.
+fn offered(config: &Config) -> HashMap<(&Nqn, Option<&Nqn>), Vec<Nsid>> {
+    let mut offered = HashMap::new();
+    for subsystem in &config.subsystems {
+        let all = subsystem.namespaces.iter().map(|own| own.id).collect();
+        offered.insert((&subsystem.nqn, None), all);
+        offered.extend(subsystem.hosts.iter().flatten().filter_map(|host| {
+            Some(((&subsystem.nqn, Some(&host.rights.nqn)), host.rights.namespaces.clone()?))
+        }));
+    }
+    offered
 }
 
 fn unaware(ControllerView { host, peer, .. }: &ControllerView) -> Diagnostic {

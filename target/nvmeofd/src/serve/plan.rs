@@ -8,6 +8,7 @@ use catalog::Change;
 use config::{Config, Host, Listener, Namespace, Store, Subsystem, format_size};
 use controller::StoreId;
 
+use super::settings::Settings;
 use super::world::Catalog;
 
 #[derive(Default)]
@@ -18,8 +19,9 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(old: &Config, change: &Change, catalog: &Catalog) -> Self {
-        let (new, mut plan) = (change.config(), Self::default());
+    pub fn new(settings: &Settings, change: &Change, catalog: &Catalog) -> Self {
+        let stall_timeout = change.examination().loaded.engine_options.stall_timeout;
+        let (old, new, mut plan) = (settings.config(), change.config(), Self::default());
         plan.listeners(&old.listeners, &new.listeners);
         let name = |subsystem: &Subsystem| format!("subsystem {}", subsystem.nqn);
         for (old, new) in plan.compare(&old.subsystems, &new.subsystems, |own| &own.nqn, name) {
@@ -30,6 +32,7 @@ impl Plan {
         let aspects = [
             ("referrals", old.referrals != new.referrals),
             ("limits on hosts", old.engine.limits != new.engine.limits),
+            ("stall timeout", settings.stall_timeout() != stall_timeout),
         ];
         plan.note("the target", &aspects);
         plan

@@ -13,14 +13,16 @@ use tokio::task::spawn_local;
 
 use super::status::Observer;
 use crate::failure::{Failure, Result};
-use crate::tasks::{ACCEPT_PAUSE, Running, blocking};
+use crate::shortage::Lack;
+use crate::tasks::Running;
 use crate::view;
+use crate::workers::Workers;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn serve(observer: Rc<Observer>, address: SocketAddr) -> Result<Running> {
+pub fn serve(observer: Rc<Observer>, workers: Workers, address: SocketAddr) -> Result<Running> {
     let bound = std::net::TcpListener::bind(address)
         .and_then(|own| own.set_nonblocking(true).and_then(|()| TcpListener::from_std(own)));
     let listener = bound.map_err(|error| {
@@ -34,21 +36,23 @@ pub fn serve(observer: Rc<Observer>, address: SocketAddr) -> Result<Running> {
         while let Ok(place) = places.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    let answer =
-                        tokio::time::timeout(CLIENT_PATIENCE, answer(observer.clone(), stream));
+                    let answer = tokio::time::timeout(
+                        CLIENT_PATIENCE,
+                        answer(observer.clone(), workers.clone(), stream),
+                    );
                     spawn_local(async move { drop((answer.await, place)) });
                 }
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+                Err(error) => workers.shortages().pause(Lack::of(&error)).await,
             }
         }
     }))
 }
 
-async fn answer(observer: Rc<Observer>, mut stream: TcpStream) -> io::Result<()> {
+async fn answer(observer: Rc<Observer>, workers: Workers, mut stream: TcpStream) -> io::Result<()> {
     let (code, body) = match read_path(&mut stream).await?.as_deref() {
         Some("/metrics") => {
             let status = observer.status().await;
-            ("200 OK", blocking(move || view::metrics(&status)).await)
+            ("200 OK", workers.computing(move || view::metrics(&status)).await)
         }
         // Anyone may ask here, so the paths and causes are left to `status`.
         Some("/healthz") => match observer.count_problems().await {
@@ -67,7 +71,9 @@ async fn answer(observer: Rc<Observer>, mut stream: TcpStream) -> io::Result<()>
         "HTTP/1.1 {code}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     );
-    stream.write_all((head + &body).as_bytes()).await
+    stream.set_nodelay(true)?;
+    stream.write_all(head.as_bytes()).await?;
+    stream.write_all(body.as_bytes()).await
 }
 
 /// `None` for anything but a well-formed GET.

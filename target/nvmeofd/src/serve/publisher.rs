@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use catalog::{Catalog, Opened, World};
+use catalog::{Catalog, Opened, View, World};
 use config::{Config, Namespace, Subsystem};
 use controller::limits::MAX_ANA_GROUP;
 use controller::{AnaState, Port, Store, Topology};
@@ -43,7 +43,8 @@ impl<W: World> Publisher<W> {
         listeners: Vec<(Listener, Bound)>,
     ) -> impl Future<Output = bool> + use<W> {
         self.catalog.adopt(opened);
-        self.settings.replace(opened.config().clone());
+        self.settings.replace(opened.loaded());
+        self.reactors.ask(|control| control.set_stall_deadline(self.settings.stall_timeout()));
         self.listeners.adopt(opened.config(), listeners);
         self.publish()
     }
@@ -54,17 +55,15 @@ impl<W: World> Publisher<W> {
             return self.reactors.apply(Topology::default(), BTreeMap::new());
         }
         let config = self.settings.config();
-        config.namespaces().for_each(|(_, namespace)| self.publish_store(namespace));
         self.reactors.apply(self.topology(&config), host_rates(&config))
     }
 
-    fn publish_store(&self, namespace: &Namespace) {
-        let view = self.catalog.view(namespace.uuid);
+    fn publish_store(&self, namespace: &Namespace, view: &View) {
         self.reactors.ask(|control| {
             if let Some(geometry) = view.last_geometry {
                 control.target.set_last_geometry(namespace.uuid.into_bytes(), geometry);
             }
-            let Some(open) = view.open else { return };
+            let Some(open) = &view.open else { return };
             if let Some(room) = view.reading.room {
                 control.target.set_allocated(open.store.id, room.allocated_bytes);
             }
@@ -72,6 +71,7 @@ impl<W: World> Publisher<W> {
         });
     }
 
+    /// Also tells the engine of each store that it names.
     fn topology(&self, config: &Config) -> Topology {
         let listeners: Vec<_> = (config.listeners.iter())
             .filter_map(|wanted| Some((wanted, self.listeners.get(wanted.key())?)))
@@ -104,7 +104,9 @@ impl<W: World> Publisher<W> {
     }
 
     fn namespace(&self, namespace: &Namespace) -> controller::Namespace {
-        let open = self.catalog.open(namespace.uuid);
+        let view = self.catalog.view(namespace.uuid);
+        self.publish_store(namespace, &view);
+        let open = view.open;
         controller::Namespace {
             id: namespace.id,
             uuid: namespace.uuid.into_bytes(),

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use controller::{ControllerView, QueueId, StoreId, Topology};
-use engine::{Chore, Control, Inspection, Linux, Output, Rate, Snapshot, Verbs, monotonic};
+use controller::{ControllerId, ControllerView, QueueId, StoreId, Topology};
+use engine::{Chore, Control, Inspection, Linux, Output, Rate, Snapshot, Stall, Verbs, monotonic};
 use memory::Memory;
-use nvme::Nqn;
+use nvme::{Nqn, Nsid};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, oneshot};
 
@@ -45,6 +45,10 @@ impl Reactors {
         self.control.borrow().target.controllers()
     }
 
+    pub fn shows(&self, controller: ControllerId, nsid: Nsid) -> bool {
+        self.control.borrow().target.shows(controller, nsid)
+    }
+
     pub fn queue_count(&self) -> usize {
         self.control.borrow().queue_count()
     }
@@ -67,6 +71,20 @@ impl Reactors {
     /// Ends once every reactor has answered.
     pub async fn count(&self) -> Snapshot {
         self.counts.expect(self.ask(Control::count)).await
+    }
+
+    /// Ends once every reactor has answered, and costs them nothing.
+    pub async fn ping(&self) {
+        self.counts.expect(self.ask(Control::ping)).await;
+    }
+
+    pub fn stall(&self, store: StoreId) -> Option<Stall> {
+        self.control.borrow().stall(store)
+    }
+
+    /// A store whose [`stall`](Self::stall) has changed.
+    pub fn next_stall(&self) -> Option<StoreId> {
+        Some(self.control.borrow_mut().next_stall()?.0)
     }
 
     /// Asks at once. The future ends when the topology is in force, with false if a stalled disk

@@ -6,6 +6,7 @@ use catalog::{Change, Occasion};
 use config::{Config, Diagnostic, Reader, printable};
 use slog::{Logger, error, info};
 use tokio::sync::oneshot;
+use tokio::task::yield_now;
 
 use super::binder::Binder;
 use super::listeners::Listeners;
@@ -61,8 +62,11 @@ impl<'a> Reloader<'a> {
 
     async fn attempt(&self, dry_run: bool, force: bool) -> Result<Report> {
         let (change, needs_restart) = self.examine(force).await?;
+        // Each step passes over all namespaces, so other tasks get a turn in between.
+        yield_now().await;
+        let plan = Plan::new(self.settings, &change, self.catalog);
+        yield_now().await;
         let (old, controllers) = (self.settings.config(), self.reactors.controllers());
-        let plan = Plan::new(&old, &change, self.catalog);
         let losses = losses(&old, &change, self.catalog, self.listeners, &controllers);
         let mut report = Report { changes: plan.changes, needs_restart, ..Report::new() };
         if dry_run {
@@ -78,6 +82,7 @@ impl<'a> Reloader<'a> {
             let losses: Vec<_> = losses.iter().map(|loss| Diagnostic::new(loss, cure)).collect();
             return Err(Failure::from(losses).at_run_time());
         }
+        yield_now().await;
         self.apply(change, report).await
     }
 
@@ -92,6 +97,7 @@ impl<'a> Reloader<'a> {
         let load = move || {
             let mut loaded = Reader::new().tolerant().load(&file)?;
             sizing::reactors(&loaded.config.engine)?;
+            sizing::fit_limits(&mut loaded);
             let _ = tell.send(keep_fixed(&old, &mut loaded.config));
             Ok(loaded)
         };
@@ -107,15 +113,18 @@ impl<'a> Reloader<'a> {
             self.binder.bind_new(change.config(), false).map_err(|refused| refused.failure)?;
         let mut opened =
             catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
+        yield_now().await;
         if catalog.is_stopping() {
             return Err(Failure::failed("the target is stopping", "start it again"));
         }
         let settled = self.publisher.adopt(&mut opened, listeners);
-        report.changes.extend(sizes.growth(opened.config(), catalog));
         report.stalled = !settled.await;
+        report.changes.extend(sizes.growth(opened.config(), catalog));
         self.binder.retry_waiting();
+        let unanswered = opened.unanswered().to_vec();
         let left_over = catalog.tidy(opened).await;
-        let warnings = notices(catalog.warnings().into_iter().chain(left_over));
+        yield_now().await;
+        let warnings = notices(catalog.warnings().into_iter().chain(unanswered).chain(left_over));
         Ok(Report { applied: true, not_served: self.not_served(), warnings, ..report })
     }
 

@@ -1,20 +1,23 @@
 //! The configuration in force, and the file that it came from.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
-use config::Config;
+use config::{Config, Loaded};
 
 pub struct Settings {
     file: Option<PathBuf>,
     config: RefCell<Rc<Config>>,
+    stall_timeout: Cell<Option<Duration>>,
 }
 
 impl Settings {
-    pub fn new(config: Config, file: Option<PathBuf>) -> Self {
+    pub fn new(loaded: &Loaded, file: Option<PathBuf>) -> Self {
         let file = file.map(|file| std::path::absolute(&file).unwrap_or(file));
-        Self { file, config: Rc::new(config).into() }
+        let stall_timeout = loaded.engine_options.stall_timeout.into();
+        Self { file, config: Rc::new(loaded.config.clone()).into(), stall_timeout }
     }
 
     /// `None` for `serve PATH`.
@@ -26,8 +29,13 @@ impl Settings {
         self.config.borrow().clone()
     }
 
-    pub fn replace(&self, config: Config) {
-        self.config.replace(Rc::new(config));
+    pub fn stall_timeout(&self) -> Option<Duration> {
+        self.stall_timeout.get()
+    }
+
+    pub fn replace(&self, loaded: &Loaded) {
+        self.config.replace(Rc::new(loaded.config.clone()));
+        self.stall_timeout.set(loaded.engine_options.stall_timeout);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slog::{Logger, warn};
 use tokio::io::Interest;
 use tokio::net::UnixListener;
+use tokio::time::{sleep, timeout};
 
 use super::daemon::Daemon;
 use super::settings::Settings;
@@ -23,11 +25,14 @@ use super::world::{self, Catalog, Process};
 use crate::failure::{Failure, Refused, Result, system};
 use crate::machine::{Local, Watches};
 use crate::tasks::{Running, register};
+use crate::workers::Workers;
 use crate::{admin, doctor, sizing, state};
 
 /// How long to wait for what a killed target may still hold.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE_STEP: Duration = Duration::from_millis(50);
+/// Longer, so that the wait for its lock does not pass for a stall.
+const FOLDER_PATIENCE: Duration = Duration::from_secs(6);
 
 /// A target that has all that it needs, and whose tasks have yet to run. The lock and the tasks
 /// must be held for as long as it serves.
@@ -38,34 +43,42 @@ pub struct Started {
     pub tasks: Vec<Running>,
 }
 
-pub async fn start(loaded: Loaded, file: Option<PathBuf>, log: Logger) -> Result<Started> {
-    let (deadline, is_quick) = (Instant::now() + PATIENCE, file.is_none());
+pub async fn start(
+    mut loaded: Loaded,
+    file: Option<PathBuf>,
+    process: Process,
+    log: Logger,
+) -> Result<Started> {
+    raise_limits();
+    sizing::fit_limits(&mut loaded);
+    let (is_quick, workers) = (file.is_none(), &process.workers);
     let (config, folder) = (&loaded.config, &loaded.config.state_dir);
     let sizes = sizing::reactors(&config.engine)?;
-    let (watches, process) = (watches(&log), Process::default());
-    let machine = Arc::new(Local { reactors: sizes.len(), watches: watches.clone() });
-    let catalog = Catalog::new(process.clone(), machine, folder, sizes.len(), log.clone());
+    let machine = Arc::new(Local::new(sizes.len(), watches(&log)));
+    let catalog = Catalog::new(process.clone(), machine.clone(), folder, sizes.len(), log.clone());
     let occasion = if is_quick { Occasion::QuickStart } else { Occasion::Start };
     let examine = async |loaded: Loaded| catalog.examine(occasion, move || Ok(loaded)).await;
-    catalog.load().await?;
+    in_state_folder(&log, catalog.load()).await?;
     let mut change = examine(loaded.clone()).await?;
     check_machine(config, &sizes)?;
 
     let events = Mailbox::new().map_err(system("make a mailbox"))?;
     let reactors = threads::spawn(&sizes, &events, &log)?;
-    let settings = Settings::new(change.config().clone(), file);
-    let daemon = Daemon::new(settings, catalog.clone(), &process, reactors, log);
-    let listeners = patiently(deadline, || daemon.bind_listeners(config, is_quick))?;
+    let settings = Settings::new(&change.examination().loaded, file);
+    let daemon = Daemon::new(settings, catalog.clone(), &process, reactors, log.clone());
+    let deadline = Instant::now() + PATIENCE;
+    let listeners = patiently(deadline, async || daemon.bind_listeners(config, is_quick)).await?;
     let metrics = config.metrics.map(|address| daemon.serve_metrics(address)).transpose()?;
-    let lock = patiently(deadline, || lock(folder))?;
+    let locking = patiently(deadline, async || lock(workers, folder.clone()).await);
+    let lock = in_state_folder(&log, locking).await?;
     // The last target may have been writing until the lock was had.
     if catalog.load().await? {
         drop(change);
         change = examine(loaded.clone()).await?;
     }
 
-    let socket = admin_socket(folder)?;
-    let mut tasks = watch(&catalog, watches).map_err(system("watch for events"))?;
+    let socket = in_state_folder(&log, admin_socket(workers, folder)).await?;
+    let mut tasks = watch(&catalog, machine).map_err(system("watch for events"))?;
     let events = register(events, Interest::READABLE).map_err(system("watch for events"))?;
     tasks.extend(metrics.into_iter().chain([daemon.drive(events)]));
     let mut opened =
@@ -82,16 +95,20 @@ fn watches(log: &Logger) -> Option<Arc<Watches>> {
     watches.ok().map(Arc::new)
 }
 
-fn watch(catalog: &Rc<Catalog>, watches: Option<Arc<Watches>>) -> io::Result<Vec<Running>> {
-    let stores = watches.clone().map(|watches| world::watch_stores(catalog.clone(), watches));
-    stores.into_iter().chain([world::watch_mounts(catalog.clone(), watches)]).collect()
+fn watch(catalog: &Rc<Catalog>, machine: Arc<Local>) -> io::Result<Vec<Running>> {
+    let stores =
+        machine.watches.clone().map(|watches| world::watch_stores(catalog.clone(), watches));
+    stores.into_iter().chain([world::watch_mounts(catalog.clone(), machine)]).collect()
 }
 
-fn check_machine(config: &Config, sizes: &[sizing::Size]) -> Result<()> {
+fn raise_limits() {
     for resource in [Resource::Nofile, Resource::Memlock] {
         let maximum = getrlimit(resource).maximum;
         let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
     }
+}
+
+fn check_machine(config: &Config, sizes: &[sizing::Size]) -> Result<()> {
     let rdma = config.listeners.iter().any(|listener| listener.transport == Transport::Rdma);
     let device = rdma.then(|| doctor::Machine::this().lacks_device()).flatten();
     let findings =
@@ -100,23 +117,35 @@ fn check_machine(config: &Config, sizes: &[sizing::Size]) -> Result<()> {
     if errors.is_empty() { Ok(()) } else { Err(Failure::from(errors).at_run_time()) }
 }
 
-fn patiently<T>(
+/// Nothing can be served without the state folder, so the start waits for it, and says so.
+async fn in_state_folder<T>(log: &Logger, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(result) = timeout(FOLDER_PATIENCE, &mut work).await {
+        return result;
+    }
+    warn!(log, "waiting for the state folder, which does not answer";
+        "cure" => "thaw its file system, or check its disk");
+    work.await
+}
+
+async fn patiently<T>(
     deadline: Instant,
-    mut attempt: impl FnMut() -> std::result::Result<T, Refused>,
+    mut attempt: impl AsyncFnMut() -> std::result::Result<T, Refused>,
 ) -> Result<T> {
     loop {
-        match attempt() {
+        match attempt().await {
             Err(refused) if refused.in_use && Instant::now() < deadline => {
-                std::thread::sleep(PATIENCE_STEP);
+                sleep(PATIENCE_STEP).await;
             }
             other => return other.map_err(|refused| refused.failure),
         }
     }
 }
 
-fn lock(path: &Path) -> std::result::Result<File, Refused> {
-    let (folder, other) = (path.display(), "choose another with `state_dir` or --state-dir");
-    state::lock(path).map_err(|error| {
+async fn lock(workers: &Workers, path: PathBuf) -> std::result::Result<File, Refused> {
+    let (folder, other) =
+        (path.display().to_string(), "choose another with `state_dir` or --state-dir");
+    workers.blocking(move || state::lock(&path)).await.map_err(|error| {
         let in_use = error.kind() == ErrorKind::WouldBlock;
         let failure = match in_use {
             true => Failure::failed(
@@ -132,9 +161,10 @@ fn lock(path: &Path) -> std::result::Result<File, Refused> {
     })
 }
 
-fn admin_socket(folder: &Path) -> Result<UnixListener> {
-    let path = state::socket(folder);
-    admin::server::bind(&path).map_err(|error| {
+async fn admin_socket(workers: &Workers, folder: &Path) -> Result<UnixListener> {
+    let (path, own) = (state::socket(folder), state::socket(folder));
+    let bound = workers.blocking(move || admin::server::bind(&own)).await;
+    bound.and_then(UnixListener::from_std).map_err(|error| {
         let cause = format!("cannot make {}: {error}", path.display());
         Failure::failed(cause, "choose another `state_dir`")
     })

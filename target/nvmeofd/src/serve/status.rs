@@ -1,21 +1,26 @@
-//! Gathers the status of the running target.
+//! Gathers the status of the running target, giving way to other tasks as it goes.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use config::{Config, Diagnostic, Store};
-use controller::ControllerView;
-use engine::{Rate, Snapshot, monotonic};
+use controller::{ControllerView, StoreId};
+use engine::{Rate, Stall, monotonic};
 use nvme::{Nqn, Nsid};
+use tokio::task::coop::consume_budget;
 use uuid::Uuid;
 
 use super::journal::Journal;
 use super::listeners::Listeners;
 use super::reactors::Reactors;
 use super::settings::Settings;
+use super::stalls;
+use super::tally::{Places, add_counters};
 use super::world::Catalog;
+use crate::logging;
 use crate::view::{self, Status};
+use crate::workers::Workers;
 
 pub struct Observer {
     settings: Rc<Settings>,
@@ -23,6 +28,7 @@ pub struct Observer {
     catalog: Rc<Catalog>,
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
+    workers: Workers,
     started: Duration,
 }
 
@@ -33,6 +39,7 @@ impl Observer {
         catalog: &Rc<Catalog>,
         reactors: &Rc<Reactors>,
         journal: &Rc<Journal>,
+        workers: &Workers,
     ) -> Self {
         Self {
             settings: settings.clone(),
@@ -40,6 +47,7 @@ impl Observer {
             catalog: catalog.clone(),
             reactors: reactors.clone(),
             journal: journal.clone(),
+            workers: workers.clone(),
             started: monotonic(),
         }
     }
@@ -47,26 +55,29 @@ impl Observer {
     /// How many things the target should serve and cannot. It ends only once every reactor has
     /// answered, so that a stuck one fails a health check too.
     pub async fn count_problems(&self) -> usize {
-        let snapshot = self.reactors.count().await;
-        let config = self.settings.config();
-        let namespaces = config.namespaces().filter_map(|(subsystem, namespace)| {
-            self.namespace(subsystem, namespace, &snapshot).problem
-        });
+        self.reactors.ping().await;
+        let (config, mut namespaces) = (self.settings.config(), 0);
+        for (subsystem, namespace) in config.namespaces() {
+            namespaces += usize::from(self.namespace(subsystem, namespace).0.problem.is_some());
+            consume_budget().await;
+        }
         let (waiting, skipped) = (self.listeners.waiting(), self.catalog.skipped());
-        waiting.len() + namespaces.count() + skipped.len() + usize::from(self.catalog.is_stopping())
+        waiting.len() + namespaces + skipped.len() + usize::from(self.catalog.is_stopping())
     }
 
     pub async fn status(&self) -> Status {
-        let snapshot = self.reactors.count().await;
+        let (snapshot, uptime) = (self.reactors.count().await, monotonic() - self.started);
         let config = self.settings.config();
         let mut controllers: HashMap<Nqn, Vec<_>> = HashMap::new();
         for controller in self.reactors.controllers() {
             controllers.entry(controller.subsystem.clone()).or_default().push(controller);
         }
-        let subsystems = config.subsystems.iter().map(|subsystem| {
+        let (mut subsystems, mut places) = (Vec::new(), Places::default());
+        for (position, subsystem) in config.subsystems.iter().enumerate() {
             let own = controllers.remove(&subsystem.nqn).unwrap_or_default();
-            self.subsystem(&config, subsystem, &own, &snapshot)
-        });
+            subsystems
+                .push(self.subsystem(&config, (position, subsystem), &own, &mut places).await);
+        }
         let reactors = snapshot.reactors.iter().map(|own| view::Reactor {
             pool_bytes: own.pool_bytes,
             buffers_in_use: own.buffers_in_use,
@@ -78,18 +89,20 @@ impl Observer {
             path: own.file.display().to_string(),
             problem: words(own.reason),
         });
-        Status {
+        let status = Status {
             version: 1,
             program_version: env!("CARGO_PKG_VERSION").into(),
-            uptime_seconds: (monotonic() - self.started).as_secs_f64(),
+            uptime_seconds: uptime.as_secs_f64(),
             listeners: config.listeners.iter().filter_map(|own| self.listener(own)).collect(),
-            subsystems: subsystems.collect(),
+            subsystems,
             discovery_controllers: controllers.values().map(|left| left.len() as u64).sum(),
             connections: self.journal.connections(),
             reactors: reactors.collect(),
             skipped_files: skipped.collect(),
             warnings: self.catalog.warnings().into_iter().map(words).collect(),
-        }
+            dropped_log_lines: logging::dropped_lines(),
+        };
+        self.workers.computing(move || add_counters(status, &places, &snapshot)).await
     }
 
     fn listener(&self, wanted: &config::Listener) -> Option<view::Listener> {
@@ -111,43 +124,59 @@ impl Observer {
         })
     }
 
-    fn subsystem(
+    async fn subsystem(
         &self,
         config: &Config,
-        subsystem: &config::Subsystem,
-        controllers: &[ControllerView],
-        snapshot: &Snapshot,
+        (position, subsystem): (usize, &config::Subsystem),
+        connected: &[ControllerView],
+        places: &mut Places,
     ) -> view::Subsystem {
-        let namespace = |namespace| self.namespace(subsystem, namespace, snapshot);
-        let controller = |controller| self.controller(config, subsystem, controller, snapshot);
+        let (mut namespaces, mut controllers) = (Vec::new(), Vec::new());
+        for namespace in &subsystem.namespaces {
+            let (namespace, store) = self.namespace(subsystem, namespace);
+            places.stores.extend(store.map(|store| (store, (position, namespaces.len()))));
+            namespaces.push(namespace);
+            consume_budget().await;
+        }
+        for controller in connected {
+            places.controllers.insert(controller.id, (position, controllers.len()));
+            controllers.push(self.controller(config, controller));
+            consume_budget().await;
+        }
         view::Subsystem {
             nqn: subsystem.nqn.to_string(),
             serial: subsystem.serial.clone(),
             any_host: subsystem.hosts.is_none(),
             hosts: subsystem.hosts.iter().flatten().map(host).collect(),
-            namespaces: subsystem.namespaces.iter().map(namespace).collect(),
-            controllers: controllers.iter().map(controller).collect(),
+            namespaces,
+            controllers,
         }
     }
 
+    /// With no counters yet, and the store whose they are.
     fn namespace(
         &self,
         subsystem: &config::Subsystem,
         namespace: &config::Namespace,
-        snapshot: &Snapshot,
-    ) -> view::Namespace {
+    ) -> (view::Namespace, Option<StoreId>) {
         let view = self.catalog.view(namespace.uuid);
         let open = view.open.as_ref();
+        let store = open.map(|open| open.store.id);
+        let stall = store.and_then(|store| self.reactors.stall(store));
+        let stalled = view.stalled || stall.is_some();
         let (state, problem) = match view.problem {
             Some(problem) => ("failed", Some(format!("{}; {}", problem.cause, problem.cure))),
             None if open.is_some_and(|open| open.store.flush_failed()) => {
                 let cure = catalog::flush_cure(&catalog::title(subsystem, namespace));
                 ("flush_failed", Some(format!("a flush failed; {cure}")))
             }
+            None if stalled => {
+                ("ok", Some(stall_in_words(&catalog::title(subsystem, namespace), stall)))
+            }
             None => ("ok", view.full.clone().map(words)),
         };
         let (backend, cache) = open.map(|open| open.store.mode()).unzip();
-        view::Namespace {
+        let shown = view::Namespace {
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),
             path: match &namespace.store {
@@ -165,29 +194,17 @@ impl Observer {
             allocated_bytes: view.reading.room.map(|room| room.allocated_bytes),
             free_bytes: view.reading.room.map(|room| room.free_bytes),
             full: view.full.is_some(),
+            stalled,
             warning: view.warning.map(words),
             limits: limits(namespace.rate),
-            counters: open
-                .and_then(|open| snapshot.volumes.get(&open.store.id))
-                .map(Into::into)
-                .unwrap_or_default(),
-        }
+            counters: view::Counters::default(),
+        };
+        (shown, store)
     }
 
-    fn controller(
-        &self,
-        config: &Config,
-        subsystem: &config::Subsystem,
-        controller: &ControllerView,
-        snapshot: &Snapshot,
-    ) -> view::Controller {
+    fn controller(&self, config: &Config, controller: &ControllerView) -> view::Controller {
         let key = self.listeners.by_port(controller.port).map(|listener| listener.key);
         let listener = config.listeners.iter().find(|wanted| Some(wanted.key()) == key);
-        let flows = subsystem.namespaces.iter().filter_map(|namespace| {
-            let store = self.catalog.open(namespace.uuid)?.store.id;
-            let counters = snapshot.controllers.get(&(controller.id, store))?;
-            Some(view::Flow { id: namespace.id.get(), counters: counters.into() })
-        });
         view::Controller {
             cntlid: controller.cntlid.get(),
             host: controller.host.to_string(),
@@ -197,9 +214,14 @@ impl Observer {
             io_queues: controller.io_queues,
             authenticated: controller.authenticated,
             connected_seconds: monotonic().saturating_sub(controller.connected_at).as_secs(),
-            namespaces: flows.collect(),
+            namespaces: Vec::new(),
         }
     }
+}
+
+fn stall_in_words(title: &str, stall: Option<Stall>) -> String {
+    let effect = if stall == Some(Stall::Overdue) { ", and hosts get a path error" } else { "" };
+    format!("the store of {title} has stalled{effect}; {}", stalls::CURE)
 }
 
 fn host(config::Host { rights, rate }: &config::Host) -> view::Host {

@@ -14,6 +14,7 @@ use super::settings::Settings;
 use super::world::Catalog;
 use crate::failure::{Failure, Result};
 use crate::state;
+use crate::workers::Workers;
 
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 const CLOSE_POLL: Duration = Duration::from_millis(5);
@@ -23,14 +24,15 @@ pub async fn stop(
     listeners: &Listeners,
     catalog: &Rc<Catalog>,
     reactors: &Reactors,
+    workers: &Workers,
     log: &Logger,
 ) -> Result<()> {
-    let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);
+    drop(workers.apart(|| sd_notify::notify(false, &[sd_notify::NotifyState::Stopping])));
     info!(log, "stopping");
     listeners.close_all();
     let socket = state::socket(&settings.config().state_dir);
     // Apart, since the state folder may be frozen.
-    let removed = tokio::task::spawn_blocking(|| std::fs::remove_file(socket));
+    let removed = workers.apart(|| std::fs::remove_file(socket));
     let stopped = catalog.stop().await;
     let closed = async {
         while reactors.queue_count() > 0 {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use backend::{Job, Store};
@@ -49,7 +50,8 @@ impl StoreWork {
     pub async fn run(self: Rc<Self>, task: Task) {
         match task {
             Task::Job(id, store, job) => {
-                let result = self.job(store, job).await;
+                let cancelled = self.reactors.ask(|control| control.cancellation(id));
+                let result = self.job(store, job, cancelled).await;
                 self.reactors.ask(|control| control.job_done(id, result));
             }
             Task::Store { ticket, subsystem, nsid, record } => {
@@ -80,11 +82,22 @@ impl StoreWork {
         self.catalog.retired(store);
     }
 
-    async fn job(&self, store: Arc<Store>, job: Job) -> Result<(), i32> {
+    async fn job(
+        &self,
+        store: Arc<Store>,
+        job: Job,
+        cancelled: Arc<AtomicBool>,
+    ) -> Result<(), i32> {
+        // Asked on the worker, since a job may wait long for one.
+        let begin = move || if cancelled.load(Relaxed) { Err(libc::ECANCELED) } else { Ok(()) };
         let catalog = &self.catalog;
         match job {
-            Job::Discard(extent) => catalog.on_store(store, move |own| own.discard(extent)).await,
-            Job::Copy { from, to } => catalog.on_store(store, move |own| own.copy(from, to)).await,
+            Job::Discard(extent) => {
+                catalog.on_store(store, move |own| begin().and_then(|()| own.discard(extent))).await
+            }
+            Job::Copy { from, to } => {
+                catalog.on_store(store, move |own| begin().and_then(|()| own.copy(from, to))).await
+            }
             Job::RecordFlushFailure => {
                 catalog.record_flush_failure(&store).await;
                 Ok(())

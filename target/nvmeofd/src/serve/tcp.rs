@@ -12,7 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::journal::Journal;
 use super::reactors::Reactors;
-use crate::tasks::{ACCEPT_PAUSE, Running};
+use crate::shortage::{Lack, Shortages, keep_reserve};
+use crate::tasks::Running;
 
 /// Finds a vanished host that asked for no Keep Alive.
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -29,9 +30,10 @@ impl Acceptor {
         port: PortId,
         reactors: Rc<Reactors>,
         journal: Rc<Journal>,
+        shortages: Rc<Shortages>,
     ) -> Self {
         let listener = Rc::new(listener);
-        let accepting = Running::new(accept(listener.clone(), port, reactors, journal));
+        let accepting = Running::new(accept(listener.clone(), port, reactors, journal, shortages));
         Self { listener, _accepting: accepting }
     }
 
@@ -65,19 +67,25 @@ async fn accept(
     port: PortId,
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
+    shortages: Rc<Shortages>,
 ) {
     loop {
-        let Ok((stream, peer)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                shortages.pause(Lack::of(&error)).await;
+                continue;
+            }
         };
         if let Err(error) = admit(&reactors, stream, peer, port) {
+            Lack::of(&error).inspect(|&lack| shortages.note(lack));
             journal.refused(peer, error.to_string());
         }
     }
 }
 
 fn admit(reactors: &Reactors, stream: TcpStream, peer: SocketAddr, port: PortId) -> io::Result<()> {
+    keep_reserve(&stream)?;
     let local = stream.local_addr()?;
     let origin = Origin { port, transport: Transport::Tcp, local, peer, agreed: None };
     let stream = stream.into_std()?;

@@ -9,25 +9,44 @@ use std::time::Duration;
 
 use controller::StoreId;
 use engine::monotonic;
+use slog::Logger;
 use tokio::io::Interest;
-use tokio::task::spawn_local;
+use tokio::task::LocalSet;
 
 use super::publisher;
 use super::reactors::Reactors;
-use crate::machine::Watches;
-use crate::tasks::{Running, blocking, register};
+use crate::machine::{Local, MOUNT_TABLE, Watches};
+use crate::shortage::Shortages;
+use crate::tasks::{Running, register};
+use crate::workers::Workers;
 
 pub type Catalog = catalog::Catalog<Process>;
 pub type Publisher = publisher::Publisher<Process>;
 
-/// The catalog examines the stores before there are reactors, so it is joined to them later.
-#[derive(Clone, Default)]
-pub struct Process(Rc<OnceCell<(Weak<Publisher>, Rc<Reactors>)>>);
+#[derive(Clone)]
+pub struct Process {
+    /// The catalog's may be thousands, so they have a queue of their own, and Keep Alive is not
+    /// behind them.
+    tasks: Rc<LocalSet>,
+    pub workers: Workers,
+    /// The catalog examines the stores before there are reactors, so it is joined to them later.
+    joined: Rc<OnceCell<(Weak<Publisher>, Rc<Reactors>)>>,
+}
 
 impl Process {
+    pub fn new(log: &Logger) -> Self {
+        let workers = Workers::new(Shortages::new(log.clone()).into());
+        Self { tasks: Rc::default(), workers, joined: Rc::default() }
+    }
+
+    /// The catalog's tasks run for as long as `life` does.
+    pub async fn with_tasks<T>(&self, life: impl Future<Output = T>) -> T {
+        self.tasks.run_until(life).await
+    }
+
     pub fn join(&self, publisher: &Rc<Publisher>, reactors: &Rc<Reactors>) {
         // Weakly, since the publisher holds the catalog.
-        self.0.get_or_init(|| (Rc::downgrade(publisher), reactors.clone()));
+        self.joined.get_or_init(|| (Rc::downgrade(publisher), reactors.clone()));
     }
 }
 
@@ -41,18 +60,18 @@ impl catalog::World for Process {
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        spawn_local(task);
+        self.tasks.spawn_local(task);
     }
 
     fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> impl Future<Output = T> {
-        blocking(work)
+        self.workers.blocking(work)
     }
 
     fn publish(&self) -> impl Future<Output = bool> + 'static {
-        let publisher = self.0.get().and_then(|(publisher, _)| publisher.upgrade());
+        let publisher = self.joined.get().and_then(|(publisher, _)| publisher.upgrade());
         let settled = publisher.map(|publisher| publisher.publish());
         async {
             let Some(settled) = settled else { return false };
@@ -61,7 +80,7 @@ impl catalog::World for Process {
     }
 
     fn set_allocated(&self, store: StoreId, bytes: u64) {
-        if let Some((_, reactors)) = self.0.get() {
+        if let Some((_, reactors)) = self.joined.get() {
             reactors.set_allocated(store, bytes);
         }
     }
@@ -77,12 +96,12 @@ pub fn watch_stores(catalog: Rc<Catalog>, watches: Arc<Watches>) -> io::Result<R
     })
 }
 
-pub fn watch_mounts(catalog: Rc<Catalog>, watches: Option<Arc<Watches>>) -> io::Result<Running> {
-    let mounts = register(File::open("/proc/self/mountinfo")?, Interest::PRIORITY)?;
+pub fn watch_mounts(catalog: Rc<Catalog>, machine: Arc<Local>) -> io::Result<Running> {
+    let mounts = register(File::open(MOUNT_TABLE)?, Interest::PRIORITY)?;
     Ok(Running::new(async move {
         while let Ok(mut guard) = mounts.ready(Interest::PRIORITY).await {
             guard.clear_ready();
-            watches.iter().for_each(|watches| watches.rearm_all());
+            machine.mounts_changed();
             catalog.suspect_all();
         }
     }))

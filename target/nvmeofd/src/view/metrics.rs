@@ -119,6 +119,8 @@ fn add_target(page: &mut Page, status: &Status) {
     let version = label("version", &status.program_version);
     page.family("info", "The version that is running.", [(version, 1)]);
     page.single("uptime_seconds", "Time since the start.", status.uptime_seconds);
+    let dropped = status.dropped_log_lines;
+    page.single("dropped_log_lines_total", "Log lines that nobody read in time.", dropped);
     let listeners = (status.listeners.iter())
         .map(|own| (label("listener", &own.name), u8::from(own.state == "listening")));
     page.family("listener_up", "Whether a listener is bound and not drained.", listeners);
@@ -154,4 +156,5 @@ fn add_namespaces(page: &mut Page, namespaces: &[(String, &Namespace)]) {
         own.free_bytes
     });
     add("namespace_full", "Whether writes fail for want of room.", |own| Some(own.full.into()));
+    add("namespace_stalled", "Whether a store does not answer.", |own| Some(own.stalled.into()));
 }

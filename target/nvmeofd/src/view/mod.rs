@@ -28,6 +28,9 @@ pub struct Status {
     /// Of the configuration and of file systems.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// Since the start, because nobody read them in time.
+    #[serde(default)]
+    pub dropped_log_lines: u64,
 }
 
 /// An included file that is not served.
@@ -107,6 +110,9 @@ pub struct Namespace {
     /// Writes fail for want of room.
     #[serde(default)]
     pub full: bool,
+    /// Its store has not answered for some seconds.
+    #[serde(default)]
+    pub stalled: bool,
     pub warning: Option<String>,
     #[serde(default)]
     pub limits: Limits,

@@ -51,7 +51,8 @@ fn namespace_row(namespace: &Namespace) -> Vec<String> {
         or_dash(namespace.size_bytes.map(format_size)),
         or_dash(namespace.block_size.map(|size| size.to_string())),
         mode.into_iter().flatten().collect::<Vec<_>>().join(", "),
-        namespace.state.clone(),
+        if namespace.stalled && namespace.state == "ok" { "stalled" } else { &namespace.state }
+            .into(),
         or_dash(namespace.allocated_bytes.map(format_size)),
         or_dash(namespace.free_bytes.map(format_size)),
     ]
