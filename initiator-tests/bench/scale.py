@@ -226,7 +226,9 @@ def measure(hosts: int, io_queues: int) -> Figures:
 def io_queues_allowed() -> int:
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    count = min(IO_QUEUES, (limit - SPARE_FILES) // (HOSTS[-1] * PATHS) - 1)
+    controllers = HOSTS[-1] * PATHS
+    # By default the target lets queues that await Connect have half of its files.
+    count = min(IO_QUEUES, (limit - SPARE_FILES) // controllers - 1, limit // 2 // controllers)
     if count < 1:
         raise SystemExit(f"a hard limit of {limit:,} open files is too low; raise `ulimit -Hn`")
     print(f"I/O queues for each controller: {count} over TCP, with a limit of {limit:,} open files; {IO_QUEUES} in process\n", flush=True)

@@ -1,9 +1,10 @@
 //! Each queue pair's life, as the control plane sees it: made, served, failed, drained, destroyed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use controller::{QueueId, Time};
 use crossbeam_queue::SegQueue;
+use rustc_hash::FxHashMap;
 
 use super::reactors::Reactors;
 use crate::fabric::{Chore, Fabric};
@@ -14,7 +15,7 @@ use crate::platform::Platform;
 pub type Qp<P> = <<P as Platform>::Fabric as Fabric>::Qp;
 
 pub struct Pairs<P: Platform> {
-    all: BTreeMap<QueueId, Pair>,
+    all: FxHashMap<QueueId, Pair>,
     by_device: BTreeSet<(DeviceId, QueueId)>,
     /// Of those that await their last receive.
     deadlines: BTreeSet<(Time, QueueId)>,
