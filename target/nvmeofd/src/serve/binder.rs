@@ -15,7 +15,7 @@ use crate::doctor::Machine;
 use crate::failure::{Failure, Refused};
 use crate::shortage::Shortages;
 
-/// The kernel cuts it down to net.core.somaxconn, or to net.rdma_ucm.max_backlog.
+/// The kernel cuts it down to net.core.somaxconn.
 const BACKLOG: i32 = 1 << 20;
 
 pub struct Binder {
