@@ -23,6 +23,7 @@ mod observe;
 mod reload;
 mod reservations;
 mod slips;
+mod stalls;
 mod stores;
 mod syncs;
 mod zero_copy;
@@ -154,6 +155,7 @@ fn main() -> ExitCode {
         reload::add,
         reservations::add,
         slips::add,
+        stalls::add,
         stores::add,
         syncs::add,
         zero_copy::add,
