@@ -269,6 +269,9 @@ impl Fabric for Nic {
             pair.work.len() + pair.unsignalled <= pair.send_entries,
             "the send queue overflowed"
         );
+        let is_full = pair.work.len() + pair.unsignalled + 2 > pair.send_entries;
+        let will_empty = pair.work.iter().any(|work| work.signalled);
+        assert!(!is_full || will_empty, "the send queue filled with unsignalled work");
         let reads = pair.work.iter().filter(|work| matches!(work.kind, Kind::Read(..))).count();
         assert!(reads <= pair.max_reads, "more RDMA READs are outstanding than the host allows");
         Ok(())

@@ -8,10 +8,10 @@ use controller::{AnaState, Time, Transport};
 use engine::{Medium, Rate};
 use fastrand::Rng;
 use wire::Data;
-use wire::commands::{READ, blocks};
+use wire::commands::{READ, WRITE, blocks};
 
 use crate::authentication::Standing;
-use crate::disk::BLOCK;
+use crate::disk::{BLOCK, encode};
 use crate::host::{Host, Purpose, Stage};
 use crate::model::Model;
 use crate::system::{Hardware, Settings, System};
@@ -113,6 +113,38 @@ impl Scenario {
         self.settle();
         assert!(self.count_commands() == 0, "a queue ended before its loans returned");
         self.connect();
+    }
+
+    /// Lets time pass, in which no disk ends anything.
+    fn wait(&mut self, time: Time) {
+        for _ in 0..10 {
+            self.stage.system.world.borrow_mut().now_ns += time.as_nanos() as u64 / 10;
+            while self.round(false) || self.round(false) {}
+        }
+    }
+
+    fn write_first_block(&mut self) {
+        let value = self.stage.model.tick() << 8 | 1;
+        let purpose = Purpose::Write(self.stage.model.issue(0..1, Some(value)), false);
+        let (write, data) = (blocks(WRITE, 1, 0, 1), encode([value].into_iter()));
+        self.hosts[0].links[1].send(&self.stage, write, Data::InCapsule(&data), purpose);
+    }
+
+    /// A disk stalls with two writes, and then shows life by ending one. The other may still land.
+    fn outlast_the_deadline(&mut self, deadline: Time) {
+        let world = self.stage.system.world.clone();
+        let at_disk = || world.borrow().nodes.iter().map(|node| node.at_disk.len()).sum::<usize>();
+        (0..2).for_each(|_| self.write_first_block());
+        self.wait(3 * deadline);
+        assert!(self.hosts[0].links[1].pending.is_empty(), "a stalled write got no answer");
+        let nodes = world.borrow().nodes.len();
+        assert!((0..nodes).any(|node| world.borrow_mut().serve_disk(node, true)));
+        self.wait(Time::from_millis(300));
+        self.write_first_block();
+        self.wait(Time::from_millis(1));
+        assert!(at_disk() == 1, "a write overtook one that a stalled store keeps");
+        self.settle();
+        self.wait(deadline);
     }
 
     /// One part of the system gets a turn. `pace` makes some parts slower than others.
@@ -311,6 +343,7 @@ pub fn run(seed: u64) -> Tally {
     let mut scenario = Scenario::new(seed, hardware, hosts.collect());
     scenario.connect();
     scenario.close_with_a_loan();
+    hardware.stall_deadline.inspect(|&deadline| scenario.outlast_the_deadline(deadline));
     scenario.stage.system.world.borrow_mut().faults = true;
     let (mut pace, calm) = ([1; 8], [100, 300, 1000][rng.usize(..3)]);
     for step in 0..STEPS {
