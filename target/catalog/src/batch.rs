@@ -192,7 +192,11 @@ impl<W: World> Batcher<W> {
                 |own: &&mut Order| own.finding.domain == domain && !own.unsynced().is_empty();
             match synced {
                 Some(synced) => synced?,
-                None => orders.iter_mut().filter(is_affected).for_each(|own| self.leave_out(own)),
+                None => {
+                    for order in orders.iter_mut().filter(is_affected) {
+                        self.leave_out(order, silence(&order.finding));
+                    }
+                }
             }
         }
         // A namespace's record and identity are not written again if they read right.
@@ -225,11 +229,35 @@ impl<W: World> Batcher<W> {
         (domain, self.common.workers.ask(question, sync).await)
     }
 
-    fn leave_out(self: &Rc<Self>, order: &mut Order) {
-        let left = Step::Leave(silence(&order.finding));
-        if let Step::Opened(open, _) = std::mem::replace(&mut order.step, left) {
+    fn leave_out(self: &Rc<Self>, order: &mut Order, problem: Problem) {
+        if let Step::Opened(open, _) = std::mem::replace(&mut order.step, Step::Leave(problem)) {
             self.common.world.spawn(self.clone().close(order.finding.clone(), *open, None));
         }
+    }
+
+    /// Leaves out those that were lost after they were opened, since recording may take any time.
+    pub async fn review(self: &Rc<Self>, orders: Vec<Order>) -> Vec<Order> {
+        let reviews = orders.into_iter().map(|order| self.clone().review_one(order));
+        self.common.side_by_side(reviews).await
+    }
+
+    async fn review_one(self: Rc<Self>, mut order: Order) -> Order {
+        let (Step::Opened(open, _), Some(_)) = (&order.step, order.finding.wanted.spec()) else {
+            return order;
+        };
+        let (machine, store, key) =
+            (self.common.folder.machine.clone(), open.store.clone(), open.key());
+        let (crew, patience) = (Crew::Inspections(open.domain()), Some(ANSWER_TIME));
+        let question = Question { crew, subject: None, patience };
+        let inspect = move || machine.inspect(&store, None);
+        if let Some(Err(mut problem)) = self.common.workers.ask(question, inspect).await {
+            if problem.kind == ProblemKind::Unconfirmed {
+                order.finding.loss = Some((key, problem.cause.clone()));
+                problem = order.finding.wanted.needs_confirming(problem.cause);
+            }
+            self.leave_out(&mut order, problem);
+        }
+        order
     }
 
     /// Holds the stores that stay to their new sizes and paths, once nothing else can fail.

@@ -271,6 +271,7 @@ impl<W: World> Changer<W> {
             return Err(plain(problem));
         }
         self.batcher.anchor_kept(&orders).await;
+        let orders = self.batcher.review(orders).await;
         let unanswered = left_as_they_were(&orders);
         Ok(Opened { loaded, orders, removed: Vec::new(), unanswered, _changing: changing })
     }

@@ -220,7 +220,7 @@ impl<W: World> Retrier<W> {
             return Err(still_closing());
         }
         let orders = self.batcher.carry_out(vec![order], patience).await;
-        let mut orders = orders.map_err(|(_, problem)| problem)?;
+        let orders = orders.map_err(|(_, problem)| problem)?;
         let recorded = match self.is_current(uuid, id) {
             true => self.registrar.record(&orders, patience).await,
             false => Err(still_closing()),
@@ -229,6 +229,6 @@ impl<W: World> Retrier<W> {
             self.batcher.undo(orders).await;
             return Err(problem);
         }
-        Ok(orders.remove(0))
+        Ok(self.batcher.review(orders).await.remove(0))
     }
 }
