@@ -196,7 +196,7 @@ fn a_stalled_disk_is_shown_and_its_commands_get_a_path_error() {
     target.start();
     let mut host = Host::new(target.endpoint, 1);
     mapped.stall();
-    let waiting = host.io.submit(blocks(READ, 2, 0, 8), Data::In(4096));
+    let waiting = host.io.submit(blocks(READ, 2, 0, 1), Data::In(4096));
     target.await_log("a store has stalled");
     assert_has(&target.admin("status"), "  stalled  ");
     assert_has(&get(address, "/metrics"), &(stalled_metric(1, 0) + &stalled_metric(2, 1)));

@@ -10,7 +10,7 @@ use initiator_tests::{Transport, pattern, sh};
 use crate::Suite;
 use crate::faults::Mapped;
 
-const IMPATIENT: &str = "engine: {stall_timeout: 2s, cpus: 0, memory: 20MiB}\n";
+const IMPATIENT: &str = "engine: {stall_timeout: 3s, cpus: 0, memory: 20MiB}\n";
 const PATH_ERROR: u16 = 0x300;
 const INACCESSIBLE: u16 = 0x302;
 const MEBIBYTE: usize = 1 << 20;
@@ -59,15 +59,20 @@ fn mount_nfs(exported: &str, mounted: &str) -> Undo {
     const NEVER: u32 = i32::MAX as u32;
     /// The root of the export, from any port.
     const FLAGS: u32 = 0x2402;
-    sh!(r"modprobe -a nfsd nfsv4; mkdir -p {exported} {mounted}; mount -t nfsd nfsd /proc/fs/nfsd
-        cd /proc/fs/nfsd; echo '-3 +4' > versions; echo 10 > nfsv4gracetime
-        echo 'tcp 2049' > portlist; echo 2 > threads; echo Y > v4_end_grace
+    let serve = format!(
+        r"cd /proc/fs/nfsd; echo '-3 +4' > versions; echo 10 > nfsv4gracetime
+        echo 'tcp 2049' > portlist; echo 2 > threads
         cd /proc/net/rpc
         echo 'nfsd 127.0.0.1 {NEVER} lab' > auth.unix.ip/channel
         echo 'lab {exported} {NEVER} {FLAGS} 65534 65534 0' > nfsd.export/channel
-        printf '%s\n' 'lab 1 \x00000000 {NEVER} {exported}' > nfsd.fh/channel
-        mount -i -t nfs4 -o vers=4.1,addr=127.0.0.1,clientaddr=127.0.0.1 127.0.0.1:/ {mounted}");
-    Undo(format!("timeout 5 umount -icfl {mounted}; umount /proc/fs/nfsd"))
+        printf '%s\n' 'lab 1 \x00000000 {NEVER} {exported}' > nfsd.fh/channel"
+    );
+    sh!("modprobe -a nfsd nfsv4; mkdir -p {exported} {mounted}; mount -t nfsd nfsd /proc/fs/nfsd
+        {serve}
+        mount -i -t nfs4 -o vers=4.1,addr=127.0.0.1,clientaddr=127.0.0.1 127.0.0.1:/ {mounted}
+        timeout 80 touch {mounted}/after-its-grace-period");
+    // Even a killed process cannot close its files there without the server.
+    Undo(format!("{serve}; umount -icl {mounted}"))
 }
 
 fn many(keys: impl Fn(u32) -> String, count: u32) -> Vec<String> {
@@ -84,7 +89,7 @@ fn a_stopped_nfs_server_holds_up_no_other_store() {
     let mut target = Target::new(Transport::Rdma);
     let _undo = mount_nfs(&target.path("exported"), "/mnt/nfs");
     let remote = many(|number| format!("path: /mnt/nfs/{number}.img, size: 4M"), 6);
-    let engine = IMPATIENT.replace("2s", "8s");
+    let engine = IMPATIENT.replace("3s", "8s");
     configure(&mut target, &[vec!["path: a.img, size: 4M".into()], remote].concat(), &engine);
     let mut hosts: Vec<_> = (1..=7).map(|number| Host::new(target.endpoint, number)).collect();
     let (healthy, others) = hosts.split_first_mut().unwrap();
@@ -107,7 +112,7 @@ fn a_stopped_nfs_server_holds_up_no_other_store() {
     });
     assert_eq!(healthy.write(1, 0, &data), 0);
     assert!(Host::new(target.endpoint, 9).read(1, 0, MEBIBYTE) == data);
-    target.admin("reload");
+    target.run("timeout 60 nvmeofd reload --socket state/admin.sock");
     assert_eq!(others[0].io.wait(stuck[0][0]).code(), PATH_ERROR);
 }
 
