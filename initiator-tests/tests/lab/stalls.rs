@@ -71,7 +71,7 @@ fn mount_nfs(exported: &str, mounted: &str) -> Undo {
         {serve}
         mount -i -t nfs4 -o vers=4.1,addr=127.0.0.1,clientaddr=127.0.0.1 127.0.0.1:/ {mounted}
         timeout 80 touch {mounted}/after-its-grace-period");
-    // Even a killed process cannot close its files there without the server.
+    // Closing a file there waits for the server.
     Undo(format!("{serve}; umount -icl {mounted}"))
 }
 
