@@ -46,7 +46,7 @@ fuzz:
 	@scripts/setup build
 	scripts/fuzz $(FUZZ_SECONDS)
 
-# With TARGET=user@machine, between this machine and that one; see docs/performance.md.
+# With TARGET=user@machine, between this machine and that one; see docs/sizing.md.
 bench: all
 	@scripts/setup lab bench
 	@mkdir -p build/bench

@@ -1,6 +1,6 @@
 """Runs fio against nvmeofd and the kernel's nvmet, interleaved, and prints ratios.
 
-docs/performance.md describes the method and the variables that steer it.
+docs/performance.md describes the method, and docs/sizing.md the variables that steer it.
 """
 
 import contextlib
