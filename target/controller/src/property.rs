@@ -67,17 +67,23 @@ pub fn set(
         tell_of_zoned(served, connections, id, outbox);
     }
     if new.shn() != 0 && old.shn() == 0 {
-        shut_down(connections, id, outbox);
+        shut_down(served, connections, id, outbox);
     }
     Ok(Reply::DONE)
 }
 
-pub fn flushed(connections: &mut Connections, ticket: Ticket, success: bool, outbox: &mut Outbox) {
+pub fn flushed(
+    served: &Served,
+    connections: &mut Connections,
+    ticket: Ticket,
+    success: bool,
+    outbox: &mut Outbox,
+) {
     if let Some(Awaited::Shutdown(id)) = outbox.redeem(ticket)
         && connections.controllers().get(id).is_some()
         && connections.controller_mut(id).properties_mut().flushed(success)
     {
-        shut_down(connections, id, outbox);
+        shut_down(served, connections, id, outbox);
     }
 }
 
@@ -93,13 +99,17 @@ fn tell_of_zoned(
     connections.tell(id, &News { reshaped, rerouted: false }, outbox);
 }
 
-fn shut_down(connections: &mut Connections, id: ControllerId, outbox: &mut Outbox) {
+fn shut_down(
+    served: &Served,
+    connections: &mut Connections,
+    id: ControllerId,
+    outbox: &mut Outbox,
+) {
     connections.drop_io_queues(id, outbox);
     let controller = connections.controller_mut(id);
     if controller.properties_mut().begin_shutdown() {
-        // It cannot have written to a namespace that it never attached.
-        let writable = controller.namespaces().stores().filter(|(_, shape)| !shape.read_only);
-        let stores = writable.map(|(store, _)| store).collect();
+        let whole = Sight::new(served, controller).whole(controller).into_iter();
+        let stores = whole.filter_map(|(store, writable)| writable.then_some(store)).collect();
         let ticket = outbox.ticket(Awaited::Shutdown(id));
         outbox.push(Action::Flush { ticket, volumes: stores });
     }

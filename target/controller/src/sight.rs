@@ -14,7 +14,7 @@ use crate::served::hosts::{Hosts, Rights};
 use crate::served::namespace::{Facts, group_state};
 use crate::served::subsystem::ServedSubsystem;
 use crate::shape::Shape;
-use crate::topology::{AnaState, Port};
+use crate::topology::{AnaState, Port, StoreId};
 
 /// All that decides what Identify shows a controller of a namespace.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +63,18 @@ impl<'a> Sight<'a> {
 
     pub fn subsystem(self) -> &'a ServedSubsystem {
         self.subsystem
+    }
+
+    /// The stores that a command for the whole controller covers, and whether it may write each.
+    pub fn whole(self, controller: &Controller) -> BTreeMap<StoreId, bool> {
+        /// Even if it has not used them. With all of 8,192, a crowd would delay Keep Alive.
+        const FIRST_NAMESPACES: usize = 256;
+        let first = self.visible_after(None).take(FIRST_NAMESPACES).filter_map(|(nsid, _)| {
+            let seen = self.get(nsid)?;
+            Some((seen.attachment.volume?, !seen.shape?.read_only))
+        });
+        let used = controller.namespaces().stores().map(|(store, shape)| (store, !shape.read_only));
+        first.chain(used).collect()
     }
 
     pub fn rights(self) -> Rights<'a> {

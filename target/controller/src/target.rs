@@ -159,7 +159,7 @@ impl Target {
 
     /// Answers [`Action::Flush`].
     pub fn flushed(&mut self, ticket: Ticket, success: bool) {
-        property::flushed(&mut self.connections, ticket, success, &mut self.outbox);
+        property::flushed(&self.served, &mut self.connections, ticket, success, &mut self.outbox);
     }
 
     /// Answers [`Action::QueryHealth`].

@@ -1,7 +1,5 @@
 //! The SMART / Health Information log page.
 
-use std::collections::BTreeSet;
-
 use nvme::le::U128;
 use nvme::log::{GetLogPage, Smart};
 use nvme::{Nsid, Status};
@@ -18,10 +16,6 @@ use crate::sight::Sight;
 /// The thresholds that the specification recommends.
 pub const WARNING_KELVIN: u16 = 343;
 pub const CRITICAL_KELVIN: u16 = 373;
-
-/// A whole controller's page covers this many even if it has not used them. With all of 8,192, a
-/// crowd that polls would delay Keep Alive.
-const UNUSED_NAMESPACES: usize = 256;
 
 /// The page follows in [`answer`].
 pub fn request(
@@ -72,13 +66,7 @@ fn query(served: &Served, controller: &Controller, nsid: Option<Nsid>, outbox: &
             let seen = Sight::new(served, controller).get(nsid);
             seen.and_then(|seen| seen.attachment.volume).into_iter().collect()
         }
-        None => {
-            let sight = Sight::new(served, controller);
-            let first = sight.visible_after(None).take(UNUSED_NAMESPACES);
-            let first = first.filter_map(|(nsid, _)| sight.get(nsid)?.attachment.volume);
-            let used = controller.namespaces().stores().map(|(store, _)| store);
-            first.chain(used).collect::<BTreeSet<_>>().into_iter().collect()
-        }
+        None => Sight::new(served, controller).whole(controller).into_keys().collect(),
     };
     let ticket = outbox.ticket(Awaited::Smart(controller.id(), nsid));
     outbox.push(Action::QueryHealth { ticket, volumes: stores });
