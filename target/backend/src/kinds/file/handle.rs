@@ -141,7 +141,9 @@ impl Hold {
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => None,
             other => Some(other.map_err(|error| self.anchor.gone(error))?),
         };
-        if metadata.is_some() && (errno.is_some() || named.is_err()) {
+        // Asking a server would cost it a call for each file and second.
+        let is_local = self.tripwire.is_some();
+        if metadata.is_some() && (errno.is_some() || named.is_err() || is_local) {
             self.check_file_system(file)?;
         }
         if replaced {
