@@ -1,7 +1,7 @@
 //! A sync that has failed is never forgotten.
 
-use initiator_tests::host::Host;
 use initiator_tests::host::commands::*;
+use initiator_tests::host::{Data, Host};
 use initiator_tests::kernel::drive;
 use initiator_tests::shell::{Undo, assert_has, until};
 use initiator_tests::target::{Target, subsystem};
@@ -18,6 +18,7 @@ pub fn add(suite: &mut Suite) {
     suite.guest(a_fua_write_that_fails_its_sync_fails_later_flushes);
     suite.guest(a_failed_flush_follows_its_store_to_another_id);
     suite.guest(a_shutdown_ends_although_its_flush_fails);
+    suite.guest(a_sync_that_outlasts_the_target_counts_as_failed);
     suite.guest(sigterm_flushes_a_healthy_store_beside_a_stalled_one);
     suite.cases(
         &[("full", Trouble::Full), ("frozen", Trouble::Frozen)],
@@ -103,6 +104,30 @@ fn sigterm_flushes_a_healthy_store_beside_a_stalled_one() {
     assert_eq!(on_disk().len(), 512);
     mapped.resume();
     assert_eq!(target.end(Signal::TERM), Some(0));
+}
+
+fn a_sync_that_outlasts_the_target_counts_as_failed() {
+    let mapped = Mapped::new();
+    let yaml = subsystem(&[&(mapped.keys() + ", cache: buffered")]);
+    let mut target = Target::serving(Transport::Tcp, &yaml);
+    for killed in [false, true] {
+        let mut host = Host::new(target.endpoint, 1);
+        assert_eq!(host.write(1, 0, &[1; 4096]), 0);
+        mapped.stall();
+        let flush = host.io.submit(command(FLUSH, 1, &[]), Data::None);
+        let copies = || target.attempt("grep -l sync_unanswered state/faults.*").1;
+        until("it is written down", || copies().lines().count() == 2);
+        if killed {
+            target.signal(Signal::KILL);
+        }
+        mapped.resume();
+        if !killed {
+            assert_eq!(host.io.wait(flush).code(), 0);
+            until("it is struck out", || copies().is_empty());
+        }
+        target.crash_and_restart();
+        assert_eq!(Host::new(target.endpoint, 1).flush(1) != 0, killed);
+    }
 }
 
 #[derive(Clone, Copy)]

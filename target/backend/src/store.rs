@@ -68,6 +68,8 @@ pub struct Store {
     /// Failed flushes since the last were forgiven.
     flush_failures: AtomicU64,
     flush_failure_recorded: AtomicBool,
+    syncs_begun: AtomicU64,
+    syncs_ended: AtomicU64,
     progress_ns: [AtomicU64; 2],
 }
 
@@ -92,6 +94,8 @@ impl Store {
             flushing: Mutex::new(()),
             flush_failures: AtomicU64::new(0),
             flush_failure_recorded: AtomicBool::new(false),
+            syncs_begun: AtomicU64::new(0),
+            syncs_ended: AtomicU64::new(0),
             progress_ns: Default::default(),
         }
     }
@@ -190,6 +194,21 @@ impl Store {
 
     pub fn note_flush(&self) {
         self.written.store(false, SeqCst);
+    }
+
+    /// If the process ends before `end_sync`, nobody hears whether it failed.
+    pub fn begin_sync(&self) {
+        self.syncs_begun.fetch_add(1, SeqCst);
+    }
+
+    /// After any [`fail_flushes`](Self::fail_flushes) for it.
+    pub fn end_sync(&self) {
+        self.syncs_ended.fetch_add(1, SeqCst);
+    }
+
+    /// The syncs that have ended, if one is under way.
+    pub fn syncing_after(&self) -> Option<u64> {
+        Some(self.syncs_ended.load(SeqCst)).filter(|&ended| ended < self.syncs_begun.load(SeqCst))
     }
 
     /// Whether an acknowledged write may still be in a volatile cache.

@@ -71,6 +71,8 @@ pub struct Opening {
     writable: bool,
     /// Its failed flush is in the list of faults.
     pub listed: Cell<bool>,
+    /// While it syncs: how many syncs had ended, and since when.
+    pub syncing: Cell<Option<(u64, Duration)>>,
     pub shared: bool,
     pub domain: Rc<Domain>,
     pub jobs: Arc<Semaphore>,
@@ -186,6 +188,7 @@ impl Book {
             key: open.key(),
             writable: open.writable && open.found.is_some(),
             listed: false.into(),
+            syncing: None.into(),
             store: Some(open.store.clone()).into(),
             shared: wanted.namespace.shared,
             domain: domain.clone(),

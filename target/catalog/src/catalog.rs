@@ -127,7 +127,7 @@ impl<W: World> Catalog<W> {
         let catalog = self.clone();
         self.common.world.spawn(async move {
             while !catalog.is_stopping() {
-                catalog.flusher.record_all_flush_failures();
+                catalog.flusher.review_syncs();
                 if catalog.changing.try_lock().is_ok() {
                     drop(catalog.retrier.retry_all(Duration::ZERO));
                 }

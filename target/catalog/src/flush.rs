@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use backend::Store;
 use config::printable;
+use futures_lite::future::or;
 use slog::error;
 
 use crate::book::Opening;
@@ -17,6 +18,8 @@ use crate::workers::Crew;
 use crate::world::World;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
+/// A sync that takes longer is written down, in case the process ends before it does.
+const SYNC_PATIENCE: Duration = Duration::from_secs(2);
 const LAST_LOOK_PATIENCE: Duration = Duration::from_secs(2);
 /// To a store that is closing: its opening's, and that of the task that closes it.
 const OWN_REFERENCES: usize = 2;
@@ -73,7 +76,11 @@ impl<W: World> Flusher<W> {
     async fn flush(self: Rc<Self>, store: Arc<Store>) -> bool {
         let Some(opening) = self.opening(&store) else { return !store.flush_failed() };
         let (machine, before) = (self.common.folder.machine.clone(), store.flush_failures());
-        let success = self.common.on_store(store.clone(), move |own| machine.flush(own)).await;
+        let flush = move |own: &Store| {
+            own.begin_sync();
+            (machine.flush(own), own.end_sync()).0
+        };
+        let success = self.common.on_store(store.clone(), flush).await;
         // One that is only remembered may have been confirmed under another ID since.
         if store.flush_failures() > before || !success && !opening.listed.get() {
             self.record_flush_failure(&store).await;
@@ -100,8 +107,27 @@ impl<W: World> Flusher<W> {
         }
     }
 
+    /// Lists the syncs that have failed, and those that have had no answer for long.
+    pub fn review_syncs(self: &Rc<Self>) {
+        let now = self.common.world.now();
+        let is_unanswered = |opening: &&Rc<Opening>| {
+            let ended = opening.store().and_then(|store| store.syncing_after());
+            let same = opening.syncing.get().filter(|&(then, _)| Some(then) == ended);
+            opening.syncing.set(same.or(ended.map(|ended| (ended, now))));
+            !opening.shared
+                && opening.syncing.get().is_some_and(|(_, since)| since + SYNC_PATIENCE <= now)
+        };
+        let book = self.common.book.borrow();
+        let unanswered = book.openings.values().filter(is_unanswered);
+        let unanswered = unanswered.map(|own| (own.uuid.get(), own.key.clone())).collect();
+        drop(book);
+        // In this order, one that ends by failing is never in neither list.
+        self.record_all_flush_failures();
+        self.recorder.change_faults(|faults| faults.set_unanswered(unanswered));
+    }
+
     /// For those that failed in a sync that no host waited for.
-    pub fn record_all_flush_failures(self: &Rc<Self>) {
+    fn record_all_flush_failures(self: &Rc<Self>) {
         let book = self.common.book.borrow();
         let unlisted = book.openings.values().filter(|own| own.has_unlisted_failure());
         let unlisted: Vec<_> = unlisted.cloned().collect();
@@ -186,8 +212,14 @@ impl<W: World> Flusher<W> {
         });
         self.common.within(LAST_LOOK_PATIENCE, self.common.side_by_side(looks)).await;
 
-        let flushed = self.common.within(STOP_PATIENCE, flushed).await;
-        self.record_all_flush_failures();
+        let reviews = async {
+            loop {
+                self.review_syncs();
+                self.common.world.sleep(SYNC_PATIENCE / 2).await;
+            }
+        };
+        let flushed = self.common.within(STOP_PATIENCE, or(flushed, reviews)).await;
+        self.review_syncs();
         self.recorder.faults_stored().await;
         match flushed {
             Some(true) if in_time => Stopped::Flushed,

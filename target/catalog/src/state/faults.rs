@@ -74,6 +74,8 @@ struct Fault {
 #[serde(rename_all = "snake_case")]
 enum Kind {
     FlushFailed,
+    /// A sync has stalled. To a later process, which cannot hear its outcome, it has failed.
+    SyncUnanswered,
     Lost(String),
 }
 
@@ -106,7 +108,7 @@ impl Faults {
     pub fn loss(&self, uuid: Option<Uuid>, store: Option<&StoreKey>) -> Option<String> {
         self.on(uuid, store).find_map(|kind| match kind {
             Kind::Lost(cause) => Some(cause.clone()),
-            Kind::FlushFailed => None,
+            Kind::FlushFailed | Kind::SyncUnanswered => None,
         })
     }
 
@@ -117,6 +119,23 @@ impl Faults {
 
     pub fn add_loss(&mut self, uuid: Uuid, store: Option<StoreKey>, cause: String) -> bool {
         self.add(Fault { uuid: Some(uuid), store, kind: Kind::Lost(cause) })
+    }
+
+    /// Takes the place of the last such list. Returns whether that is news.
+    pub fn set_unanswered(&mut self, stores: Vec<(Option<Uuid>, Option<StoreKey>)>) -> bool {
+        let is_one = |fault: &&Fault| fault.kind == Kind::SyncUnanswered;
+        let new = stores.into_iter().map(|(uuid, store)| Fault {
+            uuid,
+            store,
+            kind: Kind::SyncUnanswered,
+        });
+        let new: Vec<_> = new.collect();
+        let same = self.0.iter().filter(is_one).eq(&new);
+        if !same {
+            self.0.retain(|fault| !is_one(&fault));
+            self.0.extend(new);
+        }
+        !same
     }
 
     fn add(&mut self, fault: Fault) -> bool {
@@ -164,7 +183,10 @@ impl Faults {
         let note = folder.machine.read_note(&folder.path).and_then(|bytes| Self::decode(&bytes));
         let mut all = Self::default();
         for fault in whole.iter().chain(&note).flat_map(|copy| &copy.0) {
-            all.add(fault.clone());
+            match fault.kind {
+                Kind::SyncUnanswered => all.add_flush_failure(fault.uuid, fault.store.clone()),
+                _ => all.add(fault.clone()),
+            };
         }
         let marks = folder.having(FLUSH_MARK)?;
         for &(uuid, _) in &marks {

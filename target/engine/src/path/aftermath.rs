@@ -102,19 +102,24 @@ impl<P: Platform> Aftermath<'_, P> {
         let served = &self.flows[self.store];
         let (Some(leader), channel) = (served.flushes.leader(), *served.channel()) else { return };
         served.shared().note_flush();
+        served.shared().begin_sync();
         channel.flush(self.port(leader).1);
     }
 
     fn flushed(&mut self, result: i32) {
         let served = &mut self.flows[self.store];
         let success = match served.channel().flushed(result) {
-            Flushed::Again => return self.submit_flush(),
+            Flushed::Again => {
+                served.shared().end_sync();
+                return self.submit_flush();
+            }
             outcome => outcome == Flushed::Done,
         };
         let store = served.shared();
         if !success {
             store.fail_flushes();
         }
+        store.end_sync();
         let (failed, recorded) = (store.flush_failed(), store.flush_failure_recorded());
         let mut covered = served.flushes.end();
         self.submit_flush();
