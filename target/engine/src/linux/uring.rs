@@ -300,7 +300,8 @@ impl Ring for Uring {
 
     fn unwatch(&mut self, device: u32) {
         self.devices[device as usize] = None;
-        self.queue(opcode::PollRemove::new(DEVICE | u64::from(device)).build(), IGNORED);
+        // PollRemove fails while the poll has a wake-up pending, and its file would pin the device.
+        self.queue(opcode::AsyncCancel::new(DEVICE | u64::from(device)).build(), IGNORED);
     }
 
     fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
