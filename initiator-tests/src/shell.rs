@@ -56,7 +56,14 @@ pub struct Undo(pub String);
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        attempt(&format!("set +e; {}", self.0));
+        // The kernel closes the files of a killed target's rings a moment after the process ends.
+        let umount = r#"umount() {
+            for _ in $(seq 50); do
+                command umount "$@" || ! mountpoint -q "${!#}" && return
+                sleep 0.1
+            done
+        }"#;
+        attempt(&format!("set +e; {umount}; {}", self.0));
     }
 }
 

@@ -119,14 +119,15 @@ fn a_stopped_nfs_server_holds_up_no_other_store() {
 fn a_frozen_file_system_holds_up_no_other_buffered_file() {
     const FROZEN: u32 = 8;
     const HEALTHY: u32 = 40;
+    let (folder, disk) = ("/run/frozen", drive("small512").0);
+    let _unmount = Undo(format!("umount {folder}"));
     let mut target = Target::new(Transport::Tcp);
-    let (folder, disk) = (target.path("frozen"), drive("small512").0);
-    sh!("mkdir {folder}; mkfs.ext4 -qF {disk} 8M; mount {disk} {folder}");
-    let folder_of = |number| if number < FROZEN { "frozen/" } else { "" };
+    sh!("mkdir -p {folder}; mkfs.ext4 -qF {disk} 8M; mount {disk} {folder}");
+    let folder_of = |number| if number < FROZEN { "/run/frozen/" } else { "" };
     let keys =
         |number| format!("path: {}{number}.img, size: 64K, cache: buffered", folder_of(number));
     configure(&mut target, &many(keys, FROZEN + HEALTHY), "engine: {cpus: 0}\n");
-    let _undo = Undo(format!("fsfreeze -u {folder}; umount -l {folder}"));
+    let _thaw = Undo(format!("fsfreeze -u {folder}"));
     let mut host = Host::new(target.endpoint, 1);
     sh!("fsfreeze -f {folder}");
     let write = |nsid| host.io.submit(blocks(WRITE, nsid, 0, 1), Data::InCapsule(&[1; 4096]));
