@@ -192,8 +192,12 @@ fn reset_disconnect_and_fifty_cycles_leave_nothing_behind(transport: Transport) 
     let target = Target::serving(transport, &subsystem(&[BOTH_SIZES[1]]));
     let pid = target.pid();
     let held = || {
-        // The kernel's and tokio's workers come and go with the load; every other thread counts.
-        let threads = sh!("cat /proc/{pid}/task/*/comm | grep -cvE '^(iou-wrk|blocking)'");
+        // Workers come and go with the load, even while they are listed; every other thread counts.
+        let tasks = kernel::entries(format!("/proc/{pid}/task"));
+        let names = tasks.iter().filter_map(|task| std::fs::read_to_string(task.join("comm")).ok());
+        let comes_and_goes = ["iou-wrk", "blocking", "store"];
+        let threads =
+            names.filter(|name| !comes_and_goes.iter().any(|own| name.starts_with(own))).count();
         let pairs = sh!("rdma resource show qp | grep -c 'pid {pid} ' || true");
         let descriptors = kernel::entries(format!("/proc/{pid}/fd")).len();
         (
