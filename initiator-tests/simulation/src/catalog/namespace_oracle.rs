@@ -114,6 +114,13 @@ impl NamespaceOracle {
         }
     }
 
+    /// As [`excuse_absent`](Self::excuse_absent), for one whose store did not answer a start. A
+    /// reload has no such excuse, since it can refuse.
+    pub fn excuse_silent(&mut self, nsid: u32) {
+        let expected = self.get(nsid);
+        expected.excused |= expected.presence != Presence::Present;
+    }
+
     pub fn is_removed(&mut self, nsid: u32) -> bool {
         matches!(self.get(nsid).presence, Presence::Removed(_))
     }

@@ -15,6 +15,9 @@ use super::setup::{Wishes, configuration};
 /// By then a stop has flushed each healthy store, whatever it still waits for.
 const HEALTHY_FLUSH: Duration = Duration::from_secs(1);
 
+/// The manual gives a store this long to answer a start.
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+
 /// All of the waits of one change, added up.
 const LONGEST_CHANGE: Duration = Duration::from_secs(70);
 
@@ -34,8 +37,21 @@ fn title(nsid: u32) -> String {
 
 async fn prepare(process: &Process, occasion: Occasion) -> Result<Opened, Vec<Diagnostic>> {
     let loaded = configuration(&process.setup.wishes.borrow());
+    let began = process.setup.computer.now();
     let change = in_time(process, process.catalog.examine(occasion, || Ok(loaded))).await?;
+    if occasion == Occasion::Start {
+        excuse_silent(process, began);
+    }
     in_time(process, process.catalog.prepare(change)).await.map_err(|error| vec![error])
+}
+
+fn excuse_silent(process: &Process, began: Duration) {
+    let (setup, mut computer) = (&process.setup, process.setup.computer.get());
+    for (&nsid, (path, _)) in setup.wishes.borrow().iter() {
+        if computer.now.min(computer.disks.disk(path).stalled_until) >= began + ANSWER_TIME {
+            setup.namespaces.borrow_mut().excuse_silent(nsid);
+        }
+    }
 }
 
 fn adopt(process: &Process, opened: &mut Opened) -> oneshot::Receiver<bool> {

@@ -91,7 +91,9 @@ impl Record {
 
     /// How `now`, which is at `path`, differs, if that puts data at stake.
     pub fn difference(&self, now: &Self, path: &Path, exists: bool) -> Option<String> {
-        if !exists {
+        if !exists && self.identity != now.identity {
+            Some(format!("does not exist, and the namespace was served from {}", self.identity))
+        } else if !exists {
             Some("was served before, and has vanished".into())
         } else if !self.stands_for(now) {
             let it = if path == Path::new(&now.identity) { "there" } else { &now.identity };
