@@ -11,7 +11,7 @@ use config::Diagnostic;
 use controller::StoreId;
 
 use crate::common::Common;
-use crate::finding::Finding;
+use crate::finding::{Finding, Loss};
 use crate::opening::{LockWait, Open, Opener, Order, Step, adjust};
 use crate::patience::{PREALLOCATION_TIME, Patience, SYNC_TIME, folder_stalled, no_answer};
 use crate::recording::Recorder;
@@ -250,11 +250,9 @@ impl<W: World> Batcher<W> {
         let (crew, patience) = (Crew::Inspections(open.domain()), Some(ANSWER_TIME));
         let question = Question { crew, subject: None, patience };
         let inspect = move || machine.inspect(&store, None);
-        if let Some(Err(mut problem)) = self.common.workers.ask(question, inspect).await {
-            if problem.kind == ProblemKind::Unconfirmed {
-                order.finding.loss = Some((key, problem.cause.clone()));
-                problem = order.finding.wanted.needs_confirming(problem.cause);
-            }
+        if let Some(Err(found)) = self.common.workers.ask(question, inspect).await {
+            let problem;
+            (problem, order.finding.loss) = Loss::of(&order.finding.wanted, key, found);
             self.leave_out(&mut order, problem);
         }
         order

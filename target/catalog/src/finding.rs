@@ -27,6 +27,23 @@ pub enum Succession {
     Renewal(Uuid),
 }
 
+/// Damage that must be remembered, since the store may later look whole again.
+#[derive(Clone)]
+pub struct Loss {
+    pub store: Option<StoreKey>,
+    pub cause: String,
+}
+
+impl Loss {
+    /// For an open store that has failed an inspection: its namespace's problem, and what lasts.
+    pub fn of(wanted: &Wanted, store: Option<StoreKey>, found: Problem) -> (Problem, Option<Self>) {
+        if found.kind != ProblemKind::Unconfirmed {
+            return (found, None);
+        }
+        (wanted.needs_confirming(&found.cause), Some(Self { store, cause: found.cause }))
+    }
+}
+
 #[derive(Clone)]
 pub struct Finding {
     pub wanted: Wanted,
@@ -34,8 +51,7 @@ pub struct Finding {
     pub verdict: Result<Option<Found>, Problem>,
     pub record: Option<Record>,
     pub succession: Option<Succession>,
-    /// Damage that must be remembered, since the store may later look whole again.
-    pub loss: Option<(Option<StoreKey>, String)>,
+    pub loss: Option<Loss>,
     /// Nothing is at its path.
     pub absent: bool,
     /// Its store did not answer in time.
@@ -84,7 +100,7 @@ impl Finding {
 
     /// It waits for `confirm`, even if it later looks right.
     pub fn lose(&mut self, cause: String) {
-        self.loss = Some((self.found().and_then(StoreKey::of), cause.clone()));
+        self.loss = Some(Loss { store: self.found().and_then(StoreKey::of), cause: cause.clone() });
         self.verdict = Err(self.wanted.needs_confirming(cause));
     }
 }
@@ -116,8 +132,7 @@ impl Examiner<'_> {
         };
         let (now, old) = (self.describe(finding), finding.wanted.uuid());
         let file_system = finding.found().and_then(|found| Some(found.details.room?.file_system));
-        let replaced = removed.is_replaced_by(now.as_ref(), !finding.absent)
-            && !(finding.absent && removed.may_be_unmounted(now.as_ref(), file_system));
+        let replaced = removed.is_replaced_by(now.as_ref(), !finding.absent, file_system);
         // In doubt it returns, so that another store would still need confirming.
         if finding.verdict.is_err() || !replaced {
             finding.succession = Some(Succession::Return(removed.clone()));
@@ -167,7 +182,7 @@ impl Examiner<'_> {
             && let Some((how, lasts)) = change(&finding.record, &now, spec, &key, expectation)
         {
             let cause = format!("{} {how}", spec.path.display());
-            finding.loss = lasts.then(|| (key, cause.clone()));
+            finding.loss = lasts.then(|| Loss { store: key, cause: cause.clone() });
             let mut problem = wanted.needs_confirming(cause);
             if !exists {
                 problem.cure += "; with nothing there, that makes an empty one";

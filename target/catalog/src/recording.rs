@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::book::{Entry, State};
 use crate::common::Common;
 use crate::examine::plain;
+use crate::finding::Loss;
 use crate::state::{Faults, Identities};
 use crate::workers::Crew;
 use crate::world::World;
@@ -119,6 +120,11 @@ impl<W: World> Recorder<W> {
         if !self.has_writer.replace(true) {
             self.common.world.spawn(self.clone().store_faults());
         }
+    }
+
+    pub fn add_loss(self: &Rc<Self>, uuid: Uuid, loss: Option<Loss>) {
+        let Some(Loss { store, cause }) = loss else { return };
+        self.change_faults(|faults| faults.add_loss(uuid, store, cause));
     }
 
     /// Waits, for a bounded time, until every change so far would outlast this process. Returns

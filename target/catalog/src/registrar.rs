@@ -120,9 +120,7 @@ impl<W: World> Registrar<W> {
         }
         let awaited = finding.expectation();
         let Finding { wanted, record, loss, .. } = finding;
-        if let Some((store, cause)) = loss {
-            self.recorder.change_faults(|faults| faults.add_loss(wanted.uuid(), store, cause));
-        }
+        self.recorder.add_loss(wanted.uuid(), loss);
         let book = self.common.book.borrow();
         let entry = book.entries.get(&wanted.uuid());
         let fail = |problem| {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backend::{Problem, ProblemKind, Reading, Store};
+use backend::{Problem, Reading, Store};
 use config::printable;
 use controller::StoreId;
 use futures_lite::future::or;
@@ -15,6 +15,7 @@ use slog::{error, info, warn};
 
 use crate::book::{Domain, Entry, Failed, Opening, State};
 use crate::common::{Common, PART, renamed};
+use crate::finding::Loss;
 use crate::opening::Open;
 use crate::recording::Recorder;
 use crate::room::{self, Claim, LEAST_FREE_BYTES};
@@ -220,15 +221,11 @@ impl<W: World> Watcher<W> {
         }
     }
 
-    fn lose(self: &Rc<Self>, id: StoreId, mut problem: Problem) -> bool {
+    fn lose(self: &Rc<Self>, id: StoreId, found: Problem) -> bool {
         let served = self.common.book.borrow().served_by(id).map(|(a, b)| (a.clone(), b.clone()));
         let Some((wanted, open)) = served else { return false };
-        if problem.kind == ProblemKind::Unconfirmed {
-            self.recorder.change_faults(|faults| {
-                faults.add_loss(wanted.uuid(), open.key(), problem.cause.clone())
-            });
-            problem = wanted.needs_confirming(problem.cause);
-        }
+        let (problem, loss) = Loss::of(&wanted, open.key(), found);
+        self.recorder.add_loss(wanted.uuid(), loss);
         let expectation = open.expectation();
         let failed = Failed { problem, expectation, geometry: Some(open.geometry), retrying: None };
         self.set_state(wanted, State::Failed(failed));

@@ -39,17 +39,21 @@ pub struct Removed {
 }
 
 impl Removed {
-    /// For a path that names nothing: whether it is the old one, but on another file system.
-    pub fn may_be_unmounted(&self, now: Option<&Record>, file_system: Option<u64>) -> bool {
-        self.record.as_ref().zip(now).is_some_and(|(own, now)| own.identity == now.identity)
-            && self.file_system.zip(file_system).is_some_and(|(own, now)| own != now)
-    }
-
-    /// `now` is `None` for the null backend.
-    pub fn is_replaced_by(&self, now: Option<&Record>, exists: bool) -> bool {
+    /// Whether what is at the path now makes a new namespace. `now` is `None` for the null backend.
+    pub fn is_replaced_by(
+        &self,
+        now: Option<&Record>,
+        exists: bool,
+        file_system: Option<u64>,
+    ) -> bool {
         match (&self.record, now) {
             _ if self.null => now.is_some(),
-            (Some(own), Some(now)) => !exists || !own.is(now),
+            (Some(own), Some(now)) if exists => !own.is(now),
+            // Its own path, empty and on another file system, is what a missing mount leaves.
+            (Some(own), Some(now)) => {
+                own.identity != now.identity
+                    || self.file_system.zip(file_system).is_none_or(|(own, now)| own == now)
+            }
             (own, _) => own.is_some(),
         }
     }
