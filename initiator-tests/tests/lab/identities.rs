@@ -1,9 +1,10 @@
 //! A namespace that takes a removed one's ID is new, unless it has the same store.
 
-use initiator_tests::Transport;
 use initiator_tests::host::Host;
 use initiator_tests::host::commands::*;
+use initiator_tests::shell::assert_has;
 use initiator_tests::target::{Target, subsystem};
+use initiator_tests::{NQN, Transport};
 
 use crate::Suite;
 
@@ -14,6 +15,7 @@ pub fn add(suite: &mut Suite) {
     suite.here(another_store_under_a_removed_id_is_a_new_namespace);
     suite.here(a_removed_namespace_returns_as_it_was);
     suite.here(a_pinned_uuid_stays_with_its_id);
+    suite.here(the_null_backend_takes_the_place_of_a_store_only_by_confirm);
     suite.here(the_second_state_format_opens);
 }
 
@@ -70,6 +72,26 @@ fn a_pinned_uuid_stays_with_its_id() {
     let (target, uuid) = reserved_and_removed(&[&pinned("old.img")]);
     target.reload(&subsystem(&[&pinned("new.img")]), "--strict");
     assert_eq!((target.namespace(1)["uuid"].take(), stranger_writes(&target)), (uuid, 0));
+}
+
+fn the_null_backend_takes_the_place_of_a_store_only_by_confirm() {
+    let (null, mut target) =
+        (subsystem(&["backend: null, size: 2M"]), Target::serving(Transport::Tcp, &subsystem(OLD)));
+    let read = |target: &Target| Host::new(target.endpoint, 1).read(1, 0, 4096);
+    assert_eq!(stranger_writes(&target), 0);
+    target.configure(&null);
+    let (_, refusal) = target.attempt("nvmeofd reload --socket state/admin.sock");
+    assert_has(&refusal, "would read as zeroes");
+    assert!(read(&target) == [2; 4096]);
+    target.crash_and_restart();
+    assert_has(target.namespace(1)["problem"].as_str().unwrap(), "old.img");
+    target.admin(&format!("confirm {NQN} 1"));
+    target.crash_and_restart();
+    assert!(read(&target) == [0; 4096]);
+    target.reload(&subsystem(OLD), "--force");
+    assert!(read(&target) == [2; 4096]);
+    target.reload(&null, "--force");
+    assert_eq!(target.namespace(1)["state"], "failed");
 }
 
 /// The files in tests/formats/2 stand for what users have stored, and must never change.

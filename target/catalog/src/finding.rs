@@ -92,6 +92,11 @@ impl Finding {
         self.verdict.as_ref().ok()?.as_ref()
     }
 
+    /// The record of a store whose place the null backend has yet to be given.
+    pub fn displaced(&self) -> Option<&Record> {
+        self.record.as_ref().filter(|record| self.wanted.spec().is_none() && !record.set_aside)
+    }
+
     /// What must appear at an empty path. A copy made under a running target may be half done.
     pub fn expectation(&self) -> Expectation {
         let awaited = self.record.as_ref().filter(|record| self.absent && record.inode.is_some());
@@ -164,6 +169,9 @@ impl Examiner<'_> {
         if let Some(cause) = loss.filter(|_| !confirmed) {
             return Err(wanted.needs_confirming(cause));
         }
+        if let Some(record) = finding.displaced().filter(|_| !confirmed) {
+            return Err(zeroes_for(&wanted, record));
+        }
         let (Some(spec), Some(mut now), Ok(Some(found))) =
             (wanted.spec(), self.describe(finding), &mut finding.verdict)
         else {
@@ -226,6 +234,16 @@ fn change(
     let record = record.as_ref()?;
     let shrunk = key.is_some() && record.is(now) && now.bytes < record.bytes;
     Some((record.difference(now, &spec.path, key.is_some())?, shrunk))
+}
+
+fn zeroes_for(wanted: &Wanted, record: &Record) -> Problem {
+    let (title, store) = (&wanted.title, &record.identity);
+    let cause = format!("the null backend would read as zeroes where hosts had {store}");
+    let cure = format!(
+        "give it another `id`, or its `path` again; or, if no host needs that data, \
+         run `nvmeofd confirm {title}`"
+    );
+    Problem::new(ProblemKind::Unconfirmed, cause, cure)
 }
 
 fn foreign_image(spec: &Spec, format: &str, kind: ProblemKind) -> Problem {

@@ -53,10 +53,11 @@ pub async fn put_away<W: World>(
 fn remains(folder: &Folder, removal: &Removal) -> Result<Removed, Problem> {
     let Removal { wanted, file_system } = removal;
     let reservations = folder.reservations(wanted.uuid())?;
+    let record = Record::load(folder, wanted.uuid())?;
     Ok(Removed {
-        record: Record::load(folder, wanted.uuid())?,
+        null: wanted.spec().is_none() && record.as_ref().is_none_or(|own| own.set_aside),
+        record,
         file_system: *file_system,
-        null: wanted.spec().is_none(),
         reservations: reservations.map(|bytes| String::from_utf8_lossy(&bytes).into()),
     })
 }

@@ -22,6 +22,8 @@ pub struct Outcome {
     uuid: uuid::Uuid,
     succession: Option<Succession>,
     found: Option<Found>,
+    /// It stays on record, so that only the same store comes back without `confirm`.
+    set_aside: Option<Record>,
     is_new: bool,
 }
 
@@ -29,11 +31,14 @@ impl Outcome {
     /// `None` if it has no files.
     pub fn of(order: &Order) -> Option<Self> {
         let (finding, found) = (&order.finding, order.open().and_then(|open| open.found.clone()));
-        (found.is_some() || finding.succession.is_some()).then(|| Self {
+        let displaced = finding.displaced().filter(|_| order.open().is_some());
+        let set_aside = displaced.cloned().map(Record::put_aside);
+        (found.is_some() || set_aside.is_some() || finding.succession.is_some()).then(|| Self {
             title: finding.wanted.title.clone(),
             uuid: finding.wanted.uuid(),
             succession: finding.succession.clone(),
             found,
+            set_aside,
             is_new: finding.record.is_none() && matches!(order.step, Step::Opened(..)),
         })
     }
@@ -43,8 +48,8 @@ impl Writes {
     /// It reads the folder, and so may block.
     pub fn list(folder: &Folder, outcomes: Vec<Outcome>) -> Self {
         let (mut writes, real) = (Self::default(), folder.machine.real_path(&folder.path));
-        for Outcome { title, uuid, succession, found, is_new } in outcomes {
-            let mut record = found.map(|found| Record::of(&title, &found, &real));
+        for Outcome { title, uuid, succession, found, set_aside, is_new } in outcomes {
+            let mut record = found.map(|found| Record::of(&title, &found, &real)).or(set_aside);
             if let Some(Succession::Return(removed)) = &succession {
                 record = record.or(removed.record.clone());
                 writes.restored.extend(folder.files_of(uuid));

@@ -24,6 +24,9 @@ pub struct Record {
     relative: Option<String>,
     pub block_size: u32,
     pub bytes: u64,
+    /// The operator has confirmed the null backend in this store's place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
 }
 
 impl Record {
@@ -43,6 +46,7 @@ impl Record {
                 .filter(|_| found.abilities().known_by_path && description.bytes.is_some()),
             block_size: description.block_size,
             bytes: description.bytes.unwrap_or(0),
+            set_aside: false,
         }
     }
 
@@ -51,6 +55,10 @@ impl Record {
         let Some(bytes) = folder.read(&file)? else { return Ok(None) };
         let record = serde_json::from_slice(&bytes).ok().filter(Self::is_sound);
         record.map(Some).ok_or_else(|| damaged(&file, "restore it"))
+    }
+
+    pub fn put_aside(self) -> Self {
+        Self { set_aside: true, ..self }
     }
 
     pub fn is_sound(&self) -> bool {
