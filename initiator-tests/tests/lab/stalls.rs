@@ -3,9 +3,9 @@
 use initiator_tests::host::commands::*;
 use initiator_tests::host::{Data, Host};
 use initiator_tests::kernel::{Connection, Load, drive};
-use initiator_tests::shell::{Undo, until};
+use initiator_tests::shell::{Undo, assert_has, until};
 use initiator_tests::target::{Target, subsystem};
-use initiator_tests::{Transport, pattern, sh};
+use initiator_tests::{NQN, Transport, pattern, sh};
 
 use crate::Suite;
 use crate::faults::Mapped;
@@ -20,6 +20,7 @@ pub fn add(suite: &mut Suite) {
     suite.guest(a_host_takes_the_other_target_when_one_stalls);
     suite.guest(a_stopped_nfs_server_holds_up_no_other_store);
     suite.guest(a_frozen_file_system_holds_up_no_other_buffered_file);
+    suite.guest(confirm_and_reload_tell_of_a_frozen_file_system);
 }
 
 fn a_stalled_write_gets_a_path_error_and_never_lands_on_a_later_one() {
@@ -135,4 +136,25 @@ fn a_frozen_file_system_holds_up_no_other_buffered_file() {
     (1..=HEALTHY).for_each(|number| assert_eq!(host.write(FROZEN + number, 0, &[2; 4096]), 0));
     sh!("fsfreeze -u {folder}");
     stuck.into_iter().for_each(|cid| assert_eq!(host.io.wait(cid).code(), 0));
+}
+
+fn confirm_and_reload_tell_of_a_frozen_file_system() {
+    let (folder, disk) = ("/run/frozen", drive("small512").0);
+    let _unmount = Undo(format!("umount {folder}"));
+    sh!("mkdir -p {folder}; mkfs.ext4 -qF {disk} 8M; mount {disk} {folder}");
+    let sized = |size| subsystem(&[&format!("path: {folder}/a.img, size: {size}")]);
+    let target = Target::serving(Transport::Tcp, &sized("1M"));
+    let _thaw = Undo(format!("fsfreeze -u {folder}"));
+    let mut host = Host::new(target.endpoint, 1);
+    sh!("fsfreeze -f {folder}");
+    let stuck = host.io.submit(blocks(WRITE, 1, 0, 1), Data::InCapsule(&[1; 4096]));
+    target.await_log("stalled");
+    let (code, words) =
+        target.attempt(&format!("nvmeofd confirm --socket state/admin.sock {NQN} 1"));
+    assert_has(&words, "its store has stalled");
+    assert_eq!(code, 1);
+    assert_has(&target.reload(&sized("2M"), "2>&1"), "the file itself may still grow");
+    sh!("fsfreeze -u {folder}");
+    assert_eq!(host.io.wait(stuck).code(), 0);
+    until("hosts see the growth", || target.admin("reload").contains("2 MiB"));
 }

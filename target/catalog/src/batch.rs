@@ -139,7 +139,7 @@ impl<W: World> Batcher<W> {
         Ok(Step::Opened(opened?.into(), opener))
     }
 
-    /// `None` if the store does not answer. It is then served as before, whatever it does later.
+    /// `None` if the store does not answer. It is then served as before, even if it grows later.
     async fn adjust(
         &self,
         open: &mut Open,
@@ -287,9 +287,13 @@ impl<W: World> Batcher<W> {
 /// For each store that stays, and did not answer.
 pub fn left_as_they_were(orders: &[Order]) -> Vec<Diagnostic> {
     let left = orders.iter().filter(|own| own.finding.silent && matches!(own.step, Step::Keep(_)));
-    let explain = |Order { finding, .. }: &Order| {
+    let explain = |order @ Order { finding, .. }: &Order| {
         let mut problem = silence(finding);
-        problem.cause += ", so it keeps the size that it had";
+        problem.cause += ", so hosts see the size that it had";
+        // Growth that has begun cannot be called back.
+        if order.grows() {
+            problem.cause += "; the file itself may still grow when it answers";
+        }
         problem.cure += "; then reload, if it was to grow or be preallocated";
         finding.wanted.diagnostic(&problem)
     };

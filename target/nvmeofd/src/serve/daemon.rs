@@ -22,7 +22,7 @@ use super::rdma::Rdma;
 use super::reactors::Reactors;
 use super::reload::Reloader;
 use super::settings::Settings;
-use super::stalls::StallLog;
+use super::stalls::{self, StallLog};
 use super::status::Observer;
 use super::stop::stop;
 use super::store_work::StoreWork;
@@ -196,7 +196,21 @@ impl Daemon {
         };
         let outcome = self.catalog.confirm(&format!("{nqn} {nsid}")).await.ok_or_else(unknown)?;
         outcome.map_err(|error| Failure::from(error).at_run_time())?;
+        // A store that stalls only writes, as a frozen file system does, answers the catalog.
+        if self.has_stalled(nqn, nsid) {
+            let cause = "the namespace is confirmed, but its store has stalled";
+            return Err(Failure::failed(cause, stalls::CURE));
+        }
         Ok(vec![format!("Namespace {nsid} of {nqn} is being served.")])
+    }
+
+    fn has_stalled(&self, nqn: &str, nsid: u32) -> bool {
+        let config = self.settings.config();
+        let named = config.namespaces().find(|(subsystem, namespace)| {
+            (subsystem.nqn.as_str(), namespace.id.get()) == (nqn, nsid)
+        });
+        let open = named.and_then(|(_, namespace)| self.catalog.open(namespace.uuid));
+        open.is_some_and(|open| self.reactors.stall(open.store.id).is_some())
     }
 
     fn reloader(&self) -> Reloader<'_> {
