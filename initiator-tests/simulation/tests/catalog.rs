@@ -17,6 +17,7 @@ const EVENTS: &[&str] = &[
     "a failed sync",
     "a failed sync after a restart",
     "a failed sync under another ID",
+    "a stalled sync outlasts the process",
     "a call in the state folder fails",
     "a write to the state folder is torn",
     "the state folder has no room",

@@ -12,7 +12,8 @@ use crate::spec::Spec;
 
 pub struct Grown {
     pub bytes: u64,
-    pub synced: io::Result<()>,
+    /// It has just grown, and that has yet to be synced.
+    pub unsynced: bool,
 }
 
 /// Each is as for [`Store`](crate::Store), and may block unless it says otherwise there. The

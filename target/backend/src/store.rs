@@ -70,6 +70,7 @@ pub struct Store {
     flush_failure_recorded: AtomicBool,
     syncs_begun: AtomicU64,
     syncs_ended: AtomicU64,
+    sync_news: OnceLock<Arc<AtomicBool>>,
     progress_ns: [AtomicU64; 2],
 }
 
@@ -96,6 +97,7 @@ impl Store {
             flush_failure_recorded: AtomicBool::new(false),
             syncs_begun: AtomicU64::new(0),
             syncs_ended: AtomicU64::new(0),
+            sync_news: OnceLock::new(),
             progress_ns: Default::default(),
         }
     }
@@ -196,14 +198,42 @@ impl Store {
         self.written.store(false, SeqCst);
     }
 
-    /// If the process ends before `end_sync`, nobody hears whether it failed.
+    /// From now on `news` is set whenever a sync begins or fails, so that nobody need keep asking.
+    pub fn tell_of_syncs(&self, news: &Arc<AtomicBool>) {
+        self.sync_news.get_or_init(|| news.clone()).store(true, SeqCst);
+    }
+
+    fn tell_of_sync(&self) {
+        if let Some(news) = self.sync_news.get().filter(|news| !news.load(SeqCst)) {
+            news.store(true, SeqCst);
+        }
+    }
+
+    /// For a sync that a ring makes. If the process ends before `end_sync`, nobody hears whether
+    /// it failed.
     pub fn begin_sync(&self) {
         self.syncs_begun.fetch_add(1, SeqCst);
+        self.tell_of_sync();
     }
 
     /// After any [`fail_flushes`](Self::fail_flushes) for it.
     pub fn end_sync(&self) {
         self.syncs_ended.fetch_add(1, SeqCst);
+    }
+
+    /// Counts a sync that is waited for. `sync` also sees to any failure.
+    pub fn count_sync<T>(&self, sync: impl FnOnce() -> T) -> T {
+        self.begin_sync();
+        let outcome = sync();
+        self.end_sync();
+        outcome
+    }
+
+    fn sync_alone<T>(&self, sync: impl FnOnce() -> T) -> T {
+        self.count_sync(|| {
+            let _alone = self.flushing.lock();
+            sync()
+        })
     }
 
     /// The syncs that have ended, if one is under way.
@@ -223,6 +253,7 @@ impl Store {
     /// Fails every flush from now on.
     pub fn fail_flushes(&self) {
         self.flush_failures.fetch_add(1, SeqCst);
+        self.tell_of_sync();
     }
 
     pub fn flush_failure_recorded(&self) -> bool {
@@ -252,25 +283,28 @@ impl Store {
 
     /// Makes completed writes durable, and waits for it. A failure sticks.
     pub fn flush(&self) -> bool {
-        let _alone = self.flushing.lock();
-        if !self.handle.sync(false) {
-            self.fail_flushes();
-        }
-        !self.flush_failed()
+        self.sync_alone(|| {
+            if !self.handle.sync(false) {
+                self.fail_flushes();
+            }
+            !self.flush_failed()
+        })
     }
 
     /// Flushes through every open file, since each is told of an old failure once and would
     /// otherwise bring it back. Returns whether all succeeded.
     pub fn flush_everywhere(&self) -> bool {
-        let _alone = self.flushing.lock();
-        self.handle.sync(true)
+        self.sync_alone(|| self.handle.sync(true))
     }
 
     /// Its size now, after growing it to `at_least` if it can. An error if it has gone.
     pub fn measure(&self, at_least: Option<u64>) -> io::Result<Option<u64>> {
         let Some(grown) = self.handle.measure(at_least)? else { return Ok(None) };
-        // That sync covers hosts' writes too, and may be the only one to hear of their loss.
-        grown.synced.inspect_err(|_| self.fail_flushes()).map(|()| Some(grown.bytes))
+        if let Some(own) = self.handle.descriptors().filter(|_| grown.unsynced) {
+            // It covers hosts' writes too, and may be the only one to hear of their loss.
+            self.sync_alone(|| own.data().sync_all().inspect_err(|_| self.fail_flushes()))?;
+        }
+        Ok(Some(grown.bytes))
     }
 
     /// Takes all of its room, so that no write can fail for want of it. `path` is for the error.
@@ -296,5 +330,43 @@ impl Store {
     pub fn smart_log(&self) -> Option<io::Result<[u8; 512]>> {
         let own = self.handle.descriptors().filter(|_| self.has_smart_log())?;
         Some(nvme_sys::smart_log(own.data().as_fd()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    /// Its sync meets the test twice: once it has begun, and before it ends.
+    struct Slow(Arc<Barrier>);
+
+    impl Handle for Slow {
+        fn name(&self) -> &'static str {
+            "slow"
+        }
+
+        fn sync(&self, _: bool) -> bool {
+            self.0.wait();
+            self.0.wait();
+            true
+        }
+    }
+
+    #[test]
+    fn each_flush_shows_for_as_long_as_it_lasts() {
+        let (meeting, news) = (Arc::new(Barrier::new(2)), Arc::default());
+        let store = Store::with_handle(StoreId(1), Medium::Null, Slow(meeting.clone()));
+        store.tell_of_syncs(&news);
+        for (ended, flush) in (0..).zip([Store::flush, Store::flush_everywhere]) {
+            news.store(false, SeqCst);
+            let seen = std::thread::scope(|scope| {
+                scope.spawn(|| flush(&store));
+                meeting.wait();
+                (store.syncing_after(), news.load(SeqCst), meeting.wait())
+            });
+            assert_eq!((seen.0, seen.1, store.syncing_after()), (Some(ended), true, None));
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::finding::{Finding, Loss};
 use crate::opening::{LockWait, Open, Opener, Order, Step, adjust};
 use crate::patience::{PREALLOCATION_TIME, Patience, SYNC_TIME, folder_stalled, no_answer};
 use crate::recording::Recorder;
-use crate::state::Folder;
+use crate::state::{Folder, StoreKey};
 use crate::wanted::Wanted;
 use crate::workers::{ANSWER_TIME, Crew, Question, Subject};
 use crate::world::World;
@@ -72,10 +72,6 @@ impl<W: World> Batcher<W> {
     pub async fn close(self: Rc<Self>, finding: Finding, open: Open, opener: Option<Opener>) {
         let (machine, workers) = (self.common.folder.machine.clone(), &self.common.workers);
         let _outstanding = subject(&finding).map(|subject| workers.put(subject));
-        // The next opening would not hear of it.
-        if open.store.flush_failed() {
-            self.recorder.change_faults(|faults| faults.add_flush_failure(None, open.key()));
-        }
         let close = move || {
             // While its lock still keeps others from taking it.
             opener.iter().for_each(Opener::remove_created);
@@ -125,18 +121,29 @@ impl<W: World> Batcher<W> {
             Some(_) => (Crew::Openings(finding.domain), patience.store_and(patience.lock)),
         };
         let question = Question { crew, subject: subject(finding), patience: time };
-        let (mut opener, own) = (Opener::new(self.common.folder.clone(), wait), finding.clone());
+        let (key, own) = (finding.found().and_then(StoreKey::of), finding.clone());
+        let shared = finding.wanted.namespace.shared;
+        let in_doubt = self.common.book.borrow_mut().syncs.begin_opening(id, key, shared);
+        let mut opener = Opener::new(self.common.folder.clone(), wait, in_doubt);
         let open = move || (opener.open(&own, id), opener, own);
         // A file that appears late stays: by then its path may hold something else.
         let batcher = self.clone();
         let close = async move |(opened, _, finding): (Result<Open, Problem>, Opener, Finding)| {
+            batcher.end_opening(id);
             if let Ok(open) = opened {
                 batcher.close(finding, open, None).await;
             }
         };
         let answer = self.common.workers.ask_or_undo(question, open, close).await;
         let (opened, opener, _) = answer.ok_or_else(|| silence(finding))?;
+        self.end_opening(id);
         Ok(Step::Opened(opened?.into(), opener))
+    }
+
+    /// It may never be served, and the next opening would not hear that its sync had failed.
+    fn end_opening(&self, id: StoreId) {
+        let Some(failed) = self.common.book.borrow_mut().syncs.end_opening(id) else { return };
+        self.recorder.change_faults(|faults| faults.add_flush_failure(None, Some(failed)));
     }
 
     /// `None` if the store does not answer. It is then served as before, even if it grows later.

@@ -16,6 +16,7 @@ use uuid::Uuid;
 use crate::finding::Expectation;
 use crate::opening::Open;
 use crate::state::{Faults, Identities, StoreKey};
+use crate::syncs::{Syncs, Wait};
 use crate::wanted::Wanted;
 use crate::workers::ANSWER_TIME;
 use crate::world::Found;
@@ -30,6 +31,7 @@ pub struct Book {
     /// Those of them that serve no namespace.
     pub closing: BTreeSet<StoreId>,
     pub domains: BTreeMap<u64, Rc<Domain>>,
+    pub syncs: Syncs,
     /// Shared with the workers that read them, and copied only to be changed meanwhile.
     pub faults: Arc<Faults>,
     pub identities: Arc<Identities>,
@@ -71,8 +73,7 @@ pub struct Opening {
     writable: bool,
     /// Its failed flush is in the list of faults.
     pub listed: Cell<bool>,
-    /// While it syncs: how many syncs had ended, and since when.
-    pub syncing: Cell<Option<(u64, Duration)>>,
+    pub syncing: Cell<Wait>,
     pub shared: bool,
     pub domain: Rc<Domain>,
     pub jobs: Arc<Semaphore>,
@@ -188,7 +189,7 @@ impl Book {
             key: open.key(),
             writable: open.writable && open.found.is_some(),
             listed: false.into(),
-            syncing: None.into(),
+            syncing: Cell::default(),
             store: Some(open.store.clone()).into(),
             shared: wanted.namespace.shared,
             domain: domain.clone(),
@@ -203,6 +204,7 @@ impl Book {
             anchoring: Mutex::default(),
         });
         self.openings.insert(open.store.id, opening.clone());
+        self.syncs.follow(&open.store);
         opening
     }
 }

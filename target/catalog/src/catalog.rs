@@ -108,6 +108,7 @@ impl<W: World> Catalog<W> {
 
     /// Opens, creates and grows stores, and records them. A failure leaves no new file behind.
     pub async fn prepare(&self, change: Change) -> Result<Opened, Diagnostic> {
+        self.flusher.keep_reviewing_syncs();
         self.changer.prepare(change).await
     }
 
@@ -127,7 +128,6 @@ impl<W: World> Catalog<W> {
         let catalog = self.clone();
         self.common.world.spawn(async move {
             while !catalog.is_stopping() {
-                catalog.flusher.review_syncs();
                 if catalog.changing.try_lock().is_ok() {
                     drop(catalog.retrier.retry_all(Duration::ZERO));
                 }

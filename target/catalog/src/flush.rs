@@ -1,15 +1,15 @@
 //! Flushes that the reactors do not make, and the memory of those that fail.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backend::Store;
 use config::printable;
-use futures_lite::future::or;
 use slog::error;
 
-use crate::book::Opening;
+use crate::book::{Book, Opening};
 use crate::common::Common;
 use crate::recording::Recorder;
 use crate::wanted::flush_cure;
@@ -18,8 +18,7 @@ use crate::workers::Crew;
 use crate::world::World;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
-/// A sync that takes longer is written down, in case the process ends before it does.
-const SYNC_PATIENCE: Duration = Duration::from_secs(2);
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 const LAST_LOOK_PATIENCE: Duration = Duration::from_secs(2);
 /// To a store that is closing: its opening's, and that of the task that closes it.
 const OWN_REFERENCES: usize = 2;
@@ -41,6 +40,7 @@ pub struct Flusher<W> {
     watcher: Rc<Watcher<W>>,
     /// How many times the engine gives back each store.
     users: usize,
+    reviewing: Cell<bool>,
 }
 
 impl<W: World> Flusher<W> {
@@ -55,6 +55,7 @@ impl<W: World> Flusher<W> {
             recorder: recorder.clone(),
             watcher: watcher.clone(),
             users,
+            reviewing: Cell::default(),
         })
     }
 
@@ -76,11 +77,7 @@ impl<W: World> Flusher<W> {
     async fn flush(self: Rc<Self>, store: Arc<Store>) -> bool {
         let Some(opening) = self.opening(&store) else { return !store.flush_failed() };
         let (machine, before) = (self.common.folder.machine.clone(), store.flush_failures());
-        let flush = move |own: &Store| {
-            own.begin_sync();
-            (machine.flush(own), own.end_sync()).0
-        };
-        let success = self.common.on_store(store.clone(), flush).await;
+        let success = self.common.on_store(store.clone(), move |own| machine.flush(own)).await;
         // One that is only remembered may have been confirmed under another ID since.
         if store.flush_failures() > before || !success && !opening.listed.get() {
             self.record_flush_failure(&store).await;
@@ -107,32 +104,43 @@ impl<W: World> Flusher<W> {
         }
     }
 
-    /// Lists the syncs that have failed, and those that have had no answer for long.
-    pub fn review_syncs(self: &Rc<Self>) {
-        let now = self.common.world.now();
-        let is_unanswered = |opening: &&Rc<Opening>| {
-            let ended = opening.store().and_then(|store| store.syncing_after());
-            let same = opening.syncing.get().filter(|&(then, _)| Some(then) == ended);
-            opening.syncing.set(same.or(ended.map(|ended| (ended, now))));
-            !opening.shared
-                && opening.syncing.get().is_some_and(|(_, since)| since + SYNC_PATIENCE <= now)
-        };
-        let book = self.common.book.borrow();
-        let unanswered = book.openings.values().filter(is_unanswered);
-        let unanswered = unanswered.map(|own| (own.uuid.get(), own.key.clone())).collect();
-        drop(book);
-        // In this order, one that ends by failing is never in neither list.
-        self.record_all_flush_failures();
-        self.recorder.change_faults(|faults| faults.set_unanswered(unanswered));
+    /// From before the first store is opened until the process ends.
+    pub fn keep_reviewing_syncs(self: &Rc<Self>) {
+        if self.reviewing.replace(true) {
+            return;
+        }
+        let flusher = self.clone();
+        self.common.world.spawn(async move {
+            loop {
+                flusher.review_syncs();
+                flusher.common.world.sleep(REVIEW_PERIOD).await;
+            }
+        });
     }
 
-    /// For those that failed in a sync that no host waited for.
-    fn record_all_flush_failures(self: &Rc<Self>) {
-        let book = self.common.book.borrow();
-        let unlisted = book.openings.values().filter(|own| own.has_unlisted_failure());
-        let unlisted: Vec<_> = unlisted.cloned().collect();
+    /// Lists the syncs that have failed with no host waiting, and those that have had no answer
+    /// for long.
+    fn review_syncs(self: &Rc<Self>) {
+        let (now, mut book) = (self.common.world.now(), self.common.book.borrow_mut());
+        let Book { syncs, openings, .. } = &mut *book;
+        let unserved = syncs.unanswered_openings(now).into_iter().map(|key| (None, key));
+        let (mut unanswered, mut failed): (Vec<_>, _) = (unserved.collect(), Vec::new());
+        for (_, opening) in syncs.take_news().into_iter().flat_map(|ids| openings.range(ids)) {
+            let Some(store) = opening.store() else { continue };
+            let ended = store.syncing_after();
+            opening.syncing.set(opening.syncing.get().then(ended, now));
+            if ended.is_some() {
+                syncs.follow(&store);
+            }
+            if !opening.shared && opening.syncing.get().is_long(now) {
+                unanswered.push((opening.uuid.get(), opening.key.clone()));
+            }
+            // In this order, one that ends by failing is never in neither list.
+            failed.extend(opening.has_unlisted_failure().then(|| opening.clone()));
+        }
         drop(book);
-        unlisted.iter().for_each(|opening| self.list_flush_failure(opening));
+        failed.iter().for_each(|opening| self.list_flush_failure(opening));
+        self.recorder.change_faults(|faults| faults.set_unanswered(unanswered));
     }
 
     fn list_flush_failure(self: &Rc<Self>, opening: &Opening) {
@@ -212,13 +220,7 @@ impl<W: World> Flusher<W> {
         });
         self.common.within(LAST_LOOK_PATIENCE, self.common.side_by_side(looks)).await;
 
-        let reviews = async {
-            loop {
-                self.review_syncs();
-                self.common.world.sleep(SYNC_PATIENCE / 2).await;
-            }
-        };
-        let flushed = self.common.within(STOP_PATIENCE, or(flushed, reviews)).await;
+        let flushed = self.common.within(STOP_PATIENCE, flushed).await;
         self.review_syncs();
         self.recorder.faults_stored().await;
         match flushed {

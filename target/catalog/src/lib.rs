@@ -23,6 +23,7 @@ mod retry;
 mod room;
 mod state;
 mod survey;
+mod syncs;
 mod wanted;
 mod watch;
 mod workers;

@@ -152,13 +152,15 @@ impl LockWait {
 pub struct Opener {
     folder: Folder,
     wait: LockWait,
+    /// A sync has begun, and has not succeeded.
+    in_doubt: Arc<AtomicBool>,
     created: Option<PathBuf>,
     unsynced: Vec<PathBuf>,
 }
 
 impl Opener {
-    pub fn new(folder: Folder, wait: LockWait) -> Self {
-        Self { folder, wait, created: None, unsynced: Vec::new() }
+    pub fn new(folder: Folder, wait: LockWait, in_doubt: Arc<AtomicBool>) -> Self {
+        Self { folder, wait, in_doubt, created: None, unsynced: Vec::new() }
     }
 
     /// A failure leaves no new file behind.
@@ -201,6 +203,11 @@ impl Opener {
         Ok(Open { reservations, ..open })
     }
 
+    fn flush(&self, store: &Store) {
+        self.in_doubt.store(true, Relaxed);
+        self.in_doubt.store(!self.folder.machine.flush(store), Relaxed);
+    }
+
     fn open_path(
         &mut self,
         Finding { wanted, record, .. }: &Finding,
@@ -221,10 +228,10 @@ impl Opener {
             (found.description.home, found.details) = (born.description.home, born.details);
         } else if !opened.unsynced.is_empty() {
             // The sync of its new size may be the only one to hear that older writes were lost.
-            machine.flush(&opened.backing);
+            self.flush(&opened.backing);
         } else if spec.size.is_some() && !spec.read_only && is_unrecorded(&found, record) {
             // A process that created or grew it may have died before it synced that.
-            machine.flush(&opened.backing);
+            self.flush(&opened.backing);
             // A folder that this user cannot read is no reason to refuse a file that was there.
             let _ = machine.sync(&Vec::from_iter(spec.path.parent().map(PathBuf::from)));
         }

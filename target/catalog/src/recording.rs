@@ -120,6 +120,9 @@ impl<W: World> Recorder<W> {
         if !self.has_writer.replace(true) {
             self.common.world.spawn(self.clone().store_faults());
         }
+        // The folder may be frozen, and not every change has someone who waits for it.
+        let recorder = self.clone();
+        self.common.world.spawn(async move { recorder.update_note().await });
     }
 
     pub fn add_loss(self: &Rc<Self>, uuid: Uuid, loss: Option<Loss>) {

@@ -73,8 +73,9 @@ impl<W: World> Watcher<W> {
         open.why_buffered.iter().for_each(|why| warn!(log, "serving buffered"; "reason" => why));
         let opening = self.common.book.borrow_mut().add_opening(wanted, open);
         if self.common.book.borrow().faults.flush_failed(wanted.uuid(), opening.key.as_ref()) {
+            // A failure of its own is listed for the store, but not yet for the namespace.
+            opening.listed.set(!open.store.flush_failed());
             open.store.set_recorded_flush_failure(true);
-            opening.listed.set(true);
             error!(log, "a flush failed earlier, so flushes keep failing"; "cure" => printable(&flush_cure(&wanted.title)));
         }
         if open.found.is_some() {

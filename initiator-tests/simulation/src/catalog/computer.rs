@@ -20,6 +20,8 @@ pub struct Computer {
     pub process: u64,
     /// Whether its stores are served with O_DIRECT.
     pub direct: bool,
+    /// Those that the catalog waits for, each with its beginning.
+    pub syncs: Vec<(StoreId, Duration)>,
     pub tally: Tally,
 }
 
@@ -37,11 +39,20 @@ pub enum Wait {
 
 impl SharedComputer {
     pub fn new(mut rng: Rng) -> Self {
-        let (mut disks, folder, tally): (Disks, _, _) = Default::default();
+        let (mut disks, folder, syncs, tally): (Disks, _, _, _) = Default::default();
         disks.create(LOCKED.as_ref(), 4);
         disks.disk(LOCKED.as_ref()).names.sync_name(LOCKED.as_ref());
         let (now, direct) = (Duration::from_secs(100), rng.bool());
-        Self(Arc::new(Mutex::new(Computer { rng, now, disks, folder, process: 0, direct, tally })))
+        Self(Arc::new(Mutex::new(Computer {
+            rng,
+            now,
+            disks,
+            folder,
+            process: 0,
+            direct,
+            syncs,
+            tally,
+        })))
     }
 
     pub fn get(&self) -> MutexGuard<'_, Computer> {

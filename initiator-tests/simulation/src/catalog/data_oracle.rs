@@ -2,11 +2,13 @@
 //! nothing of the catalog.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use controller::StoreId;
 
 use super::computer::Computer;
+use super::folder::STATE;
 use super::names::Inode;
 use super::recall::{Death, Recall};
 
@@ -14,6 +16,8 @@ use super::recall::{Death, Recall};
 pub const USED_BLOCKS: usize = 4;
 /// The manual gives a second for an accident that raises no event.
 const WINDOW: Duration = Duration::from_millis(1200);
+/// And three for a sync that has stalled to be written down.
+const SYNC_WINDOW: Duration = Duration::from_millis(3200);
 const WRITE_FAULT: u16 = 0x280;
 
 /// For each block, the least number that it may hold.
@@ -185,6 +189,22 @@ impl DataOracle {
             ledger.failure =
                 ledger.failure.and_then(|(own, nsid)| Some((own.after(death, now)?, nsid)));
         }
+    }
+}
+
+/// For a process that is about to end.
+pub fn check_stalled_syncs(computer: &mut Computer) {
+    for (id, began) in std::mem::take(&mut computer.syncs) {
+        let Some(inode) = computer.disks.handles.get(&id).map(|own| own.inode) else { continue };
+        let disk = &computer.disks.disks[computer.disks.files[inode].disk];
+        if computer.now < began.max(disk.stalled_since) + SYNC_WINDOW {
+            continue;
+        }
+        let (folder, key) = (&computer.folder, format!("\"inode\":[{inode},0]"));
+        let list = folder.read(&Path::new(STATE).join("faults.0.json")).unwrap_or_default();
+        let list = String::from_utf8_lossy(folder.note.as_deref().unwrap_or(list));
+        assert!(list.contains(&key), "a stalled sync was not written down");
+        computer.count("a stalled sync outlasts the process");
     }
 }
 

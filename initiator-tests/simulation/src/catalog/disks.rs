@@ -38,6 +38,7 @@ pub struct File {
 pub struct Disk {
     pub names: Names,
     pub unplugged: bool,
+    pub stalled_since: Duration,
     pub stalled_until: Duration,
     /// Any sync may fail.
     pub failing: bool,

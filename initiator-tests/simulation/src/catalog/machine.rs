@@ -53,6 +53,16 @@ impl Machine {
         self.call(wait, act)
     }
 
+    /// Counts it as [`Store::flush`] does, and as the oracle does.
+    fn syncing<T>(&self, store: &Store, sync: impl FnOnce() -> T) -> T {
+        let began = (store.id, self.computer.now());
+        self.computer.get().syncs.push(began);
+        let outcome = store.count_sync(sync);
+        let syncs = &mut self.computer.get().syncs;
+        syncs.iter().position(|&own| own == began).inspect(|&index| _ = syncs.swap_remove(index));
+        outcome
+    }
+
     /// `act` is told whether the call is to fail.
     fn try_in_folder<T>(
         &self,
@@ -224,10 +234,12 @@ impl Stores for Machine {
         let sync = |computer: &mut Computer| {
             !computer.disks.handles.contains_key(&store.id) || computer.sync(store.id, OWN_FILE)
         };
-        if self.on_store(store, sync) != Some(true) {
-            store.fail_flushes();
-        }
-        !store.flush_failed()
+        self.syncing(store, || {
+            if self.on_store(store, sync) != Some(true) {
+                store.fail_flushes();
+            }
+            !store.flush_failed()
+        })
     }
 
     fn flush_everywhere(&self, store: &Store) -> bool {
@@ -236,7 +248,8 @@ impl Stores for Machine {
                 computer.disks.handles.contains_key(&store.id) && computer.sync(store.id, open_file)
             })
         };
-        (0..=REACTORS).filter(|&open_file| sync(open_file) != Some(true)).count() == 0
+        let failures = || (0..=REACTORS).filter(|&open_file| sync(open_file) != Some(true)).count();
+        self.syncing(store, failures) == 0
     }
 
     fn close(&self, store: Arc<Store>) {

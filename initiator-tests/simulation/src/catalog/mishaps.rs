@@ -233,6 +233,7 @@ fn stall(stage: &mut Stage) {
     let computer = &mut *stage.setup.computer.get();
     let disk = &mut computer.disks.disks[stage.rng.usize(..DISKS)];
     toggle_stall(&mut disk.stalled_until, computer.now, &mut stage.rng);
+    disk.stalled_since = computer.now;
     computer.count("a disk stalls");
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::computer::Wait;
+use super::data_oracle::check_stalled_syncs;
 use super::disks::MOUNTS;
 use super::host::Host;
 use super::operator;
@@ -116,6 +117,7 @@ impl Stage {
         }
         let (setup, now) = (&self.setup, self.setup.computer.now());
         setup.heed_confirmations();
+        check_stalled_syncs(&mut setup.computer.get());
         setup.computer.get().process += 1;
         if self.process.take().is_some_and(|process| process.executor.end()) {
             setup.count("the process dies between two calls");

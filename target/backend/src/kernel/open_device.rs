@@ -53,7 +53,7 @@ impl Handle for OpenDevice {
 
     fn measure(&self, _at_least: Option<u64>) -> io::Result<Option<Grown>> {
         let bytes = Disk::of_open(self.descriptors.blocks())?.bytes();
-        Ok(Some(Grown { bytes, synced: Ok(()) }))
+        Ok(Some(Grown { bytes, unsynced: false }))
     }
 
     fn discard(&self, extent: Extent) -> Result<(), i32> {

@@ -56,10 +56,10 @@ impl Handle for OpenFile {
     fn measure(&self, at_least: Option<u64>) -> io::Result<Option<Grown>> {
         let present = self.file().metadata()?.len();
         let Some(bytes) = at_least.filter(|&bytes| bytes > present) else {
-            return Ok(Some(Grown { bytes: present, synced: Ok(()) }));
+            return Ok(Some(Grown { bytes: present, unsynced: false }));
         };
         self.file().set_len(bytes)?;
-        Ok(Some(Grown { bytes, synced: self.file().sync_all() }))
+        Ok(Some(Grown { bytes, unsynced: true }))
     }
 
     fn preallocate(&self, path: &Path) -> Result<(), Problem> {
