@@ -165,6 +165,14 @@ impl Target {
         self.child.take().unwrap().wait().unwrap().code()
     }
 
+    /// For one that the kernel will keep. Returns once its main thread has ended.
+    pub fn leave_behind(&mut self, signal: Signal) -> Child {
+        self.signal(signal);
+        let status = format!("/proc/{}/status", self.pid());
+        until("it has ended", || shell::read(&status).contains("zombie"));
+        self.child.take().unwrap()
+    }
+
     pub fn stop(&mut self) {
         assert_eq!(self.end(Signal::TERM), Some(0));
     }

@@ -22,6 +22,7 @@ mod network;
 mod observe;
 mod reload;
 mod reservations;
+mod restarts;
 mod slips;
 mod stalls;
 mod stores;
@@ -154,6 +155,7 @@ fn main() -> ExitCode {
         observe::add,
         reload::add,
         reservations::add,
+        restarts::add,
         slips::add,
         stalls::add,
         stores::add,

@@ -26,6 +26,7 @@ mod work;
 
 pub use channel::{Channel, Fault, Flushed, Step};
 pub use description::{Abilities, Description, Details, Kind, Reading, Room, Site};
+pub use kernel::byte_lock::{has_locked_byte, lock_byte};
 pub use kernel::route::Route;
 pub use kinds::AnyChannel;
 pub use kinds::file::driver::direct_obstacle;

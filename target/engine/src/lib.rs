@@ -24,6 +24,7 @@ pub use control::output::{Output, Snapshot, Task};
 pub use fabric::{Chore, Fabric, FabricTraits};
 pub use limiter::Rate;
 pub use linux::Linux;
+pub use linux::closer::Closer;
 pub use linux::uring::{Uring, monotonic};
 pub use linux::verbs::{Verbs, VerbsPort};
 pub use mailbox::Mailbox;

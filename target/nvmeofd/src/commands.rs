@@ -20,11 +20,7 @@ pub fn run(cli: Cli) -> Result<()> {
                 None => quick::config(&arguments.quick)?,
             };
             let (log, backlog) = logging::logger(cli.log_level, cli.log_format);
-            let outcome = serve::run(config, arguments.config, log);
-            // Standard error may be unread, so a failure is told along with the log.
-            let failure = outcome.clone().err();
-            backlog.finish(move || failure.iter().for_each(|own| _ = own.report()));
-            outcome.map_err(|failure| Failure { errors: Vec::new(), ..failure })
+            serve::run(config, arguments.config, log, backlog)
         }
         Command::Check { file, offline } => print(&check::command(&file, offline)?),
         Command::Status { instance, json } => {

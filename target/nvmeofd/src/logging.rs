@@ -27,8 +27,8 @@ pub fn dropped_lines() -> u64 {
 pub struct Backlog(ManuallyDrop<AsyncGuard>);
 
 impl Backlog {
-    /// Writes them and then the `last_words`, unless that takes too long.
-    pub fn finish(self, last_words: impl FnOnce() + Send + Clone + 'static) {
+    /// Writes them and then the `last_words`, unless that takes too long. Returns whether it did.
+    pub fn finish(self, last_words: impl FnOnce() + Send + Clone + 'static) -> bool {
         let ((tell, told), guard, own) = (mpsc::channel::<()>(), self.0, last_words.clone());
         let finishing = std::thread::Builder::new().spawn(move || {
             drop(ManuallyDrop::into_inner(guard));
@@ -36,8 +36,8 @@ impl Backlog {
             drop(tell);
         });
         match finishing {
-            Ok(_) => drop(told.recv_timeout(END_PATIENCE)),
-            Err(_) => last_words(),
+            Ok(_) => told.recv_timeout(END_PATIENCE) == Err(mpsc::RecvTimeoutError::Disconnected),
+            Err(_) => (last_words(), false).1,
         }
     }
 }

@@ -9,8 +9,9 @@ pub fn socket(folder: &Path) -> PathBuf {
     folder.join("admin.sock")
 }
 
-/// Creates the folder, and keeps other targets out of it for as long as the file is open.
-pub fn lock(folder: &Path) -> io::Result<File> {
+/// Creates the folder, and keeps other targets out of it. The file is never dropped, since a change
+/// to the folder may still be under way when the process ends.
+pub fn lock(folder: &Path) -> io::Result<&'static File> {
     let namespaces = folder.join("namespaces");
     if !namespaces.exists() {
         DirBuilder::new().recursive(true).mode(0o750).create(namespaces)?;
@@ -18,5 +19,5 @@ pub fn lock(folder: &Path) -> io::Result<File> {
     }
     let lock = File::open(folder)?;
     rustix::fs::flock(&lock, rustix::fs::FlockOperation::NonBlockingLockExclusive)?;
-    Ok(lock)
+    Ok(Box::leak(Box::new(lock)))
 }

@@ -34,6 +34,7 @@ struct Shared {
 struct Line {
     work: VecDeque<Work>,
     idle: usize,
+    busy: usize,
 }
 
 impl Workers {
@@ -43,6 +44,11 @@ impl Workers {
 
     pub fn shortages(&self) -> &Rc<Shortages> {
         &self.shortages
+    }
+
+    pub fn are_idle(&self) -> bool {
+        let line = self.shared.line();
+        line.busy == 0 && line.work.is_empty()
     }
 
     /// If no thread can be had, it waits for one.
@@ -118,9 +124,11 @@ impl Shared {
             line = waited.expect("a panic ends the process").0;
             line.idle -= 1;
             let Some(work) = line.work.pop_front() else { return };
+            line.busy += 1;
             drop(line);
             work();
             line = self.line();
+            line.busy -= 1;
             line.idle += 1;
         }
     }

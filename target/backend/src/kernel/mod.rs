@@ -1,6 +1,7 @@
 //! What the kinds that the kernel serves have in common.
 
 pub mod anchor;
+pub mod byte_lock;
 pub mod cache;
 pub mod descriptors;
 pub mod device;

@@ -1,5 +1,6 @@
 //! The platform that ships.
 
+pub mod closer;
 mod completions;
 mod crew;
 mod socket;

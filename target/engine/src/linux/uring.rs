@@ -12,7 +12,6 @@ use io_uring::squeue::{Entry128, Flags};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode};
 use memory::{Memory, Span};
-use rustix::process::{Resource, getrlimit};
 use zerocopy::IntoBytes;
 
 use super::crew::{Crews, Errand, fallocate_mode};
@@ -24,7 +23,6 @@ use crate::ring::{Done, Place, Ring, Source};
 const SUBMISSION_ENTRIES: u32 = 512;
 /// The kernel keeps what overflows, so this is for speed alone.
 const COMPLETION_ENTRIES: u32 = 4096;
-const MAX_FIXED_FILES: u64 = 16_384;
 /// Kernel threads for operations that block. A stalled disk must not be able to take them all.
 const MAX_WORKERS: u32 = 16_384;
 const ENTER_GETEVENTS: u32 = 1;
@@ -64,9 +62,10 @@ pub struct Uring {
     sockets: Vec<Option<Box<Socket>>>,
 }
 
+/// It is not registered, so the ring holds it, and its lock, only while a request is at it. One that
+/// stalled would otherwise keep every store of the reactor from being closed.
 struct Attached {
     fd: Fd,
-    flags: Flags,
     route: Route,
     /// Only if it may need a crew.
     file: Option<Arc<File>>,
@@ -74,7 +73,7 @@ struct Attached {
 
 impl Attached {
     fn none() -> Self {
-        Self { fd: Fd(-1), flags: Flags::empty(), route: Route::default(), file: None }
+        Self { fd: Fd(-1), route: Route::default(), file: None }
     }
 }
 
@@ -96,8 +95,6 @@ impl Uring {
         // The first reactor has only admin queues. Without the lockable memory, I/O still works.
         // SAFETY: the kernel pins the pages, and the ring keeps the mapping.
         let fixed = reactor > 0 && unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        ring.submitter().register_files_sparse(descriptors.min(MAX_FIXED_FILES) as u32)?;
         ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, 0])?;
         let (files, devices, sockets) = Default::default();
         let mailbox = handle.0.as_raw_fd();
@@ -150,13 +147,9 @@ impl Uring {
     fn set_file(&mut self, place: usize, own: Option<(&Arc<File>, Route)>) {
         self.files.resize_with(self.files.len().max(place + 1), Attached::none);
         let (fd, route) = own.map_or((-1, Route::default()), |(file, to)| (file.as_raw_fd(), to));
-        let (fd, flags) = match self.ring.submitter().register_files_update(place as u32, &[fd]) {
-            Ok(_) => (Fd(place as i32), Flags::FIXED_FILE),
-            Err(_) => (Fd(fd), Flags::empty()),
-        };
         let file = own.filter(|_| route.threads() > 0).map(|(file, _)| file.clone());
         file.iter().for_each(|_| self.crews.add_store(route));
-        let old = std::mem::replace(&mut self.files[place], Attached { fd, flags, route, file });
+        let old = std::mem::replace(&mut self.files[place], Attached { fd: Fd(fd), route, file });
         old.file.inspect(|_| self.crews.remove_store(old.route));
     }
 
@@ -240,7 +233,8 @@ impl Ring for Uring {
     #[inline(always)]
     fn push(&mut self, request: u32, store: u32, op: Op) {
         let place = store as usize * 2 + usize::from(matches!(op, Op::Sync));
-        let Attached { fd, mut flags, route, .. } = self.files[place];
+        let Attached { fd, route, .. } = self.files[place];
+        let mut flags = Flags::empty();
         if route.needs_thread(&op) {
             if self.hand_to_crew(request, place, op) {
                 return;

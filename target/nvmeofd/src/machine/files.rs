@@ -1,4 +1,4 @@
-//! Plain files.
+//! Plain files. No change to one may land once the next process has the state folder.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use catalog::Files;
+use engine::Closer;
 use uuid::Uuid;
 
 use super::Local;
@@ -24,19 +25,21 @@ impl Files for Local {
     }
 
     fn write(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        std::fs::write(file, bytes)
+        Closer::changing_folder(|| std::fs::write(file, bytes))
     }
 
     fn overwrite(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        File::options().write(true).create(true).truncate(false).open(file)?.write_all(bytes)
+        Closer::changing_folder(|| {
+            File::options().write(true).create(true).truncate(false).open(file)?.write_all(bytes)
+        })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        std::fs::rename(from, to)
+        Closer::changing_folder(|| std::fs::rename(from, to))
     }
 
     fn remove(&self, file: &Path) -> io::Result<()> {
-        std::fs::remove_file(file)
+        Closer::changing_folder(|| std::fs::remove_file(file))
     }
 
     fn sync(&self, paths: &[PathBuf]) -> io::Result<()> {

@@ -1,23 +1,35 @@
 //! This machine's stores and files, as the catalog asks for them.
 
 mod files;
+mod mark;
 mod mounts;
 mod walk;
 mod watches;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use backend::Store;
-use backend::{Description, Opened, Problem, ProblemKind, Reading, Spec};
+use backend::{Description, Op, Opened, Problem, ProblemKind, Reading, Spec};
 use catalog::{Found, Stores};
 use controller::StoreId;
 
 use crate::shortage::{Lack, check_descriptors};
+pub use mark::Mark;
 pub use mounts::TABLE as MOUNT_TABLE;
 pub use watches::Watches;
+
+const MARK_POLL: Duration = Duration::from_millis(20);
+
+static OPENED_REMOTE_STORE: AtomicBool = AtomicBool::new(false);
+
+/// Even closing a file on a network or FUSE file system can wait for its server.
+pub fn has_opened_remote_store() -> bool {
+    OPENED_REMOTE_STORE.load(Relaxed)
+}
 
 /// The default one only looks.
 #[derive(Default)]
@@ -25,11 +37,48 @@ pub struct Local {
     reactors: usize,
     pub watches: Option<Arc<Watches>>,
     mounts: mounts::Mounts,
+    mark: OnceLock<Mark>,
+    /// The last process has kept one store for all of our patience, so no other is waited for.
+    waited_in_vain: AtomicBool,
 }
 
 impl Local {
     pub fn new(reactors: usize, watches: Option<Arc<Watches>>) -> Self {
         Self { reactors, watches, ..Self::default() }
+    }
+
+    /// Once the state folder is locked, and before any store is opened.
+    pub fn set_mark(&self, mark: Mark) {
+        self.mark.get_or_init(|| mark);
+    }
+
+    /// For a store that the last process had a moment ago. One that it keeps counts as missing,
+    /// since it comes back by itself.
+    fn take_over(
+        &self,
+        spec: &Spec,
+        patience: Duration,
+        is_marked: impl Fn() -> bool,
+        open: impl Fn(Duration) -> Result<Opened, Problem>,
+    ) -> Result<Opened, Problem> {
+        let deadline = Instant::now() + patience;
+        // The lock of a file that is not shared is proof enough, and FUSE can be left with a stale mark.
+        let lock_tells = !spec.shared && spec.path.is_file();
+        loop {
+            match (lock_tells || !is_marked()).then(|| open(Duration::ZERO)) {
+                Some(Err(problem)) if problem.kind == ProblemKind::Busy => {}
+                Some(outcome) => return outcome,
+                None => {}
+            }
+            if self.waited_in_vain.load(Relaxed) || Instant::now() >= deadline {
+                self.waited_in_vain.store(true, Relaxed);
+                let cause =
+                    format!("{} still has commands of the last process", spec.path.display());
+                let cure = "check its disk or its file server; it is served once they have ended";
+                return Err(Problem::new(ProblemKind::Missing, cause, cure));
+            }
+            std::thread::sleep(MARK_POLL);
+        }
     }
 
     /// The same paths may now lead through other folders.
@@ -61,7 +110,18 @@ impl Stores for Local {
             let cause = format!("cannot use {}: {error}", spec.path.display());
             Problem::new(ProblemKind::Unfit, cause, Lack::Descriptors.cure())
         })?;
-        backend::open(spec, description, id, self.reactors, Instant::now() + patience)
+        let open =
+            |time| backend::open(spec, description, id, self.reactors, Instant::now() + time);
+        let is_marked = || self.mark.get().is_some_and(|mark| mark.is_on(spec, description));
+        let opened = match is_marked() {
+            true => self.take_over(spec, patience, is_marked, open)?,
+            false => open(patience)?,
+        };
+        if let Some((mark, [file, _])) = self.mark.get().zip(opened.backing.files(0)) {
+            mark.put(file, spec, description);
+        }
+        OPENED_REMOTE_STORE.fetch_or(opened.backing.route().needs_thread(&Op::Sync), Relaxed);
+        Ok(opened)
     }
 
     fn grow(&self, store: &Store, bytes: u64) -> io::Result<()> {

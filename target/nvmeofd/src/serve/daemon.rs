@@ -93,7 +93,7 @@ impl Daemon {
         self.binder.bind_new(config, strict)
     }
 
-    pub fn serve_metrics(&self, address: SocketAddr) -> Result<Running> {
+    pub fn serve_metrics(&self, address: SocketAddr) -> std::result::Result<Running, Refused> {
         prometheus::serve(self.observer.clone(), self.workers.clone(), address)
     }
 

@@ -34,18 +34,38 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use config::Loaded;
+use engine::Closer;
 use slog::{Logger, info};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::failure::{Result, system};
+use crate::failure::{Failure, Result, system};
+use crate::logging::Backlog;
+use crate::machine::has_opened_remote_store;
 use start::Started;
 use world::Process;
 
-pub fn run(loaded: Loaded, file: Option<PathBuf>, log: Logger) -> Result<()> {
+/// Serves, and then writes the rest of the log. The process must end next.
+pub fn run(loaded: Loaded, file: Option<PathBuf>, log: Logger, backlog: Backlog) -> Result<()> {
+    start::raise_limits();
+    let closer = Closer::start().map_err(system("start the closer"));
+    let process = Process::new(&log);
+    let workers = process.workers.clone();
+    let outcome =
+        closer.as_ref().map_err(Failure::clone).and_then(|_| live(loaded, file, process, log));
+    // Standard error may be unread, so a failure is told along with the log.
+    let failure = outcome.clone().err();
+    let logged = backlog.finish(move || failure.iter().for_each(|own| _ = own.report()));
+    if outcome.is_ok() && logged && workers.are_idle() && !has_opened_remote_store() {
+        closer.into_iter().for_each(Closer::dismiss);
+    }
+    outcome.map_err(|failure| Failure { errors: Vec::new(), ..failure })
+}
+
+fn live(loaded: Loaded, file: Option<PathBuf>, process: Process, log: Logger) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(system("start the control plane"))?;
-    let (process, tasks) = (Process::new(&log), LocalSet::new());
+    let tasks = LocalSet::new();
     let life = async {
         let mut signals = Signals::new()?;
         let mut starting = pin!(start::start(loaded, file, process.clone(), log.clone()));
@@ -101,7 +121,7 @@ impl Signals {
 }
 
 async fn serve(mut signals: Signals, started: Started) -> Result<()> {
-    let Started { daemon, socket, lock: _lock, tasks: _tasks } = started;
+    let Started { daemon, socket, tasks: _tasks } = started;
     let daemon = Rc::new(daemon);
     let _answering = daemon.begin(socket).await;
     loop {

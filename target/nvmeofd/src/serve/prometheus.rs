@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
 use super::status::Observer;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Refused};
 use crate::shortage::Lack;
 use crate::tasks::Running;
 use crate::view;
@@ -22,14 +22,19 @@ const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn serve(observer: Rc<Observer>, workers: Workers, address: SocketAddr) -> Result<Running> {
+pub fn serve(
+    observer: Rc<Observer>,
+    workers: Workers,
+    address: SocketAddr,
+) -> Result<Running, Refused> {
     let bound = std::net::TcpListener::bind(address)
         .and_then(|own| own.set_nonblocking(true).and_then(|()| TcpListener::from_std(own)));
-    let listener = bound.map_err(|error| {
-        Failure::failed(
+    let listener = bound.map_err(|error| Refused {
+        failure: Failure::failed(
             format!("cannot serve metrics on {address}: {error}"),
             "correct metrics.listen",
-        )
+        ),
+        in_use: error.kind() == io::ErrorKind::AddrInUse,
     })?;
     let places = Arc::new(Semaphore::new(MAX_CLIENTS));
     Ok(Running::new(async move {

@@ -1,6 +1,5 @@
 //! The start: everything is checked before anything is created.
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -11,7 +10,7 @@ use std::time::{Duration, Instant};
 use catalog::Occasion;
 use config::{Config, Loaded};
 use controller::Transport;
-use engine::Mailbox;
+use engine::{Closer, Mailbox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slog::{Logger, warn};
 use tokio::io::Interest;
@@ -23,7 +22,7 @@ use super::settings::Settings;
 use super::threads;
 use super::world::{self, Catalog, Process};
 use crate::failure::{Failure, Refused, Result, system};
-use crate::machine::{Local, Watches};
+use crate::machine::{Local, Mark, Watches};
 use crate::tasks::{Running, register};
 use crate::workers::Workers;
 use crate::{admin, doctor, sizing, state};
@@ -34,12 +33,11 @@ const PATIENCE_STEP: Duration = Duration::from_millis(50);
 /// Longer, so that the wait for its lock does not pass for a stall.
 const FOLDER_PATIENCE: Duration = Duration::from_secs(6);
 
-/// A target that has all that it needs, and whose tasks have yet to run. The lock and the tasks
-/// must be held for as long as it serves.
+/// A target that has all that it needs, and whose tasks have yet to run. They must be held
+/// for as long as it serves.
 pub struct Started {
     pub daemon: Daemon,
     pub socket: UnixListener,
-    pub lock: File,
     pub tasks: Vec<Running>,
 }
 
@@ -49,7 +47,6 @@ pub async fn start(
     process: Process,
     log: Logger,
 ) -> Result<Started> {
-    raise_limits();
     sizing::fit_limits(&mut loaded);
     let (is_quick, workers) = (file.is_none(), &process.workers);
     let (config, folder) = (&loaded.config, &loaded.config.state_dir);
@@ -68,9 +65,10 @@ pub async fn start(
     let daemon = Daemon::new(settings, catalog.clone(), &process, reactors, log.clone());
     let deadline = Instant::now() + PATIENCE;
     let listeners = patiently(deadline, async || daemon.bind_listeners(config, is_quick)).await?;
-    let metrics = config.metrics.map(|address| daemon.serve_metrics(address)).transpose()?;
+    let metrics = async || config.metrics.map(|address| daemon.serve_metrics(address)).transpose();
+    let metrics = patiently(deadline, metrics).await?;
     let locking = patiently(deadline, async || lock(workers, folder.clone()).await);
-    let lock = in_state_folder(&log, locking).await?;
+    machine.set_mark(in_state_folder(&log, locking).await?);
     // The last target may have been writing until the lock was had.
     if catalog.load().await? {
         drop(change);
@@ -84,7 +82,7 @@ pub async fn start(
     let mut opened =
         catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
     daemon.adopt_first(&mut opened, listeners);
-    Ok(Started { daemon, socket, lock, tasks })
+    Ok(Started { daemon, socket, tasks })
 }
 
 fn watches(log: &Logger) -> Option<Arc<Watches>> {
@@ -101,7 +99,7 @@ fn watch(catalog: &Rc<Catalog>, machine: Arc<Local>) -> io::Result<Vec<Running>>
     stores.into_iter().chain([world::watch_mounts(catalog.clone(), machine)]).collect()
 }
 
-fn raise_limits() {
+pub fn raise_limits() {
     for resource in [Resource::Nofile, Resource::Memlock] {
         let maximum = getrlimit(resource).maximum;
         let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
@@ -142,10 +140,11 @@ async fn patiently<T>(
     }
 }
 
-async fn lock(workers: &Workers, path: PathBuf) -> std::result::Result<File, Refused> {
+async fn lock(workers: &Workers, path: PathBuf) -> std::result::Result<Mark, Refused> {
     let (folder, other) =
         (path.display().to_string(), "choose another with `state_dir` or --state-dir");
-    workers.blocking(move || state::lock(&path)).await.map_err(|error| {
+    let lock = move || Mark::of(state::lock(&path)?);
+    workers.blocking(lock).await.map_err(|error| {
         let in_use = error.kind() == ErrorKind::WouldBlock;
         let failure = match in_use {
             true => Failure::failed(
@@ -163,7 +162,8 @@ async fn lock(workers: &Workers, path: PathBuf) -> std::result::Result<File, Ref
 
 async fn admin_socket(workers: &Workers, folder: &Path) -> Result<UnixListener> {
     let (path, own) = (state::socket(folder), state::socket(folder));
-    let bound = workers.blocking(move || admin::server::bind(&own)).await;
+    let bound =
+        workers.blocking(move || Closer::changing_folder(|| admin::server::bind(&own))).await;
     bound.and_then(UnixListener::from_std).map_err(|error| {
         let cause = format!("cannot make {}: {error}", path.display());
         Failure::failed(cause, "choose another `state_dir`")

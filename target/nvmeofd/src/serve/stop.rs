@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use catalog::Stopped;
-use engine::Control;
+use engine::{Closer, Control};
 use slog::{Logger, info};
 use tokio::time::{sleep, timeout};
 
@@ -32,7 +32,7 @@ pub async fn stop(
     listeners.close_all();
     let socket = state::socket(&settings.config().state_dir);
     // Apart, since the state folder may be frozen.
-    let removed = workers.apart(|| std::fs::remove_file(socket));
+    let removed = workers.apart(|| Closer::changing_folder(|| std::fs::remove_file(socket)));
     let stopped = catalog.stop().await;
     let closed = async {
         while reactors.queue_count() > 0 {
