@@ -52,6 +52,8 @@ pub(crate) const RATE_WINDOW_NS: u64 = 250_000_000;
 pub(crate) const SWEEP_PERIOD_NS: u64 = 20_000_000;
 /// Waiting flows that one turn tries in vain, so that thousands of them cannot make a turn long.
 pub(crate) const PROBES_PER_TURN: u32 = 64;
+/// Closed TCP queues that one turn sees to. Each takes system calls, and thousands may close at once.
+pub(crate) const PARTINGS_PER_TURN: usize = 4;
 /// How often a reactor with commands looks whether its stores still end them.
 pub(crate) const VIGIL_PERIOD_NS: u64 = 250_000_000;
 /// A store that ends no command for this long is shown as stalled. A healthy disk can take seconds.

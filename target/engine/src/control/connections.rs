@@ -1,10 +1,10 @@
 //! Each queue's place on a reactor, from its admission until nothing of it is left.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use backend::Store;
 use controller::{ControllerId, QueueId, Time};
-use rustc_hash::FxHashMap;
 
 use super::output::Output;
 use super::pairs::{Pairs, Qp};
@@ -14,7 +14,8 @@ use crate::platform::Platform;
 use crate::ring::Ring;
 
 pub struct Connections<P: Platform> {
-    all: FxHashMap<QueueId, Connection>,
+    /// In order, so that queues that come and go together are near in memory.
+    all: BTreeMap<QueueId, Connection>,
     pub pairs: Pairs<P>,
 }
 
@@ -30,7 +31,7 @@ struct Connection {
 
 impl<P: Platform> Connections<P> {
     pub fn new() -> Self {
-        Self { all: FxHashMap::default(), pairs: Pairs::new() }
+        Self { all: BTreeMap::new(), pairs: Pairs::new() }
     }
 
     pub fn count(&self) -> usize {

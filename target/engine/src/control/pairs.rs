@@ -1,10 +1,9 @@
 //! Each queue pair's life, as the control plane sees it: made, served, failed, drained, destroyed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use controller::{QueueId, Time};
 use crossbeam_queue::SegQueue;
-use rustc_hash::FxHashMap;
 
 use super::reactors::Reactors;
 use crate::fabric::{Chore, Fabric};
@@ -15,7 +14,7 @@ use crate::platform::Platform;
 pub type Qp<P> = <<P as Platform>::Fabric as Fabric>::Qp;
 
 pub struct Pairs<P: Platform> {
-    all: FxHashMap<QueueId, Pair>,
+    all: BTreeMap<QueueId, Pair>,
     by_device: BTreeSet<(DeviceId, QueueId)>,
     /// Of those that await their last receive.
     deadlines: BTreeSet<(Time, QueueId)>,

@@ -1,10 +1,10 @@
 //! A reactor's queues, and those among them that need seeing to.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use controller::QueueId;
-use rustc_hash::FxHashMap;
 
 use super::index::QueueIndex;
 use super::queue::{Life, Queue};
@@ -14,7 +14,7 @@ use super::table::Table;
 pub struct Queues {
     table: Table<QueueIndex, Queue>,
     /// Until their transports release them.
-    by_id: FxHashMap<QueueId, QueueIndex>,
+    by_id: BTreeMap<QueueId, QueueIndex>,
     /// Those for which their transport has work.
     dirty: Vec<QueueIndex>,
     lost: Vec<(QueueIndex, Cow<'static, str>)>,

@@ -21,12 +21,13 @@ struct Aside {
 /// without looking at those of others.
 pub struct Stock {
     first: RequestIndex,
+    last: RequestIndex,
     free: RequestIndex,
 }
 
 impl Default for Stock {
     fn default() -> Self {
-        Self { first: RequestIndex::NONE, free: RequestIndex::NONE }
+        Self { first: RequestIndex::NONE, last: RequestIndex::NONE, free: RequestIndex::NONE }
     }
 }
 
@@ -35,8 +36,8 @@ impl Default for Stock {
 pub struct Requests {
     all: Vec<Request>,
     asides: Vec<Aside>,
-    /// Those of no queue.
-    unowned: Vec<RequestIndex>,
+    /// The first of those that are of no queue. The rest are its siblings.
+    unowned: Option<RequestIndex>,
     reserved: usize,
     in_use: usize,
 }
@@ -53,8 +54,10 @@ impl Requests {
     /// A queue has gone, with all of its requests.
     pub fn unreserve(&mut self, count: u32, stock: &Stock) {
         self.reserved -= count as usize;
-        let own: Vec<_> = self.owned(stock).collect();
-        self.unowned.extend(own);
+        if let Some(first) = some(stock.first) {
+            self.aside(stock.last).sibling =
+                self.unowned.replace(first).unwrap_or(RequestIndex::NONE);
+        }
     }
 
     #[inline(always)]
@@ -69,11 +72,13 @@ impl Requests {
 
     #[cold]
     fn grow(&mut self, stock: &mut Stock) -> RequestIndex {
-        let index = self.unowned.pop().unwrap_or_else(|| {
+        let index = self.unowned.unwrap_or_else(|| {
             self.all.push(Request::default());
             self.asides.push(Aside::default());
             RequestIndex::new(self.all.len() as u32 - 1)
         });
+        self.unowned = self.unowned.and_then(|first| some(self.aside(first).sibling));
+        stock.last = some(stock.last).unwrap_or(index);
         self.aside(index).sibling = std::mem::replace(&mut stock.first, index);
         self[index].neighbours().next = RequestIndex::NONE;
         index
@@ -97,8 +102,7 @@ impl Requests {
     }
 
     fn owned(&self, stock: &Stock) -> impl Iterator<Item = RequestIndex> + use<'_> {
-        let some = |index: RequestIndex| Some(index).filter(|&own| own != RequestIndex::NONE);
-        std::iter::successors(some(stock.first), move |own| {
+        std::iter::successors(some(stock.first), |own| {
             some(self.asides[own.number() as usize].sibling)
         })
     }
@@ -142,6 +146,10 @@ impl Requests {
         self.lap(index, Stage::Fabric, now_ns);
         self[index].discharge(Duties::TIMED).then(|| self.aside(index).stage_ns)
     }
+}
+
+fn some(index: RequestIndex) -> Option<RequestIndex> {
+    Some(index).filter(|&own| own != RequestIndex::NONE)
 }
 
 impl Index<RequestIndex> for Requests {

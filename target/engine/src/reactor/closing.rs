@@ -27,7 +27,8 @@ pub fn close<P: Platform>(path: &mut Path<P>, queue: QueueIndex) {
     path.queues.mark_dirty(queue);
     let gone = Status::ABORTED_SQ_DELETION;
     path.queues[queue].drop_parked();
-    let own: Vec<_> = path.requests.of(&path.queues[queue].stock).collect();
+    let mut own = Vec::with_capacity(path.queues[queue].most_requests() as usize);
+    own.extend(path.requests.of(&path.queues[queue].stock));
     path.fail_early(&own, gone, true);
     for index in own {
         if path.requests[index].state() == State::Forwarded {

@@ -5,14 +5,15 @@ mod orders;
 mod pace;
 mod vigil;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use controller::{StoreId, Transport};
+use controller::{QueueId, StoreId, Transport};
 use memory::{Class, Pool};
 
 use self::pace::Pace;
 use self::vigil::Vigil;
-use crate::limits::BATCH;
+use crate::limits::{BATCH, PARTINGS_PER_TURN};
 use crate::mailbox::Mailbox;
 use crate::message::{Event, Message, ReactorHandle, Report};
 use crate::path::index::{Position, QueueIndex, RequestIndex};
@@ -28,6 +29,8 @@ pub struct Reactor<P: Platform> {
     path: Path<P>,
     rdma: Rdma<P>,
     tcp: Tcp,
+    /// Closed TCP queues for which their transport has work.
+    partings: VecDeque<QueueId>,
     inbox: ReactorHandle<P>,
     done: Vec<Done>,
     stopped: bool,
@@ -51,6 +54,7 @@ impl<P: Platform> Reactor<P> {
             rdma: Rdma::new(&pool),
             path: Path::new(index, ring, pool, events),
             tcp: Tcp::default(),
+            partings: VecDeque::new(),
             inbox,
             vigil: Vigil::default(),
             done: Vec::with_capacity(BATCH),
@@ -120,6 +124,10 @@ impl<P: Platform> Reactor<P> {
         self.tcp.expire(&mut self.path);
         self.vigil.keep(&mut self.path);
         self.transmit();
+        if !self.partings.is_empty() {
+            self.part();
+            worked = true;
+        }
         self.path.outbox.ring();
         worked
     }
@@ -136,8 +144,19 @@ impl<P: Platform> Reactor<P> {
             let Some(queue) = self.path.queues.next_dirty() else { return };
             match self.path.queues[queue].transport() {
                 Transport::Rdma => self.rdma.transmit(&mut self.path, queue),
-                Transport::Tcp => self.tcp.transmit(&mut self.path, queue),
+                Transport::Tcp if self.path.queues[queue].is_open() => {
+                    self.tcp.transmit(&mut self.path, queue)
+                }
+                Transport::Tcp => self.partings.push_back(self.path.queues[queue].id()),
             }
+        }
+    }
+
+    /// What this sets free is for the next turn.
+    #[cold]
+    fn part(&mut self) {
+        for id in self.partings.drain(..self.partings.len().min(PARTINGS_PER_TURN)) {
+            self.path.queues.find(id).inspect(|&queue| self.tcp.transmit(&mut self.path, queue));
         }
     }
 
@@ -150,7 +169,8 @@ impl<P: Platform> Reactor<P> {
 
     /// When a turn is next needed, if nothing comes before.
     pub fn next_deadline_ns(&self) -> u64 {
-        let own = self.vigil.next_deadline_ns(&self.path);
+        let own =
+            if self.partings.is_empty() { self.vigil.next_deadline_ns(&self.path) } else { 0 };
         own.min(self.path.admission.next_deadline_ns()).min(self.tcp.next_deadline_ns())
     }
 
