@@ -15,6 +15,7 @@ mod path;
 mod platform;
 mod reactor;
 mod ring;
+mod shortage;
 mod stats;
 mod transport;
 
@@ -32,5 +33,6 @@ pub use message::{DeviceId, Event, Inspection, JobId, RdmaQueue, ReactorHandle, 
 pub use platform::Platform;
 pub use reactor::Reactor;
 pub use ring::{Done, Place, Ring, Source};
+pub use shortage::{MEMORY_SHORTAGE, Shortage, THREAD_SHORTAGE};
 pub use stats::{Counters, LATENCY_BUCKETS, PoolUsage, Stage};
 pub use verbs::{Remote, WorkCompletion};

@@ -52,6 +52,10 @@ pub(crate) const RATE_WINDOW_NS: u64 = 250_000_000;
 pub(crate) const SWEEP_PERIOD_NS: u64 = 20_000_000;
 /// Waiting flows that one turn tries in vain, so that thousands of them cannot make a turn long.
 pub(crate) const PROBES_PER_TURN: u32 = 64;
+/// The address space that a new queue must leave. The C library takes 64 MiB at once for a heap.
+pub(crate) const HEADROOM_BYTES: usize = 96 << 20;
+/// And for each queue of its reactor, since their tables grow by doubling, and a scrape with them.
+pub(crate) const HEADROOM_BYTES_PER_QUEUE: usize = 64 << 10;
 /// Closed TCP queues that one turn sees to. Each takes system calls, and thousands may close at once.
 pub(crate) const PARTINGS_PER_TURN: usize = 4;
 /// How often a reactor with commands looks whether its stores still end them.

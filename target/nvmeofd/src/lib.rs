@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod cgroup;
 mod check;
 mod cli;
 mod commands;

@@ -5,9 +5,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
+use engine::{MEMORY_SHORTAGE, THREAD_SHORTAGE};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, getrlimit};
 use slog::{Logger, error, info};
+
+use crate::cgroup::{MemoryLimit, memory_limits};
 
 /// Longer than hosts wait between two tries, so that these count as one shortage.
 const OVER_AFTER: Duration = Duration::from_secs(30);
@@ -15,6 +18,10 @@ const OVER_AFTER: Duration = Duration::from_secs(30);
 const MAX_RESERVE: u64 = 256;
 /// How long to wait after a failure, which would otherwise come again at once.
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long a look at the control group's memory holds. A crowd takes a few MiB in that time.
+const LOOK_LIFE: Duration = Duration::from_millis(20);
+/// So many queues are let in however tight that is, or a small limit would keep every host out.
+const FEW_QUEUES: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Lack {
@@ -45,7 +52,7 @@ impl Lack {
     pub fn cure(self) -> &'static str {
         match self {
             Self::Descriptors => "raise the limit on open files (LimitNOFILE, `ulimit -Hn`)",
-            Self::Memory => "free some, raise MemoryMax, or lower engine.max_controllers",
+            Self::Memory => "raise MemoryMax or `ulimit -v`, or lower engine.max_controllers",
             Self::Threads => "raise TasksMax or `ulimit -u`, free memory, or repair stalled disks",
         }
     }
@@ -54,11 +61,29 @@ impl Lack {
 pub struct Shortages {
     log: Logger,
     last_met: [Cell<Option<Instant>>; Lack::ALL.len()],
+    /// When the control group was last looked at, and whether it was near its limit.
+    last_look: Cell<Option<(Instant, bool)>>,
 }
 
 impl Shortages {
     pub fn new(log: Logger) -> Self {
-        Self { log, last_met: Default::default() }
+        Self { log, last_met: Default::default(), last_look: Cell::default() }
+    }
+
+    /// Fails if one more than these `queues` must be refused. The reactors watch the address space.
+    pub fn check_memory(&self, queues: usize) -> io::Result<()> {
+        let look = || (Instant::now(), memory_limits().iter().any(MemoryLimit::is_near));
+        let is_near = || {
+            let fresh = self.last_look.get().filter(|(when, _)| when.elapsed() < LOOK_LIFE);
+            let look = fresh.unwrap_or_else(look);
+            self.last_look.set(Some(look));
+            look.1
+        };
+        if queues < FEW_QUEUES || !is_near() {
+            return Ok(());
+        }
+        self.note(Lack::Memory);
+        Err(io::Error::from_raw_os_error(libc::ENOMEM))
     }
 
     pub fn note(&self, lack: Lack) {
@@ -75,6 +100,8 @@ impl Shortages {
     }
 
     pub fn each_second(&self) {
+        let of_reactors = [(Lack::Memory, &MEMORY_SHORTAGE), (Lack::Threads, &THREAD_SHORTAGE)];
+        of_reactors.iter().filter(|(_, met)| met.take()).for_each(|&(lack, _)| self.note(lack));
         for (lack, last_met) in Lack::ALL.into_iter().zip(&self.last_met) {
             if last_met.get().is_some_and(|when| when.elapsed() >= OVER_AFTER) {
                 last_met.set(None);

@@ -1,10 +1,9 @@
 //! How many reactors there are, how much memory each has, and how many hosts fit.
 
-use std::path::Path;
-
 use config::{Diagnostic, Engine, Loaded, format_size};
 use engine::limits::{MAX_POOL_BYTES, MIN_POOL_BYTES};
 
+use crate::cgroup::memory_limits;
 use crate::shortage::descriptor_limit;
 
 const DEFAULT_POOL_BYTES: u64 = 64 << 20;
@@ -67,12 +66,6 @@ pub fn fit_limits(loaded: &mut Loaded) {
 /// The machine's, or what this process's control group may have.
 fn memory_bytes() -> u64 {
     let info = rustix::system::sysinfo();
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let limit = |group: &Path| {
-        let file = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
-        std::fs::read_to_string(file).ok()?.trim().parse().ok()
-    };
-    let limits = Path::new(group).ancestors().filter_map(limit);
+    let limits = memory_limits().into_iter().map(|limit| limit.bytes);
     limits.fold(info.totalram * u64::from(info.mem_unit), u64::min)
 }

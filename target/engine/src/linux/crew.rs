@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::ring::{Done, Source};
+use crate::shortage::THREAD_SHORTAGE;
 
 /// Operations that one crew has been handed. The rest wait on the reactor, within its pool.
 const HANDED_OVER: u32 = 128;
@@ -48,7 +49,6 @@ struct Base {
 struct Crew {
     errands: Sender<Errand>,
     shift: Arc<Shift>,
-    handed_over: u32,
     backlog: VecDeque<Errand>,
     most_threads: u32,
     stores: u32,
@@ -59,7 +59,8 @@ struct Shift {
     domain: u64,
     errands: Receiver<Errand>,
     threads: AtomicU32,
-    /// Errands that have been handed over, and are not done.
+    /// Errands that have been handed over, and whose results have not been reaped. While there is
+    /// one, so is a thread.
     open: AtomicU32,
 }
 
@@ -81,7 +82,7 @@ impl Crews {
             let (errands, taken) = bounded(HANDED_OVER as usize);
             let (domain, (threads, open, backlog)) = (route.failure_domain(), Default::default());
             let shift = Shift { domain, errands: taken, threads, open }.into();
-            Crew { errands, shift, handed_over: 0, backlog, most_threads: 0, stores: 0 }
+            Crew { errands, shift, backlog, most_threads: 0, stores: 0 }
         });
         crew.most_threads = crew.most_threads.max(route.threads().into());
         crew.stores += 1;
@@ -98,7 +99,7 @@ impl Crews {
     /// Returns false if its crew has no thread, and none can be had.
     pub fn start(&mut self, route: Route, errand: Errand) -> bool {
         let crew = self.by_domain.get_mut(&route.failure_domain()).expect("it was added");
-        if crew.handed_over == HANDED_OVER {
+        if crew.shift.open.load(SeqCst) == HANDED_OVER {
             crew.backlog.push_back(errand);
             return true;
         }
@@ -107,8 +108,7 @@ impl Crews {
             crew.shift.open.fetch_sub(1, SeqCst);
             return false;
         }
-        crew.handed_over += 1;
-        crew.errands.try_send(errand).expect("it has room");
+        crew.hand_over(errand);
         true
     }
 
@@ -119,15 +119,10 @@ impl Crews {
             let Ok((domain, done)) = self.results.try_recv() else { return false };
             into.push(done);
             let crew = self.by_domain.get_mut(&domain).expect("its store waits for it");
-            crew.handed_over -= 1;
-            if let Some(next) = crew.backlog.pop_front() {
-                // The thread that has just been busy cannot have left, unless this one stood still.
-                crew.shift.open.fetch_add(1, SeqCst);
-                if crew.shift.threads.load(SeqCst) == 0 {
-                    crew.hire(&self.base);
-                }
-                crew.handed_over += 1;
-                crew.errands.try_send(next).expect("it has room");
+            match crew.backlog.pop_front() {
+                // It takes the other's place, and so needs no new thread.
+                Some(next) => crew.hand_over(next),
+                None => _ = crew.shift.open.fetch_sub(1, SeqCst),
             }
         }
         true
@@ -135,13 +130,18 @@ impl Crews {
 }
 
 impl Crew {
+    /// It has been counted as open.
+    fn hand_over(&self, errand: Errand) {
+        self.errands.try_send(errand).expect("it has room");
+    }
+
     /// Returns whether it has any thread now.
     #[cold]
     fn hire(&self, base: &Arc<Base>) -> bool {
         let (shift, base) = (self.shift.clone(), base.clone());
         self.shift.threads.fetch_add(1, SeqCst);
         let thread = std::thread::Builder::new().name("store".into()).stack_size(STACK_BYTES);
-        thread.spawn(move || shift.work(&base)).is_ok()
+        thread.spawn(move || shift.work(&base)).inspect_err(|_| THREAD_SHORTAGE.note()).is_ok()
             || self.shift.threads.fetch_sub(1, SeqCst) > 1
     }
 }
@@ -171,7 +171,6 @@ impl Shift {
         let result = perform(&file, op, &base.pool);
         // Before the store can be retired, so that its own thread is the one to close it.
         drop(file);
-        self.open.fetch_sub(1, SeqCst);
         let done = Done { source: Source::Disk(request), result, extra: 0 };
         if base.results.send((self.domain, done)).is_ok() && !base.rung.swap(true, SeqCst) {
             let _ = rustix::io::write(&base.bell, &1u64.to_ne_bytes());

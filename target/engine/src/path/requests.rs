@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use super::index::{Position, RequestIndex};
 use super::request::{Duties, Request, State};
+use crate::shortage::MEMORY_SHORTAGE;
 use crate::stats::Stage;
 
 /// What is seldom needed of a request.
@@ -45,8 +46,8 @@ pub struct Requests {
 impl Requests {
     pub fn reserve(&mut self, count: u32) -> Result<(), TryReserveError> {
         let more = (self.reserved + count as usize).saturating_sub(self.all.len());
-        self.all.try_reserve(more)?;
-        self.asides.try_reserve(more)?;
+        let room = self.all.try_reserve(more).and_then(|()| self.asides.try_reserve(more));
+        room.inspect_err(|_| MEMORY_SHORTAGE.note())?;
         self.reserved += count as usize;
         Ok(())
     }

@@ -32,6 +32,7 @@ use crate::mailbox::Mailbox;
 use crate::message::{Event, Report};
 use crate::platform::Platform;
 use crate::ring::Ring;
+use crate::shortage::check_headroom;
 use crate::stats::Stage;
 
 /// Where a command's data is.
@@ -771,6 +772,7 @@ impl<P: Platform> Path<P> {
         entries: u16,
         unsent: u32,
     ) -> std::io::Result<QueueIndex> {
+        check_headroom(self.queues.count())?;
         let most_requests = u32::from(entries) + unsent;
         let spill = Spill::new(entries)?;
         self.requests.reserve(most_requests).map_err(std::io::Error::other)?;

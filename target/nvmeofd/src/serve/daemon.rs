@@ -63,8 +63,15 @@ impl Daemon {
         let (settings, reactors) = (Rc::new(settings), Rc::new(reactors));
         let journal = Rc::new(Journal::new(log.clone()));
         let listeners = Rc::new(Listeners::new(&reactors, &log));
-        let rdma = Rc::new(Rdma::new(&settings, &listeners, &reactors, &journal, &log));
         let workers = process.workers.clone();
+        let rdma = Rc::new(Rdma::new(
+            &settings,
+            &listeners,
+            &reactors,
+            &journal,
+            workers.shortages(),
+            &log,
+        ));
         let binder = Binder::new(&listeners, &rdma, &reactors, &journal, workers.shortages());
         let publisher = Rc::new(Publisher::new(&settings, &listeners, &catalog, &reactors));
         let observer =

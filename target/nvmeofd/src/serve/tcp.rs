@@ -77,7 +77,8 @@ async fn accept(
                 continue;
             }
         };
-        if let Err(error) = admit(&reactors, stream, peer, port) {
+        let room = shortages.check_memory(reactors.queue_count());
+        if let Err(error) = room.and_then(|()| admit(&reactors, stream, peer, port)) {
             Lack::of(&error).inspect(|&lack| shortages.note(lack));
             journal.refused(peer, error.to_string());
         }

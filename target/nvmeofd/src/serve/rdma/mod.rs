@@ -21,6 +21,7 @@ use super::journal::Journal;
 use super::listeners::{Bound, Listener, Listeners};
 use super::reactors::Reactors;
 use super::settings::Settings;
+use crate::shortage::Shortages;
 use crate::tasks::Running;
 use connections::Connections;
 use devices::Devices;
@@ -46,6 +47,7 @@ impl Rdma {
         listeners: &Rc<Listeners>,
         reactors: &Rc<Reactors>,
         journal: &Rc<Journal>,
+        shortages: &Rc<Shortages>,
         log: &Logger,
     ) -> Self {
         let devices = Rc::new(Devices::new(settings, reactors, log));
@@ -55,7 +57,7 @@ impl Rdma {
             reactors: reactors.clone(),
             channel: OnceCell::new(),
             devices,
-            reception: Rc::new(Reception::new(reactors, &connections, journal)),
+            reception: Rc::new(Reception::new(reactors, &connections, journal, shortages)),
             connections,
         }
     }

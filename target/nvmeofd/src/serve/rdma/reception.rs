@@ -18,6 +18,7 @@ use super::line::Line;
 use super::request::{Asked, Rejection, Terms};
 use crate::serve::journal::Journal;
 use crate::serve::reactors::Reactors;
+use crate::shortage::Shortages;
 
 /// A Linux host has one request out for each controller, and another host may have one a queue.
 const MAX_WAITING: usize = 1 << 17;
@@ -36,6 +37,7 @@ pub struct Reception {
     reactors: Rc<Reactors>,
     connections: Rc<Connections>,
     journal: Rc<Journal>,
+    shortages: Rc<Shortages>,
     line: RefCell<Line<IdKey, Waiting>>,
     being_made: Cell<usize>,
 }
@@ -45,11 +47,13 @@ impl Reception {
         reactors: &Rc<Reactors>,
         connections: &Rc<Connections>,
         journal: &Rc<Journal>,
+        shortages: &Rc<Shortages>,
     ) -> Self {
         Self {
             reactors: reactors.clone(),
             connections: connections.clone(),
             journal: journal.clone(),
+            shortages: shortages.clone(),
             line: RefCell::new(Line::new()),
             being_made: Cell::new(0),
         }
@@ -122,6 +126,7 @@ impl Reception {
         asked: &Asked,
         terms: Terms,
     ) -> Result<(QueueId, usize), Rejection> {
+        self.shortages.check_memory(self.reactors.queue_count())?;
         let near = |reactor: usize| self.reactors.pools()[reactor].numa_node == device.numa_node();
         let claim = terms.send_entries + terms.receives;
         self.reactors.ask(|control| {
