@@ -65,8 +65,8 @@ impl World {
         }
         let index = if in_order { 0 } else { self.rng.usize(..self.nodes[n].at_disk.len()) };
         let DiskOp { request, op, covers } = self.nodes[n].at_disk.remove(index);
-        let errno =
-            self.fault(40).then(|| [libc::EIO, libc::ENOSPC, libc::EAGAIN][self.rng.usize(..3)]);
+        let errnos = [libc::EIO, libc::ENOSPC, libc::EAGAIN, backend::NOT_BEGUN];
+        let errno = self.fault(32).then(|| errnos[self.rng.usize(..errnos.len())]);
         let (short, unsupported, lose) = (self.fault(6), self.fault(3), self.fault(150));
         let mut part = |span: Span| {
             span.part(
@@ -100,6 +100,7 @@ impl World {
                 }
                 errno.map_or(done.length as i32, |errno| -errno)
             }
+            Op::Sync | Op::Clear(..) if errno == Some(backend::NOT_BEGUN) => -backend::NOT_BEGUN,
             Op::Sync if self.disk.sync(n, covers, lose) => 0,
             Op::Sync => -libc::EIO,
             Op::Clear(..) if unsupported => -libc::EOPNOTSUPP,

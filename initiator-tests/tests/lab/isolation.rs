@@ -1,13 +1,13 @@
-//! What stalls or runs out holds up only what needs it.
+//! What stalls holds up only what needs it.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use initiator_tests::host::commands::*;
-use initiator_tests::host::{Data, Host, rdma};
-use initiator_tests::shell::{Background, Undo, assert_has, read, until};
+use initiator_tests::host::{Data, Host};
+use initiator_tests::shell::{Background, assert_has, read, until};
 use initiator_tests::target::{Endpoint, Target, subsystem};
-use initiator_tests::{NQN, Transport, sh};
+use initiator_tests::{NQN, Transport};
 use rustix::process::Signal;
 
 use crate::Suite;
@@ -25,9 +25,6 @@ pub fn add(suite: &mut Suite) {
     suite.here(a_reload_gives_up_on_a_state_folder_that_does_not_answer);
     suite.here(sigterm_ends_a_start_that_waits_for_the_state_folder);
     suite.here(an_unread_log_drops_lines_counts_them_and_holds_up_no_stop);
-    suite.here(status_answers_while_descriptors_are_out_and_the_log_says_so_once);
-    suite.here(queues_are_refused_before_the_address_space_is_out_and_the_log_says_so_once);
-    suite.guest(a_control_group_at_its_limits_is_logged_once_and_recovers);
     suite.here(the_stall_timeout_changes_at_a_reload);
     suite.guest(a_stalled_disk_is_shown_and_its_commands_get_a_path_error);
 }
@@ -161,80 +158,6 @@ fn an_unread_log_drops_lines_counts_them_and_holds_up_no_stop() {
     overflow();
     target.run("kill $(cat pid)");
     server.wait();
-}
-
-fn status_answers_while_descriptors_are_out_and_the_log_says_so_once() {
-    let mut target = Target::new(Transport::Tcp);
-    target.wrapper = "prlimit --nofile=128:128".into();
-    target.configure(&subsystem(&[HEALTHY]));
-    target.start();
-    let connect = |_| TcpStream::connect(target.endpoint.address).unwrap();
-    let crowd: Vec<_> = (0..200).map(connect).collect();
-    until("many are refused", || target.status()["connections"]["refused"].as_u64() > Some(72));
-    target.await_log("LimitNOFILE");
-    drop(crowd);
-    until("they have gone", || target.total("queues") == 0);
-    assert_eq!(Host::new(target.endpoint, 1).write(1, 0, &[1; 4096]), 0);
-    target.stop();
-    assert_eq!(target.log().matches("out of file descriptors;").count(), 1);
-}
-
-fn assert_logged_once(target: &Target, lack: &str) {
-    assert_eq!(target.log().matches(&format!("\"out of {lack};")).count(), 1);
-}
-
-fn queues_are_refused_before_the_address_space_is_out_and_the_log_says_so_once() {
-    let mut target = Target::serving(Transport::Tcp, &subsystem(&[HEALTHY]));
-    let mut resident = Host::new(target.endpoint, 1);
-    // Each queue takes over 1 MiB of it.
-    let (pid, size) = (target.pid(), "awk '/VmSize/ { print $2 }'");
-    sh!("prlimit --pid {pid} --as=$(( ($({size} /proc/{pid}/status) + 500000) * 1024 ))");
-    let connect = |_| TcpStream::connect(target.endpoint.address).unwrap();
-    let crowd: Vec<_> = (0..700).map(connect).collect();
-    target.await_log("`ulimit -v`");
-    assert_has(&target.log(), "no memory for the queue");
-    assert_eq!([resident.write(1, 0, &[1; 1 << 20]), resident.flush(1)], [0; 2]);
-    let more = subsystem(&[vec![HEALTHY], vec!["backend: null, size: 1M"; 1000]].concat());
-    assert_has(&target.reload(&more, ""), "add namespace 1001");
-
-    drop(crowd);
-    until("they have gone", || target.total("queues") == 2);
-    assert!(Host::new(target.endpoint, 2).read(1, 0, 1 << 20) == [1; 1 << 20]);
-    target.stop();
-    assert_logged_once(&target, "memory");
-}
-
-fn a_control_group_at_its_limits_is_logged_once_and_recovers() {
-    const GROUP: &str = "/sys/fs/cgroup/tight";
-    sh!("mount -t cgroup2 none /sys/fs/cgroup; mkdir {GROUP}
-        echo +memory +pids > /sys/fs/cgroup/cgroup.subtree_control");
-    let _undo = Undo(format!("rmdir {GROUP}; umount /sys/fs/cgroup"));
-    let (mut target, other) = (Target::new(Transport::Tcp), Endpoint::new(Transport::Rdma));
-    target.wrapper = format!("sh -c 'echo 0 > {GROUP}/cgroup.procs; exec \"$0\" \"$@\"'");
-    let listen = format!("listen: [{{{}}}, {{{}}}]\n", target.endpoint.keys(), other.keys());
-    target.configure(&(listen + &subsystem(&["path: a.img, size: 1M, cache: buffered"])));
-    target.start();
-    let mut residents: Vec<_> = (1..=16).map(|host| Host::new(target.endpoint, host)).collect();
-
-    // The first buffered write needs a thread, and so would the ring.
-    sh!("echo 1 > {GROUP}/pids.max");
-    let write = residents[0].io.submit(blocks(WRITE, 1, 0, 1), Data::InCapsule(&[1; 4096]));
-    target.await_log("TasksMax");
-    sh!("echo max > {GROUP}/pids.max");
-    residents[0].io.wait(write);
-    assert_eq!(residents[0].write(1, 0, &[2; 4096]), 0);
-
-    let used = "awk '/^(anon|kernel) / { sum += $2 } END { print int(sum * 1.08) }'";
-    sh!("cd {GROUP}; {used} memory.stat > memory.max");
-    assert!(rdma::Rdma::connect(other.address, &rdma::request(0, 32)).is_err());
-    assert_eq!(TcpStream::connect(target.endpoint.address).unwrap().read(&mut [0]).unwrap(), 0);
-    assert_eq!(target.status()["connections"]["refused"], 2);
-    assert!(residents[1].read(1, 0, 4096) == [2; 4096]);
-    sh!("echo max > {GROUP}/memory.max");
-    until("one is let in", || rdma::Rdma::connect(other.address, &rdma::request(0, 32)).is_ok());
-    assert!(Host::new(target.endpoint, 17).read(1, 0, 4096) == [2; 4096]);
-    target.stop();
-    ["threads", "memory"].into_iter().for_each(|lack| assert_logged_once(&target, lack));
 }
 
 fn the_stall_timeout_changes_at_a_reload() {

@@ -23,6 +23,7 @@ mod observe;
 mod reload;
 mod reservations;
 mod restarts;
+mod shortages;
 mod slips;
 mod stalls;
 mod stores;
@@ -156,6 +157,7 @@ fn main() -> ExitCode {
         reload::add,
         reservations::add,
         restarts::add,
+        shortages::add,
         slips::add,
         stalls::add,
         stores::add,

@@ -8,7 +8,7 @@ use nvme::nvm::CopyRange;
 use crate::blocks::{Blocks, Durability, Outcome};
 use crate::channel::{Channel, Fault, Flushed, Step};
 use crate::failure::Failure;
-use crate::operation::Port;
+use crate::operation::{NOT_BEGUN, Port};
 use crate::work::{Phase, Work, usual_buffer};
 
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl<B: Blocks> Channel for Composite<B> {
     }
 
     fn flushed(&self, result: i32) -> Flushed {
-        self.0.synced(result)
+        if result == -NOT_BEGUN { Flushed::Again } else { self.0.synced(result) }
     }
 }
 
@@ -140,6 +140,7 @@ impl<B: Blocks> Composite<B> {
         let unsupported = outcome == Outcome::Errno(libc::EOPNOTSUPP);
         let again = matches!(outcome, Outcome::Errno(libc::EAGAIN | libc::EINTR));
         match (work.io.kind, work.phase, outcome) {
+            (_, _, Outcome::Errno(NOT_BEGUN)) => {}
             (_, Phase::WriteAlone, Outcome::Moved(_)) => return Step::Failed(Fault::Sync),
             (_, Phase::WriteAlone, _) if again => return Step::Failed(Fault::Sync),
             _ if again => {}

@@ -31,7 +31,7 @@ pub use kernel::route::Route;
 pub use kinds::AnyChannel;
 pub use kinds::file::driver::direct_obstacle;
 pub use opening::{abilities, describe, details, open, why_buffered};
-pub use operation::{Clear, Job, Op, Port};
+pub use operation::{Clear, Job, NOT_BEGUN, Op, Port};
 pub use problem::{Problem, ProblemKind};
 pub use spec::{Cache, Spec};
 pub use store::{Medium, Opened, Passthrough, Store};

@@ -4,6 +4,10 @@ use controller::Geometry;
 use controller::io::Extent;
 use memory::{Buffers, Span};
 
+/// The error number of an operation that no thread could be had for, and that may be made again.
+/// It is above the kernel's, so no store can give it.
+pub const NOT_BEGUN: i32 = 4096;
+
 /// An operation for the ring. Spans are of the pool.
 #[derive(Clone, Copy, Debug)]
 pub enum Op {

@@ -32,7 +32,8 @@ pub enum Source {
 #[derive(Clone, Copy, Debug)]
 pub struct Done {
     pub source: Source,
-    /// As the kernel gives it: a count, an NVMe status, or a negated error number.
+    /// As the kernel gives it: a count, an NVMe status, or a negated error number. That may be
+    /// [`backend::NOT_BEGUN`].
     pub result: i32,
     /// An NVMe command's result, or the number of a returned loan. For a send, nonzero if the
     /// socket has kept the [`Place::Lent`] that it started with.

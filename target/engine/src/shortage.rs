@@ -7,11 +7,12 @@ use memmap2::MmapOptions;
 
 use crate::limits::{HEADROOM_BYTES, HEADROOM_BYTES_PER_QUEUE};
 
+/// Whether something has run out.
 pub struct Shortage(AtomicBool);
 
 /// A new queue was refused.
 pub static MEMORY_SHORTAGE: Shortage = Shortage(AtomicBool::new(false));
-/// A store's operation went to the ring, or waited for a thread that was busy.
+/// A store's operation had to wait for a thread.
 pub static THREAD_SHORTAGE: Shortage = Shortage(AtomicBool::new(false));
 
 impl Shortage {

@@ -7,8 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use backend::{Op, Route, Store};
-use io_uring::squeue::{Entry128, Flags};
+use backend::{NOT_BEGUN, Op, Route, Store};
+use io_uring::squeue::Entry128;
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode};
 use memory::{Memory, Span};
@@ -19,6 +19,7 @@ use super::socket::Socket;
 use crate::message::ReactorHandle;
 use crate::platform::Platform;
 use crate::ring::{Done, Place, Ring, Source};
+use crate::shortage::THREAD_SHORTAGE;
 
 const SUBMISSION_ENTRIES: u32 = 512;
 /// The kernel keeps what overflows, so this is for speed alone.
@@ -26,6 +27,8 @@ const COMPLETION_ENTRIES: u32 = 4096;
 /// Kernel threads for operations that block. A stalled disk must not be able to take them all.
 const MAX_WORKERS: u32 = 16_384;
 const ENTER_GETEVENTS: u32 = 1;
+/// How long an operation waits when no thread can be had for it.
+static POSTPONEMENT: Timespec = Timespec::new().nsec(100_000_000);
 
 // The high half of an entry's user data; the low half is an index.
 const DISK: u64 = 0;
@@ -35,6 +38,7 @@ const DEVICE: u64 = 3 << 32;
 const MAILBOX: u64 = 4 << 32;
 const CREWS: u64 = 5 << 32;
 const IGNORED: u64 = 6 << 32;
+const POSTPONED: u64 = 7 << 32;
 /// A loan's number is the top byte.
 const LOAN_SHIFT: u32 = 56;
 
@@ -133,8 +137,8 @@ impl Uring {
     #[inline(always)]
     fn queue(&mut self, entry: impl Into<Entry128>, data: u64) {
         let entry = entry.into().user_data(data);
-        // SAFETY: entries point only into the pool, or into a socket's boxed state and staging,
-        // which `close_socket` and `drop` do not free while the kernel may use them.
+        // SAFETY: entries point only to a static, into the pool, or into a socket's boxed state
+        // and staging, which `close_socket` and `drop` do not free while the kernel may use them.
         while unsafe { self.ring.submission().push(&entry) }.is_err() {
             let _ = self.ring.submit();
         }
@@ -154,10 +158,18 @@ impl Uring {
     }
 
     #[inline(never)]
-    fn hand_to_crew(&mut self, request: u32, place: usize, op: Op) -> bool {
+    fn hand_to_crew(&mut self, request: u32, place: usize, op: Op) {
         let Attached { route, file, .. } = &self.files[place];
         let file = file.clone().expect("its route has threads");
-        self.crews.start(*route, Errand { request, file, op })
+        if !self.crews.start(*route, Errand { request, file, op }) {
+            self.postpone(request);
+        }
+    }
+
+    #[cold]
+    fn postpone(&mut self, request: u32) {
+        THREAD_SHORTAGE.note();
+        self.queue(opcode::Timeout::new(&POSTPONEMENT).build(), POSTPONED | u64::from(request));
     }
 
     /// Passes a completion on, or renews a watch that the kernel has ended.
@@ -166,7 +178,15 @@ impl Uring {
         let (data, index, result) = (entry.user_data(), entry.user_data() as u32, entry.result());
         let more = cqueue::more(entry.flags());
         let (source, extra) = match data & (0xff << 32) {
+            // Nothing here cancels one, so the kernel could not start a worker for it.
+            DISK if result == -libc::ECANCELED => {
+                self.postpone(index);
+                return None;
+            }
             DISK => (Source::Disk(index), entry.big_cqe()[0]),
+            POSTPONED => {
+                return Some(Done { source: Source::Disk(index), result: -NOT_BEGUN, extra: 0 });
+            }
             RECEIVE => {
                 self.socket(index).received();
                 (Source::Receive(index), 0)
@@ -234,13 +254,8 @@ impl Ring for Uring {
     fn push(&mut self, request: u32, store: u32, op: Op) {
         let place = store as usize * 2 + usize::from(matches!(op, Op::Sync));
         let Attached { fd, route, .. } = self.files[place];
-        let mut flags = Flags::empty();
         if route.needs_thread(&op) {
-            if self.hand_to_crew(request, place, op) {
-                return;
-            }
-            // With no thread to be had, the ring's own workers at least keep the reactor free.
-            flags |= Flags::ASYNC;
+            return self.hand_to_crew(request, place, op);
         }
         let entry: Entry128 = match op {
             Op::Read { to, offset } => {
@@ -284,7 +299,7 @@ impl Ring for Uring {
                 passthrough.cmd(bytes).buf_index(fixed.then_some(0)).build()
             }
         };
-        self.queue(entry.flags(flags), DISK | u64::from(request));
+        self.queue(entry, DISK | u64::from(request));
     }
 
     fn watch(&mut self, device: u32, fd: RawFd) {
