@@ -63,6 +63,7 @@ pub struct Store {
     loss: OnceLock<Problem>,
     /// A write has ended since a flush last began.
     written: AtomicBool,
+    used: AtomicBool,
     /// Of two flushes through one open file, only one would hear of a failure.
     flushing: Mutex<()>,
     /// Failed flushes since the last were forgiven.
@@ -92,6 +93,7 @@ impl Store {
             fences: AtomicU32::new(0),
             loss: OnceLock::new(),
             written: AtomicBool::new(false),
+            used: AtomicBool::new(false),
             flushing: Mutex::new(()),
             flush_failures: AtomicU64::new(0),
             flush_failure_recorded: AtomicBool::new(false),
@@ -192,6 +194,19 @@ impl Store {
         if kind.writes() && !self.written.load(SeqCst) {
             self.written.store(true, SeqCst);
         }
+        self.note_use();
+    }
+
+    #[inline(always)]
+    pub fn note_use(&self) {
+        if !self.used.load(SeqCst) {
+            self.used.store(true, SeqCst);
+        }
+    }
+
+    /// Whether it has done a command since the last call.
+    pub fn take_use(&self) -> bool {
+        self.used.load(SeqCst) && self.used.swap(false, SeqCst)
     }
 
     pub fn note_flush(&self) {

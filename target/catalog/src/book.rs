@@ -99,8 +99,8 @@ pub struct Domain {
     pub number: u64,
     /// Those that are being served.
     pub members: RefCell<BTreeSet<StoreId>>,
-    /// Those of them that may change without an event.
-    pub unheard: RefCell<BTreeSet<StoreId>>,
+    /// The number of the last of them to have its turn in a round.
+    pub last_in_turn: Cell<u64>,
     pub suspects: RefCell<BTreeSet<StoreId>>,
     pub wake: Notify,
     /// Also ends the pause between two inspections.
@@ -173,7 +173,7 @@ impl Book {
 
     pub fn add_opening(&mut self, wanted: &Wanted, open: &Open) -> Rc<Opening> {
         let number = open.domain();
-        if !self.domains.contains_key(&number) {
+        if !self.domains.contains_key(&number) && self.domains.len().is_power_of_two() {
             // The book's own reference is the last one to a domain that has nothing open.
             self.domains.retain(|_, domain| Rc::strong_count(domain) > 1);
         }

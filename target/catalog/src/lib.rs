@@ -21,6 +21,7 @@ mod registrar;
 mod removal;
 mod retry;
 mod room;
+mod rounds;
 mod state;
 mod survey;
 mod syncs;

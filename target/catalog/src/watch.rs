@@ -1,8 +1,7 @@
 //! Notices stores that are no longer what is served, and so is the one place where a namespace
 //! changes its state. Each failure domain has a task of its own.
 
-use std::collections::BTreeSet;
-use std::ops::Bound;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,6 @@ use std::time::Duration;
 use backend::{Problem, Reading, Store};
 use config::printable;
 use controller::StoreId;
-use futures_lite::future::or;
 use slog::{error, info, warn};
 
 use crate::book::{Domain, Entry, Failed, Opening, State};
@@ -19,15 +17,13 @@ use crate::finding::Loss;
 use crate::opening::Open;
 use crate::recording::Recorder;
 use crate::room::{self, Claim, LEAST_FREE_BYTES};
+use crate::rounds::Rounds;
 use crate::wanted::{Wanted, flush_cure};
 use crate::workers::Crew;
 use crate::world::World;
 
 /// For changes that raise no event, such as those made by another client of a file server.
 const PERIOD: Duration = Duration::from_secs(1);
-/// Stores that raise events are looked at in turns, for what happens to a whole file system: this
-/// many in a period, and at least one of each domain.
-const SAMPLE: usize = 64;
 /// Every write of a host raises an event too, so these are heeded no more often than this.
 const PAUSE: Duration = Duration::from_millis(50);
 /// A quota or a thin pool shows in no count of free bytes, so a refusal stands for this long.
@@ -39,11 +35,14 @@ type Look = (StoreId, Result<Reading, Problem>, bool);
 pub struct Watcher<W> {
     common: Rc<Common<W>>,
     recorder: Rc<Recorder<W>>,
+    rounds: RefCell<Rounds>,
+    makes_rounds: Cell<bool>,
 }
 
 impl<W: World> Watcher<W> {
     pub fn new(common: &Rc<Common<W>>, recorder: &Rc<Recorder<W>>) -> Rc<Self> {
-        Rc::new(Self { common: common.clone(), recorder: recorder.clone() })
+        let (rounds, makes_rounds) = Default::default();
+        Rc::new(Self { common: common.clone(), recorder: recorder.clone(), rounds, makes_rounds })
     }
 
     /// It takes effect at the next `publish`.
@@ -121,6 +120,9 @@ impl<W: World> Watcher<W> {
         if !domain.watched.replace(true) {
             self.common.world.spawn(self.clone().watch_domain(domain.clone()));
         }
+        if !self.makes_rounds.replace(true) {
+            self.common.world.spawn(self.clone().make_rounds());
+        }
     }
 
     pub fn unwatch(&self, id: StoreId) {
@@ -128,17 +130,25 @@ impl<W: World> Watcher<W> {
         book.closing.insert(id);
         if let Some(opening) = book.openings.get(&id) {
             opening.domain.members.borrow_mut().remove(&id);
-            opening.domain.unheard.borrow_mut().remove(&id);
+            opening.domain.wake.notify_one();
+        }
+        self.rounds.borrow_mut().remove(id);
+    }
+
+    async fn make_rounds(self: Rc<Self>) {
+        loop {
+            self.common.world.sleep(PERIOD).await;
+            let due = self.rounds.borrow_mut().next(&self.common.book.borrow().domains);
+            due.into_iter().for_each(|id| self.suspect(id, false));
         }
     }
 
     async fn watch_domain(self: Rc<Self>, domain: Rc<Domain>) {
-        let (mut round, mut last_sampled) = (self.common.world.now() + PERIOD, StoreId(0));
         while !domain.members.borrow().is_empty() {
-            let (start, mut suspects) = (self.common.world.now(), domain.suspects.take());
-            if start >= round {
-                suspects.extend(self.due(&domain, &mut last_sampled));
-                round = start + PERIOD;
+            let (start, suspects) = (self.common.world.now(), domain.suspects.take());
+            if suspects.is_empty() {
+                domain.wake.notified().await;
+                continue;
             }
             let looks = self.look(&domain, suspects, None, |now| domain.asked.set(now)).await;
             self.take_looks(&domain, looks, None).await;
@@ -146,23 +156,8 @@ impl<W: World> Watcher<W> {
             let taken = (self.common.world.now() - start).min(PERIOD / 4);
             self.common.world.sleep(taken).await;
             self.common.within(PAUSE.max(3 * taken), domain.urgent.notified()).await;
-            or(
-                domain.wake.notified(),
-                self.common.world.sleep(round.saturating_sub(self.common.world.now())),
-            )
-            .await;
         }
         domain.watched.set(false);
-    }
-
-    /// Those that no event would tell of, and the next few of the others.
-    fn due(&self, domain: &Domain, last_sampled: &mut StoreId) -> BTreeSet<StoreId> {
-        let members = domain.members.borrow();
-        let share = SAMPLE.div_ceil(self.common.book.borrow().domains.len().max(1));
-        let later = members.range((Bound::Excluded(*last_sampled), Bound::Unbounded));
-        let sample = later.chain(members.range(..=*last_sampled)).take(share);
-        let sample = sample.inspect(|&&id| *last_sampled = id);
-        sample.chain(&*domain.unheard.borrow()).copied().collect()
     }
 
     pub async fn look_at(
@@ -262,13 +257,10 @@ impl<W: World> Watcher<W> {
         } else if was_full && !full {
             info!(log(), "there is room again");
         }
-        let is_heard =
-            raises_events && reading.renamed_to.is_none() && opening.refused.get().is_none();
-        match is_heard {
-            true => opening.domain.unheard.borrow_mut().remove(&id),
-            false => opening.domain.unheard.borrow_mut().insert(id),
-        };
-        drop(book);
+        let mut rounds = self.rounds.borrow_mut();
+        rounds.set_heard(&open.store, raises_events && reading.renamed_to.is_none());
+        opening.refused.get().inspect(|_| rounds.repeat(id));
+        drop((book, rounds));
         reading.room.inspect(|room| self.common.world.set_allocated(id, room.allocated_bytes));
         let is_short = |own: &Reading| own.room.map(|room| room.free_bytes < LEAST_FREE_BYTES);
         is_short(&before) != is_short(&reading)

@@ -136,6 +136,7 @@ impl<P: Platform> Aftermath<'_, P> {
 
     /// Data is durable only in the store that a restart would find.
     fn acknowledge_durable(&mut self, index: RequestIndex) {
+        self.flows[self.store].shared().note_use();
         match self.flows[self.store].is_surely_in_place(self.now_ns) {
             true => self.finish(index, Status::SUCCESS),
             false => self.inspect(index, None, Status::SUCCESS),

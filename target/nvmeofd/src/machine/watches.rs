@@ -153,7 +153,7 @@ impl Watches {
         let watch = inotify::add_watch(&self.inotify, path, flags);
         if watch == Err(Errno::NOSPC) {
             self.out_of_watches.call_once(|| {
-                warn!(self.log, "out of inotify watches, so some stores are checked only once a second";
+                warn!(self.log, "out of inotify watches, so some stores are checked at most once a second";
                     "cure" => "raise fs.inotify.max_user_watches, and restart");
             });
         }

@@ -87,7 +87,7 @@ pub async fn start(
 
 fn watches(log: &Logger) -> Option<Arc<Watches>> {
     let watches = Watches::new(log.clone()).inspect_err(|error| {
-        warn!(log, "cannot use inotify, so stores are checked only once a second";
+        warn!(log, "cannot use inotify, so stores are checked at most once a second";
             "reason" => error.to_string(), "cure" => "raise fs.inotify.max_user_instances, and restart");
     });
     watches.ok().map(Arc::new)
