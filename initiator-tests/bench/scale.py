@@ -1,4 +1,4 @@
-"""Measures what 200 and 2,000 hosts cost, and fails if a cost grows over 12-fold; see docs/sizing.md.
+"""Measures what 200 and 2,000 hosts cost, and fails if a cost passes its bound; see docs/sizing.md.
 
 PROFILE=debug measures that build, and ROUNDS sets how many runs each figure is the median of.
 """
@@ -54,6 +54,8 @@ ROWS = {
     "in process: disconnect": ("s", 0.1),
     "in process: memory for each queue": ("KiB", 0),
 }
+# Figures in these units must stay within their rows' bounds, however little they grow.
+BOUNDED_UNITS = ("ms", "% of a core")
 Figures = dict[str, float]
 
 
@@ -240,17 +242,19 @@ def rounded(figure: float) -> str:
 
 
 def main() -> None:
-    io_queues, too_steep = io_queues_allowed(), []
+    io_queues, missed = io_queues_allowed(), []
     rounds = [[measure(hosts, io_queues) for hosts in HOSTS] for _ in range(ROUNDS)]
     print(f"| | {HOSTS[0]:,} hosts | {HOSTS[1]:,} hosts | growth |\n|---|--:|--:|--:|")
     for row, (unit, always_passes) in ROWS.items():
         small, large = (median(figures[row] for figures in size) for size in zip(*rounds))
         growth = f"{large / small:.1f}" if small else ""
         print(f"| {row}{f' ({unit})' if unit else ''} | {rounded(small)} | {rounded(large)} | {growth} |")
-        if large > max(MOST_GROWTH * small, always_passes):
-            too_steep.append(row)
-    if too_steep:
-        raise SystemExit(f"\ngrew more than {MOST_GROWTH}-fold: {'; '.join(too_steep)}")
+        if unit in BOUNDED_UNITS and max(small, large) > always_passes:
+            missed.append(f"{row} is over {always_passes} {unit}")
+        elif large > max(MOST_GROWTH * small, always_passes):
+            missed.append(f"{row} grew more than {MOST_GROWTH}-fold")
+    if missed:
+        raise SystemExit("\n" + "\n".join(missed))
 
 
 if __name__ == "__main__":
