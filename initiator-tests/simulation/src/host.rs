@@ -85,6 +85,7 @@ impl Link {
             Data::None => (Vec::new(), &[][..]),
             Data::In(bytes) => (vec![0xee; bytes], &[][..]),
             Data::Out(bytes) => (bytes.into(), &[][..]),
+            Data::InCapsule(bytes) if pair.commands.is_some() => (bytes.into(), &[][..]),
             Data::InCapsule(bytes) => (Vec::new(), bytes),
         };
         let kind = if key % 2 == 1 { SglKind::KEYED_INVALIDATE } else { SglKind::KEYED };

@@ -9,6 +9,7 @@ pub mod catalog;
 mod disk;
 mod firmware;
 pub mod fuzz;
+pub mod growth;
 mod host;
 pub mod isolation;
 mod model;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use controller::QueueId;
-use engine::{Fabric, FabricTraits, Remote, Span, WorkCompletion};
-use nvme::Completion;
+use engine::{COMMAND_RECEIVE, Fabric, FabricTraits, Remote, Span, WorkCompletion};
+use nvme::{Command, Completion};
 use zerocopy::transmute;
 
 use crate::world::{Node, Shared, World};
@@ -25,6 +25,9 @@ pub struct Work {
 enum Kind {
     Write(Span, Remote),
     Read(Span, Remote),
+    /// The same two, in the pair's window.
+    WriteThrough(Span, Remote),
+    ReadThrough(Span, Remote),
     Send([u8; 16], Option<u32>),
 }
 
@@ -46,6 +49,12 @@ pub struct Pair {
     pub responses: VecDeque<Completion>,
     /// The host's buffers, by key.
     pub buffers: BTreeMap<u32, Vec<u8>>,
+    /// If it posts receives of its own that hold only a command: what has come in them.
+    pub commands: Option<VecDeque<[u8; 64]>>,
+    pub posted_commands: u32,
+    taken_commands: u32,
+    /// If it is not empty, the pair reaches nothing else.
+    pub window: Vec<u8>,
     own: VecDeque<Receive>,
     /// The receive that a capsule has begun to fill.
     filling: Option<Receive>,
@@ -60,7 +69,38 @@ fn release(node: &mut Node, work: &Work) {
     }
 }
 
+fn part(bytes: &mut [u8], offset: impl Into<u64>, length: u32) -> Option<&mut [u8]> {
+    bytes.get_mut(offset.into() as usize..)?.get_mut(..length as usize)
+}
+
 impl Pair {
+    fn receive_command(&mut self, node: &mut Node, number: u32) -> bool {
+        let Some(left) = self.posted_commands.checked_sub(1) else { return false };
+        self.posted_commands = left;
+        let (capsule, mut command) = (self.capsules.pop_front().unwrap(), [0; 64]);
+        let fits = part(&mut command, 0u32, capsule.len() as u32)
+            .map(|own| own.copy_from_slice(&capsule))
+            .is_some();
+        let status = if fits { 0 } else { LENGTH_ERROR };
+        node.cq.push_back(WorkCompletion::new(
+            COMMAND_RECEIVE,
+            status,
+            number,
+            capsule.len() as u32,
+        ));
+        match fits {
+            true => self.commands.as_mut().unwrap().push_back(command),
+            false => self.fail(node, number),
+        }
+        true
+    }
+
+    /// The two ends of a transfer through the window, if the host's buffer holds it.
+    fn ends(&mut self, own: Span, remote: Remote) -> Option<(&mut [u8], &mut [u8])> {
+        let window = part(&mut self.window, own.offset, own.length).expect("it is in the window");
+        Some((window, part(self.buffers.get_mut(&remote.key)?, remote.address, own.length)?))
+    }
+
     fn fail(&mut self, node: &mut Node, number: u32) {
         if std::mem::replace(&mut self.failed, true) {
             return;
@@ -86,6 +126,9 @@ impl World {
             return false;
         };
         let node = &mut self.nodes[pair.node];
+        if pair.commands.is_some() {
+            return pair.receive_command(node, queue.0 as u32);
+        }
         let Some((id, spans)) = pair.filling.take() else {
             pair.filling =
                 if pair.shared_receives { node.srq.pop_front() } else { pair.own.pop_front() };
@@ -132,6 +175,18 @@ impl World {
                 node.memory.write(span.offset, &bytes);
                 0
             }),
+            Kind::WriteThrough(span, to) => {
+                pair.ends(span, to).map_or(ACCESS_ERROR, |(own, host)| {
+                    host.copy_from_slice(own);
+                    0
+                })
+            }
+            Kind::ReadThrough(span, from) => {
+                pair.ends(span, from).map_or(ACCESS_ERROR, |(own, host)| {
+                    own.copy_from_slice(host);
+                    0
+                })
+            }
             Kind::Send(message, invalidate) => {
                 let response: Completion = transmute!(message);
                 // Hosts key a buffer by its command's ID, and ask for invalidation with odd ones.
@@ -182,10 +237,21 @@ pub struct Nic {
     pub world: Shared,
     pub node: usize,
     pub traits: FabricTraits,
+    pub most_receives: u32,
     pub chain: Vec<Work>,
 }
 
 impl Nic {
+    fn check_free(&self, qp: &Qp, span: Span) {
+        for work in self.world.borrow().pairs[&qp.1].work.iter().chain(&self.chain) {
+            if let Kind::WriteThrough(other, _) | Kind::ReadThrough(other, _) = work.kind {
+                let apart = span.offset >= other.offset + other.length
+                    || other.offset >= span.offset + span.length;
+                assert!(apart, "a window was reused while the device had it");
+            }
+        }
+    }
+
     fn gather(&mut self, id: u64, kind: Kind) {
         self.chain.push(Work { id, kind, signalled: false });
     }
@@ -228,7 +294,7 @@ impl Fabric for Nic {
             spans.into_iter().for_each(|span| node.hold(span, true));
         }
         assert!(
-            node.srq.len() <= self.traits.shared_receives as usize,
+            node.srq.len() <= self.max_shared_receives() as usize,
             "the receive queue overflowed"
         );
         Ok(())
@@ -253,8 +319,10 @@ impl Fabric for Nic {
     fn post(&mut self, qp: &mut Qp) -> io::Result<()> {
         let world = &mut *self.world.borrow_mut();
         let pair = world.pairs.get_mut(&qp.1).unwrap();
+        pair.posted_commands += std::mem::take(&mut pair.taken_commands);
         for work in self.chain.drain(..) {
             if let Kind::Write(span, _) | Kind::Read(span, _) = work.kind {
+                assert!(pair.window.is_empty(), "a pair with a window used the pool");
                 let covers = |own: &Span| {
                     own.offset <= span.offset
                         && span.offset + span.length <= own.offset + own.length
@@ -272,7 +340,8 @@ impl Fabric for Nic {
         let is_full = pair.work.len() + pair.unsignalled + 2 > pair.send_entries;
         let will_empty = pair.work.iter().any(|work| work.signalled);
         assert!(!is_full || will_empty, "the send queue filled with unsignalled work");
-        let reads = pair.work.iter().filter(|work| matches!(work.kind, Kind::Read(..))).count();
+        let is_read = |work: &&Work| matches!(work.kind, Kind::Read(..) | Kind::ReadThrough(..));
+        let reads = pair.work.iter().filter(is_read).count();
         assert!(reads <= pair.max_reads, "more RDMA READs are outstanding than the host allows");
         Ok(())
     }
@@ -282,6 +351,44 @@ impl Fabric for Nic {
         let accepted = !world.fault(4);
         world.nodes[self.node].registered.extend(accepted.then_some(extent));
         accepted
+    }
+
+    fn max_shared_receives(&self) -> u32 {
+        self.most_receives.max(self.traits.shared_receives)
+    }
+
+    fn take_command(&mut self, qp: &mut Qp, _: u64) -> Command {
+        let world = &mut *self.world.borrow_mut();
+        let pair = world.pairs.get_mut(&qp.1).unwrap();
+        pair.taken_commands += 1;
+        transmute!(pair.commands.as_mut().unwrap().pop_front().unwrap())
+    }
+
+    fn window_bytes(qp: &Qp) -> u32 {
+        qp.0.borrow().pairs[&qp.1].window.len() as u32
+    }
+
+    fn write_through(&mut self, id: u64, qp: &mut Qp, (offset, data): (u32, &[u8]), to: Remote) {
+        let span = Span { offset, length: data.len() as u32 };
+        self.check_free(qp, span);
+        let mut world = qp.0.borrow_mut();
+        let window = &mut world.pairs.get_mut(&qp.1).unwrap().window;
+        part(window, offset, span.length).unwrap().copy_from_slice(data);
+        self.gather(id, Kind::WriteThrough(span, to));
+    }
+
+    fn read_through(&mut self, id: u64, qp: &Qp, to: Span, from: Remote) {
+        self.check_free(qp, to);
+        self.gather(id, Kind::ReadThrough(to, from));
+    }
+
+    fn copy_from_window(qp: &Qp, offset: u32, to: &mut [u8]) {
+        let mut world = qp.0.borrow_mut();
+        let window = &mut world.pairs.get_mut(&qp.1).unwrap().window;
+        let from = part(window, offset, to.len() as u32).unwrap();
+        to.copy_from_slice(from);
+        // Its host may write there at any time.
+        from.fill(0xbd);
     }
 
     fn fail(&mut self, qp: &Qp) {

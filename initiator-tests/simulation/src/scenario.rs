@@ -232,7 +232,7 @@ impl Scenario {
     }
 
     /// The target dies, alone or with the machine, and starts again.
-    fn restart(&mut self, power_cut: bool) {
+    pub(crate) fn restart(&mut self, power_cut: bool) {
         let (shared, stage) = (self.stage.system.world.clone(), &mut self.stage);
         let mut world = shared.borrow_mut();
         // Its lock lasts until what it had submitted has ended.
@@ -326,6 +326,8 @@ pub fn run(seed: u64) -> Tally {
         lazy: rng.bool(),
         stall_deadline: rng.bool().then_some(Time::from_millis(400)),
         crews: !seed.is_multiple_of(4),
+        command_receives: !seed.is_multiple_of(3),
+        window_bytes: [0, 0, 2048, 0, 0, 16 << 10][seed as usize % 6],
         ..Hardware::PLAIN
     };
     hardware.traits.shared_receives =

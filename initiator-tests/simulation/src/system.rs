@@ -30,6 +30,12 @@ pub struct Hardware {
     pub reactors: usize,
     pub buffers: [u32; 3],
     pub traits: FabricTraits,
+    /// What shared receives may grow to.
+    pub most_receives: u32,
+    /// Without shared receives, whether a pair's own hold only commands.
+    pub command_receives: bool,
+    /// With those, each pair's window, as on iWARP.
+    pub window_bytes: usize,
     pub send_entries: u32,
     pub max_reads: u8,
     pub medium: Medium,
@@ -54,6 +60,9 @@ impl Hardware {
             send_with_invalidate: true,
             loses_receives: false,
         },
+        most_receives: 0,
+        command_receives: false,
+        window_bytes: 0,
         send_entries: 64,
         max_reads: 16,
         medium: Medium::File { direct: true },
@@ -169,7 +178,13 @@ impl System {
             control.add_device(
                 node,
                 DEVICE,
-                Nic { world: world.clone(), node, traits: hardware.traits, chain: Vec::new() },
+                Nic {
+                    world: world.clone(),
+                    node,
+                    traits: hardware.traits,
+                    most_receives: hardware.most_receives,
+                    chain: Vec::new(),
+                },
             );
             Reactor::new(
                 node,
@@ -268,17 +283,22 @@ impl System {
             self.control.open_tcp(queue, queue);
             return Ok(queue);
         }
-        let receives = if traits.shared_receives > 0 { 0 } else { 4 };
-        let mut pair = Pair::default();
-        pair.node =
-            self.control.place(DEVICE, Qid(hello.qid), send_entries + receives, |_| true).unwrap();
-        (pair.shared_receives, pair.loses_receives) = (receives == 0, traits.loses_receives);
+        let (mut pair, shared) = (Pair::default(), traits.shared_receives > 0);
+        let mut receives = if shared { 0 } else { 4 };
+        if !shared && self.hardware.command_receives {
+            self.control.target.forbid_in_capsule_data(queue);
+            (pair.commands, pair.window) = (Some([].into()), vec![0; self.hardware.window_bytes]);
+            (pair.posted_commands, receives) = (hello.entries.into(), 0);
+        }
+        let claim = send_entries + receives + pair.posted_commands;
+        pair.node = self.control.place(DEVICE, Qid(hello.qid), claim, |_| true).unwrap();
+        (pair.shared_receives, pair.loses_receives) = (shared, traits.loses_receives);
         (pair.send_entries, pair.max_reads) = (send_entries as usize, max_reads.into());
         pair.delegated = crews;
         let (qp, entries) = (Qp(self.world.clone(), queue), hello.entries);
         let made = RdmaQueue { device: DEVICE, qp, entries, send_entries, receives, max_reads };
         if crews {
-            self.control.reserve_rdma(queue, pair.node, DEVICE, send_entries + receives);
+            self.control.reserve_rdma(queue, pair.node, DEVICE, claim);
             self.firmware.push(Call::Make(queue, pair.node, made));
         } else {
             self.control.open_rdma(queue, pair.node, made);

@@ -1,5 +1,5 @@
 use engine::Rate;
-use simulation::{Tally, fuzz, isolation, run, shares};
+use simulation::{Tally, fuzz, growth, isolation, run, shares};
 
 #[test]
 fn no_promise_is_broken_and_every_fault_is_met() {
@@ -38,6 +38,13 @@ fn stalled_stores_and_bad_hosts_hold_no_healthy_host_up() {
     });
     // Some must have needed a spare buffer, or the pool was never in danger.
     assert!(waits.filter(|wait| !wait.is_zero()).count() > 10);
+}
+
+#[test]
+fn shared_receives_grow_to_what_hosts_send_at_once_and_no_further() {
+    assert_eq!(growth::receives_after(16), u64::from(growth::FIRST_RECEIVES));
+    let (grown, burst) = (growth::receives_after(60), 60 * u64::from(growth::QUEUES));
+    assert!((burst..burst * 3 / 2).contains(&grown), "{grown} receives for bursts of {burst}");
 }
 
 fn iops(limit: u64) -> Rate {

@@ -1,7 +1,7 @@
 //! A store, as one reactor drives it.
 
 use controller::io::Kind;
-use memory::Class;
+use memory::Portion;
 use nvme::Status;
 
 use crate::operation::Port;
@@ -49,7 +49,7 @@ pub enum Flushed {
 /// blocks or allocates.
 pub trait Channel {
     /// The buffer that a command needs, with `length` bytes of data.
-    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Class>;
+    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Portion>;
     /// Starts its next operation. It has its buffer and its data.
     fn start(&self, work: &mut Work, port: impl Port) -> Step;
     /// `result` and `extra` are as the ring gave them; for a job, 0 or a negated error number.

@@ -1,7 +1,7 @@
 //! Builds every command from a kind's [`Blocks`], and decides what follows a short or failed one.
 
 use controller::io::{self, Extent, Kind};
-use memory::Class;
+use memory::Portion;
 use nvme::Status;
 use nvme::nvm::CopyRange;
 
@@ -16,7 +16,7 @@ pub struct Composite<B>(pub B);
 
 impl<B: Blocks> Channel for Composite<B> {
     #[inline(always)]
-    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Class> {
+    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Portion> {
         usual_buffer(kind, length)
     }
 

@@ -1,7 +1,7 @@
 //! A command, and how far its store has got with it.
 
 use controller::io::{Extent, Io, Kind};
-use memory::{Class, SCRATCH_BYTES, Span};
+use memory::{Class, Portion, SCRATCH_BYTES, Span};
 use nvme::Command;
 
 /// The operation that a command has at its store.
@@ -43,16 +43,16 @@ fn scratch_offset(length: u32) -> u32 {
 
 /// Every command that reaches a store takes a buffer, so the pool bounds them. Flushes are merged.
 #[inline(always)]
-pub fn usual_buffer(kind: Kind, length: u32) -> Option<Class> {
+pub fn usual_buffer(kind: Kind, length: u32) -> Option<Portion> {
     match kind {
-        Kind::Read | Kind::Write => Some(Class::holding(length)),
+        Kind::Read | Kind::Write => Some(Portion::holding(length)),
         Kind::Flush => None,
         Kind::Compare | Kind::ZoneReceive => {
             let data = scratch_offset(length);
-            Some(Class::holding(data + data.min(SCRATCH_BYTES)))
+            Some(Portion::holding(data + data.min(SCRATCH_BYTES)))
         }
-        Kind::Verify | Kind::Copy => Some(Class::Medium),
-        _ => Some(Class::holding(length)),
+        Kind::Verify | Kind::Copy => Some(Class::Medium.whole()),
+        _ => Some(Portion::holding(length)),
     }
 }
 
@@ -81,7 +81,7 @@ impl Work {
     /// Up to `bytes` of its buffer, after its data.
     pub(crate) fn scratch(&self, bytes: u64) -> Span {
         let start = scratch_offset(self.data.length);
-        let whole = usual_buffer(self.io.kind, self.data.length).map_or(0, Class::bytes);
+        let whole = usual_buffer(self.io.kind, self.data.length).map_or(0, Portion::bytes);
         self.data.part(start, bytes.min((whole - start).min(SCRATCH_BYTES).into()) as u32)
     }
 }

@@ -130,6 +130,7 @@ pub const ENGINE: &[Key] = &[
     key("cpus", Either(&Size, &List(&Size)), "The processors for reactors, such as 2-5."),
     key("memory", Size, "All buffers together, such as 256MiB."),
     key("shared_receive_queues", Flag, "False gives each queue pair receives of its own."),
+    key("rdma_devices", Sections(RDMA_DEVICE), "Overrides what is chosen for an RDMA device."),
     key("max_queues_per_host", Count(1, 1024), "I/O queues for each controller; 16 by default."),
     key("max_controllers", Count(1, 65_519), "Controllers in all; by default as memory allows."),
     key(
@@ -147,6 +148,17 @@ pub const ENGINE: &[Key] = &[
         Either(&Text, &Either(&Number(0, 86_400), &Flag)),
         "When a stalled store's commands get a path error: 20s by default, or `off`.",
     ),
+];
+
+pub const RDMA_DEVICE: &[Key] = &[
+    key("name", Text, "The device, such as mlx5_0; every device by default."),
+    key("shared_receive_queues", Flag, "Whether its queue pairs share their receives."),
+    key("in_capsule_data", Flag, "Whether small writes may come with their command."),
+    key("inline_sends", Flag, "Whether answers are posted inline."),
+    key("send_with_invalidate", Flag, "Whether an answer invalidates the host's key."),
+    key("relaxed_ordering", Flag, "Whether PCIe may reorder its writes to buffers."),
+    key("thread_domains", Flag, "Whether each reactor has a doorbell of its own."),
+    key("loses_receives", Flag, "Whether a failed queue pair can keep a shared receive."),
 ];
 
 /// The JSON Schema of the file, for editors.

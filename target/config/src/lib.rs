@@ -17,7 +17,7 @@ pub use identity::nqn_for_path;
 pub use keys::schema;
 pub use model::{
     Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, EngineOptions, Host, Listener, Namespace,
-    Options, Store, Subsystem, transport_name,
+    Options, RdmaOverrides, Store, Subsystem, transport_name,
 };
 pub use read::{Loaded, Reader, Skipped, load, parse};
 pub use units::{format_size, parse_address, parse_cpus, parse_size};

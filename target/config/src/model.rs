@@ -56,6 +56,22 @@ impl Default for EngineOptions {
     }
 }
 
+/// What the file says of how RDMA devices are used.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RdmaOverrides(pub(crate) BTreeMap<(Option<String>, &'static str), bool>);
+
+impl RdmaOverrides {
+    /// An entry that names the device comes before one for every device.
+    pub fn get(&self, device: &str, key: &'static str) -> Option<bool> {
+        [Some(device.into()), None].into_iter().find_map(|name| self.0.get(&(name, key)).copied())
+    }
+
+    /// Each device that is named, once for each of its keys.
+    pub fn devices(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter_map(|(name, _)| name.as_deref())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Listener {
     pub name: String,

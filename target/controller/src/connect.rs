@@ -105,7 +105,9 @@ fn bind(
     let (subsystem, host) = check_names(served, data, &origin)?;
     let atr = served.subsystem(&subsystem).hosts().needs_authentication(&host);
     let (host_id, kato_ms) = (data.hostid, connect.kato_ms.get());
-    let asked = Association { subsystem, host, host_id, origin, connected_at: now, kato_ms };
+    let (in_capsule_data, connected_at) = (connections.queue(queue).in_capsule_data, now);
+    let asked =
+        Association { subsystem, host, host_id, origin, in_capsule_data, connected_at, kato_ms };
     let id = if qid == Qid::ADMIN {
         check_new_controller(served, connections, &asked, data.cntlid.get())?;
         let cntlids = served.subsystem(&asked.subsystem).cntlids();

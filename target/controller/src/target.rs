@@ -107,6 +107,12 @@ impl Target {
         self.connections.admit(origin, limits.max_pending_queues as usize, now, &mut self.outbox)
     }
 
+    /// For a queue just admitted whose receives hold only a command. If it becomes an admin queue,
+    /// its controller offers no in-capsule data.
+    pub fn forbid_in_capsule_data(&mut self, queue: QueueId) {
+        self.connections.forbid_in_capsule_data(queue);
+    }
+
     /// The transport lost a connection. A queue that is already forgotten is ignored.
     pub fn queue_closed(&mut self, id: QueueId, reason: &str, now: Time) {
         self.now = now;

@@ -5,7 +5,13 @@ use std::os::fd::RawFd;
 
 use controller::QueueId;
 use memory::Span;
+use nvme::Command;
 use verbs::{Remote, WorkCompletion};
+
+/// In the ID of a receive that a pair has posted itself, and that holds only a command.
+pub const COMMAND_RECEIVE: u64 = 1 << 62;
+
+const NO_WINDOWS: &str = "this fabric's pairs have no windows";
 
 /// What differs between devices.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +69,29 @@ pub trait Fabric: 'static {
     /// work may now use it.
     fn register(&mut self, _extent: Span) -> bool {
         false
+    }
+    /// The shared receives that it may come to have under load.
+    fn max_shared_receives(&self) -> u32 {
+        self.traits().shared_receives
+    }
+    /// What a [`COMMAND_RECEIVE`] has brought. The fabric posts it again, before the next send.
+    fn take_command(&mut self, _qp: &mut Self::Qp, _id: u64) -> Command {
+        unreachable!("this fabric posts no receives of its own")
+    }
+    /// If not zero, the pair cannot reach the pool. Its data passes through a window of this size,
+    /// by the next three calls.
+    fn window_bytes(_qp: &Self::Qp) -> u32 {
+        0
+    }
+    /// Copies data to a place in the window, and gathers its write from there.
+    fn write_through(&mut self, _id: u64, _qp: &mut Self::Qp, _data: (u32, &[u8]), _to: Remote) {
+        unreachable!("{NO_WINDOWS}")
+    }
+    fn read_through(&mut self, _id: u64, _qp: &Self::Qp, _to: Span, _from: Remote) {
+        unreachable!("{NO_WINDOWS}")
+    }
+    fn copy_from_window(_qp: &Self::Qp, _offset: u32, _to: &mut [u8]) {
+        unreachable!("{NO_WINDOWS}")
     }
     /// Not called if chores are delegated.
     fn fail(&mut self, qp: &Self::Qp);

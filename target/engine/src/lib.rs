@@ -22,7 +22,7 @@ mod transport;
 pub use compat::*;
 pub use control::Control;
 pub use control::output::{Output, Snapshot, Task};
-pub use fabric::{Chore, Fabric, FabricTraits};
+pub use fabric::{COMMAND_RECEIVE, Chore, Fabric, FabricTraits};
 pub use limiter::Rate;
 pub use linux::Linux;
 pub use linux::closer::Closer;

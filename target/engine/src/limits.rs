@@ -8,12 +8,24 @@ pub use memory::{MAX_POOL_BYTES, MIN_POOL_BYTES};
 pub const BATCH: usize = 128;
 /// Send slots of an I/O queue pair: 32 reads may await their acknowledgement.
 pub const IO_SEND_ENTRIES: u32 = 64;
+/// The same for a reactor's first `DEEP_QUEUES`. With more queues than that, no one of them has to
+/// fill the link, and their entries are memory that the device locks.
+pub const DEEP_SEND_ENTRIES: u32 = 256;
+pub const DEEP_QUEUES: usize = 256;
+/// What an iWARP connection can have on the wire, which covers 20 µs at 50 Gb/s.
+pub(crate) const WINDOW_BYTES: u32 = 128 << 10;
+/// The same for an admin queue, whose transfers are small and rare.
+pub(crate) const ADMIN_WINDOW_BYTES: u32 = 8 << 10;
 pub const ADMIN_SEND_ENTRIES: u32 = 16;
-/// Without shared receive queues, the receives of an admin queue, and the least for any queue.
+/// For pairs that take receives of their own from the pool: those of an admin queue, and the least.
 /// A host that finds none sends again.
 pub const MIN_OWN_RECEIVES: u32 = 4;
-/// Receives that a reactor keeps posted on one device.
+/// Receives that a reactor keeps posted on one device, until hosts use them up.
 pub const MAX_SHARED_RECEIVES: u32 = 1024;
+/// What they may grow to then: 128 MiB, or a full queue for each of 128 deep queues.
+pub(crate) const MAX_GROWN_RECEIVES: u32 = 16_383;
+/// Full polls between two counts of the commands that wait in the completion queues.
+pub(crate) const CENSUS_PERIOD: u32 = 256;
 /// Entries in a reactor's first completion queue on a device. Further ones come with the hosts.
 pub const MAX_CQ_ENTRIES: u32 = 65_535;
 /// All of them together have no more entries than this many of the first. That is room for 130,000

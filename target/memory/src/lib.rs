@@ -5,12 +5,15 @@
 //! No use of these functions lets two threads race, or changes bytes under a reference. A device is
 //! outside that rule: whoever hands it a span must leave the span alone until it is done.
 
+mod carving;
 mod mapping;
 mod pool;
+mod portion;
 mod span;
 mod spares;
 
 pub use mapping::{Bytes, BytesMut, Confined, Memory};
-pub use pool::{Buffers, CLASSES, Class, MAX_POOL_BYTES, MIN_POOL_BYTES, Pool, SCRATCH_BYTES};
+pub use pool::{Buffers, EXTENT_BUFFERS, MAX_POOL_BYTES, MIN_POOL_BYTES, Pool};
+pub use portion::{CLASSES, Class, EIGHTHS, Portion, SCRATCH_BYTES};
 pub use span::Span;
 pub use spares::{EXTENT_BYTES, Spares};

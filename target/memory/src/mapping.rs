@@ -64,7 +64,8 @@ impl Memory {
             Self::of(MmapOptions::new().len(whole).no_reserve_swap().map_anon()?.into(), reserved);
         let skip = memory.base.next_multiple_of(HUGE_PAGE_BYTES) - memory.base;
         (memory.base, memory.reach) = (memory.base + skip, rounded + reserve);
-        memory.bytes = if reserved { rounded } else { bytes };
+        // A device maps a region with one page size, so a tail of small pages would lower it.
+        memory.bytes = if huge { rounded } else { bytes };
         if reserved {
             let flags =
                 MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::HUGETLB | MapFlags::HUGE_2MB;
@@ -77,7 +78,7 @@ impl Memory {
                 return Err(error.into());
             }
         } else if huge {
-            let _ = memory.shared.map.advise_range(Advice::HugePage, skip, bytes);
+            let _ = memory.shared.map.advise_range(Advice::HugePage, skip, memory.reach);
         }
         Ok(memory)
     }

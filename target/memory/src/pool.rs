@@ -3,53 +3,25 @@
 use std::io;
 use std::ops::{Deref, DerefMut};
 
-use controller::limits::{IN_CAPSULE_BYTES, MAX_TRANSFER_BYTES};
+use controller::limits::MAX_TRANSFER_BYTES;
 use nvme::Command;
 
+use crate::carving::Carving;
 use crate::mapping::{Confined, Memory};
+use crate::portion::{CLASSES, Class, Portion, SIZES};
 use crate::span::Span;
+use crate::spares::EXTENT_BYTES;
 
 /// The least memory for a reactor: enough of each buffer size that a stalled disk leaves some.
 pub const MIN_POOL_BYTES: u64 = 10 << 20;
 /// The most, since a pool is one registered buffer.
 pub const MAX_POOL_BYTES: u64 = 1 << 30;
-/// Room after a command's data for blocks that are read only to be looked at.
-pub const SCRATCH_BYTES: u32 = 64 << 10;
 /// For [`Spares`](crate::Spares). With the largest pool, offsets still fit in 32 bits.
 const RESERVE_BYTES: usize = 2 << 30;
 const SMALL_RESERVE_BYTES: usize = 256 << 20;
-pub const CLASSES: usize = 3;
-const SIZES: [u32; CLASSES] = [IN_CAPSULE_BYTES, 128 << 10, MAX_TRANSFER_BYTES + SCRATCH_BYTES];
 const COMMAND_BYTES: u32 = size_of::<Command>() as u32;
-
-/// A buffer size. Sizes are fixed, so the pool never fragments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Class {
-    Small,
-    Medium,
-    Large,
-}
-
-impl Class {
-    pub const ALL: [Self; CLASSES] = [Self::Small, Self::Medium, Self::Large];
-
-    #[inline]
-    pub fn holding(bytes: u32) -> Self {
-        if bytes <= SIZES[0] {
-            Self::Small
-        } else if bytes <= SIZES[1] {
-            Self::Medium
-        } else {
-            Self::Large
-        }
-    }
-
-    #[inline]
-    pub fn bytes(self) -> u32 {
-        SIZES[self as usize]
-    }
-}
+/// The small buffers of an extent that joins the pool. Their commands follow them.
+pub const EXTENT_BUFFERS: u32 = EXTENT_BYTES / (SIZES[0] + COMMAND_BYTES);
 
 /// Small buffers come first, then the other classes, the zeroes, and a command for each small one.
 pub struct Pool {
@@ -101,6 +73,7 @@ pub struct Buffers {
     /// Stacks, so that the buffers in use stay in the caches.
     free: [Vec<u32>; CLASSES],
     counts: [u32; CLASSES],
+    carvings: [Carving; CLASSES],
     zeroes: u32,
     commands: u32,
 }
@@ -113,13 +86,16 @@ impl Buffers {
         });
         let zeroes = start_of(CLASSES, counts);
         let commands = zeroes + MAX_TRANSFER_BYTES;
-        Self { memory: Confined::new(memory), free, counts, zeroes, commands }
+        let carvings =
+            std::array::from_fn(|class| Carving::new(start_of(class, counts), counts[class]));
+        Self { memory: Confined::new(memory), free, counts, carvings, zeroes, commands }
     }
 
     pub fn total(&self, class: Class) -> u32 {
         self.counts[class as usize]
     }
 
+    /// Whole buffers.
     #[inline]
     pub fn free(&self, class: Class) -> u32 {
         self.free[class as usize].len() as u32
@@ -131,13 +107,28 @@ impl Buffers {
     }
 
     #[inline]
-    pub fn take(&mut self, class: Class) -> Option<u32> {
-        self.free[class as usize].pop()
+    pub fn take(&mut self, portion: Portion) -> Option<u32> {
+        let class = portion.class() as usize;
+        match portion.is_whole() {
+            true => self.free[class].pop(),
+            false => self.carvings[class].take(portion, &mut self.free[class]),
+        }
     }
 
     #[inline]
-    pub fn give(&mut self, class: Class, buffer: u32) {
-        self.free[class as usize].push(buffer);
+    pub fn give(&mut self, portion: Portion, offset: u32) {
+        let class = portion.class() as usize;
+        match portion.is_whole() {
+            true => self.free[class].push(offset),
+            false => self.carvings[class].give(portion.class(), offset, &mut self.free[class]),
+        }
+    }
+
+    /// Makes small buffers, for good, of an extent from [`Spares`](crate::Spares).
+    pub fn add_small(&mut self, extent: Span) {
+        self.counts[0] += EXTENT_BUFFERS;
+        self.free[0].reserve(self.counts[0] as usize);
+        self.free[0].extend((0..EXTENT_BUFFERS).map(|index| extent.offset + index * SIZES[0]));
     }
 
     /// Bytes that nothing ever writes to.
@@ -149,7 +140,12 @@ impl Buffers {
     /// Where a capsule lands: the command apart, so that its data is aligned for O_DIRECT.
     #[inline]
     pub fn capsule(&self, small: u32) -> [Span; 2] {
-        let command = self.commands + small / SIZES[0] * COMMAND_BYTES;
+        let command = if small < self.commands {
+            self.commands + small / SIZES[0] * COMMAND_BYTES
+        } else {
+            let within = small % EXTENT_BYTES;
+            small - within + EXTENT_BUFFERS * SIZES[0] + within / SIZES[0] * COMMAND_BYTES
+        };
         [Span { offset: command, length: COMMAND_BYTES }, Span { offset: small, length: SIZES[0] }]
     }
 
@@ -183,8 +179,56 @@ mod tests {
     fn a_pool_stays_within_its_bound_and_has_every_size() {
         for bytes in [MIN_POOL_BYTES, 11 << 20, 64 << 20, MAX_POOL_BYTES] {
             let pool = Pool::new(bytes).unwrap();
-            assert!(pool.memory().bytes() as u64 <= bytes.next_multiple_of(2 << 20));
+            assert_eq!(pool.memory().bytes() as u64, bytes.next_multiple_of(2 << 20));
+            assert_eq!(pool.memory().pointer(Span::default()) as usize % (2 << 20), 0);
             assert!(pool.counts[0] >= 128 && pool.counts[1] >= 8 && pool.counts[2] >= 4);
         }
+    }
+
+    #[test]
+    fn a_buffer_serves_as_many_commands_as_fit() {
+        for (bytes, fit) in [(16 << 10, 8), (48 << 10, 2), (128 << 10, 1), (256 << 10, 4)] {
+            let mut buffers = Buffers::new(Pool::with_counts([1, 1, 1]).unwrap());
+            assert_eq!(std::iter::from_fn(|| buffers.take(Portion::holding(bytes))).count(), fit);
+        }
+    }
+
+    #[test]
+    fn portions_never_overlap_and_all_come_back() {
+        let (mut rng, counts) = (fastrand::Rng::with_seed(1), [3, 4, 3]);
+        let mut buffers = Buffers::new(Pool::with_counts(counts).unwrap());
+        let mut out: Vec<(Portion, u32)> = Vec::new();
+        for _ in 0..20_000 {
+            let bytes = (rng.u32(1..=SIZES[2]) >> rng.u32(..9)).max(1);
+            let portion = Portion::holding(bytes);
+            assert!(portion.bytes() >= bytes);
+            if let Some(offset) = buffers.take(portion) {
+                let apart = |&(other, start): &(Portion, u32)| {
+                    offset + portion.bytes() <= start || start + other.bytes() <= offset
+                };
+                assert!(out.iter().all(apart) && offset % 4096 == 0);
+                assert!(offset + portion.bytes() <= buffers.zeroes(0).offset);
+                out.push((portion, offset));
+            }
+            while !out.is_empty() && rng.u32(..9) < 4 {
+                let (portion, offset) = out.swap_remove(rng.usize(..out.len()));
+                buffers.give(portion, offset);
+            }
+        }
+        out.into_iter().for_each(|(portion, offset)| buffers.give(portion, offset));
+        assert_eq!(Class::ALL.map(|class| buffers.free(class)), counts);
+    }
+
+    #[test]
+    fn an_added_extent_holds_its_own_commands() {
+        let mut buffers = Buffers::new(Pool::with_counts([0, 1, 1]).unwrap());
+        let extent = crate::Spares::new(buffers.memory()).take_extent(|_| true).unwrap();
+        buffers.add_small(extent);
+        let all: Vec<_> = std::iter::from_fn(|| buffers.take(Class::Small.whole())).collect();
+        let mut spans: Vec<_> = all.iter().flat_map(|&own| buffers.capsule(own)).collect();
+        spans.sort_by_key(|span| span.offset);
+        assert_eq!((all.len(), spans[0].offset), (254, extent.offset));
+        spans.push(extent.part(extent.length, 0));
+        assert!(spans.windows(2).all(|two| two[0].offset + two[0].length <= two[1].offset));
     }
 }

@@ -2,7 +2,7 @@
 //! which is taken an extent at a time, and never given back.
 
 use crate::mapping::{HUGE_PAGE_BYTES, Memory};
-use crate::pool::{CLASSES, Class};
+use crate::portion::{CLASSES, Class};
 use crate::span::Span;
 
 pub const EXTENT_BYTES: u32 = HUGE_PAGE_BYTES as u32;
@@ -47,15 +47,21 @@ impl Spares {
         &self.extents
     }
 
-    /// Takes another extent, if there is one and `register` accepts it.
-    pub fn grow(&mut self, class: Class, register: impl FnOnce(Span) -> bool) -> bool {
-        let count = EXTENT_BYTES / class.bytes();
-        let extent = Span { offset: self.next, length: count * class.bytes() };
+    /// The next extent, if there is one and `register` accepts it.
+    pub fn take_extent(&mut self, register: impl FnOnce(Span) -> bool) -> Option<Span> {
+        let extent = Span { offset: self.next, length: EXTENT_BYTES };
         if self.next + EXTENT_BYTES > self.end || !register(extent) {
-            return false;
+            return None;
         }
         self.next += EXTENT_BYTES;
         self.extents.push(extent);
+        Some(extent)
+    }
+
+    /// Makes spares of another extent. Returns whether there was one.
+    pub fn grow(&mut self, class: Class, register: impl FnOnce(Span) -> bool) -> bool {
+        let Some(extent) = self.take_extent(register) else { return false };
+        let count = EXTENT_BYTES / class.bytes();
         self.counts[class as usize] += count;
         let free = &mut self.free[class as usize];
         free.reserve(self.counts[class as usize] as usize);

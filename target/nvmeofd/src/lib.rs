@@ -10,6 +10,7 @@ pub mod doctor;
 mod failure;
 mod logging;
 mod machine;
+mod nic;
 mod output;
 mod quick;
 mod serve;

@@ -78,6 +78,11 @@ fn a_healthy_machine_shows_its_firmware_link_layer_and_rate() {
         ("class/net/ens1", "mtu", "2044"),
     ];
     assert_eq!(complaints(examine(&infiniband, &[])), [""; 0]);
+    let iwarp = [
+        ("class/infiniband/mlx5_0", "node_type", "4: RNIC"),
+        (PORT, "gids/3", "0007:4300:0001:0000:0000:0000:0000:0000"),
+    ];
+    assert_eq!(complaints(examine(&iwarp, &[])), [""; 0]);
 }
 
 #[test]
@@ -92,7 +97,6 @@ fn each_fault_is_found_alone_with_its_cure() {
             "different firmware",
             "one version",
         ),
-        (&[("class/infiniband/mlx5_0", "node_type", "4: RNIC")], "iWARP", "transport: tcp"),
         (&[("class/net/ens1", "mtu", "1500")], "MTU 1500", "ip link set ens1 mtu 9000"),
         (&[(PORT, "gid_attrs/types/3", "IB/RoCE v1")], "no RoCE v2 GID", "enable RoCE v2"),
         (&[(PCI, "current_link_width", "8")], "x8, below its 16 GT/s x16", "slot"),

@@ -59,6 +59,24 @@ impl Chain {
         request.wr.wr.rdma = rdma_t { remote_addr: from.address, rkey: from.key };
     }
 
+    /// Copies `data` to a place in the pair's window, and writes it from there.
+    pub fn write_through(
+        &mut self,
+        id: u64,
+        qp: &mut QueuePair,
+        (offset, data): (u32, &[u8]),
+        to: Remote,
+    ) {
+        let sge = qp.window.as_mut().expect("it has a window").write(offset, data);
+        let request = self.push(id, ibv_wr_opcode::IBV_WR_RDMA_WRITE, sge);
+        request.wr.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
+    }
+
+    /// Reads into a part of the pair's window.
+    pub fn read_through(&mut self, id: u64, qp: &QueuePair, to: Span, from: Remote) {
+        self.read(id, qp.window.as_ref().expect("it has a window").region(), to, from);
+    }
+
     pub fn send(&mut self, id: u64, region: &Region, from: Span) {
         self.push(id, ibv_wr_opcode::IBV_WR_SEND, region.sge(from));
     }
@@ -94,6 +112,7 @@ impl Chain {
                 (&raw mut request.sge, 1, next);
             next = &raw mut request.wr;
         }
+        qp.replenish()?;
         // SAFETY: each request points into itself and at the next. The device checks keys.
         if next.is_null() { Ok(()) } else { unsafe { qp.post_send(next) } }
     }
@@ -101,14 +120,12 @@ impl Chain {
 
 #[inline]
 fn place_message(request: &mut WorkRequest, qp: &mut QueuePair) {
-    let Some(region) = &qp.short_messages else {
+    let Some(memory) = &mut qp.short_messages else {
         request.sge.addr = request.message.as_ptr() as u64;
         return;
     };
     // Twice the send queue, since a chain takes its places in reverse.
     qp.next_message = (qp.next_message + 1) % (2 * qp.send_entries);
-    let span = Span { offset: qp.next_message * SHORT_BYTES, length: SHORT_BYTES };
-    region.memory().write(span.offset, &request.message);
-    request.sge = region.sge(span);
+    request.sge = memory.write(qp.next_message * SHORT_BYTES, &request.message);
     request.wr.send_flags &= !ibv_send_flags::IBV_SEND_INLINE.0;
 }

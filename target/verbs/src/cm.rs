@@ -216,7 +216,8 @@ impl Id {
     }
 
     /// Makes a pair ready to receive and send on this connection. Without `remote_access` the
-    /// peer can neither read nor write through it. Without `tos`, packets take the peer's.
+    /// peer can neither read nor write through it, but on iWARP, where the answer to a READ is a
+    /// remote write. Without `tos`, packets take the peer's.
     pub fn prepare(
         &self,
         qp: &QueuePair,
@@ -225,7 +226,9 @@ impl Id {
         tos: Option<u8>,
     ) -> io::Result<()> {
         use ibv_qp_state::*;
-        for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
+        let iwarp = qp.completion_queue().device.limits().iwarp;
+        // On iWARP the connection manager takes the last step, as it accepts or connects.
+        for state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS].into_iter().take(3 - iwarp as usize) {
             // SAFETY: the structure holds only numbers.
             let (mut attr, mut mask): (ibv_qp_attr, i32) = (unsafe { zeroed() }, 0);
             attr.qp_state = state;
@@ -233,7 +236,7 @@ impl Id {
             check(unsafe { rdma_init_qp_attr(self.id.as_ptr(), &mut attr, &mut mask) })?;
             (attr.min_rnr_timer, attr.max_rd_atomic) = (MIN_RNR_TIMER, max_reads);
             attr.ah_attr.grh.traffic_class = tos.unwrap_or(attr.ah_attr.grh.traffic_class);
-            if !remote_access {
+            if !remote_access && !iwarp {
                 (attr.qp_access_flags, attr.max_dest_rd_atomic) = (0, 0);
                 attr.rnr_retry = attr.rnr_retry.min(OWN_RNR_RETRIES);
             }

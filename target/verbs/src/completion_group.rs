@@ -3,30 +3,42 @@
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::domain::Domain;
 use crate::queues::Room;
-use crate::{CompletionQueue, QueuePair, Receives};
+use crate::{CompletionQueue, Fittings, QueuePair, Receives, Trait};
 
 /// A queue of this many takes 64 MiB of locked memory on mlx5, which is enough to ask for at once.
 const MAX_FURTHER_ENTRIES: u32 = (1 << 20) - 1;
 
 /// Completion queues with one descriptor. Each is twice as large as the last, if the device allows.
+/// They are one thread's: only it may post sends to their pairs, which can share a doorbell.
 #[non_exhaustive]
 pub struct CompletionGroup {
     queues: Mutex<Vec<Arc<CompletionQueue>>>,
     shared_receives: u32,
+    thread: Option<Arc<Domain>>,
 }
 
 impl CompletionGroup {
     /// Every queue keeps room for all `shared_receives`, since its pairs may take them all.
     pub fn new(first: &Arc<CompletionQueue>, shared_receives: u32) -> Self {
-        Self { queues: Mutex::new(vec![first.clone()]), shared_receives }
+        let wanted = first.device.traits().has(Trait::ThreadDomains);
+        let thread = wanted.then(|| Domain::for_thread(&first.device)).flatten();
+        Self { queues: Mutex::new(vec![first.clone()]), shared_receives, thread }
     }
 
     /// As [`QueuePair::new`], on the oldest queue that has room. The caller must poll that one.
-    pub fn create_pair(&self, sends: u32, receives: Receives, name: u64) -> io::Result<QueuePair> {
+    pub fn create_pair(
+        &self,
+        sends: u32,
+        receives: Receives,
+        name: u64,
+        fittings: Fittings,
+    ) -> io::Result<QueuePair> {
         let own_receives = if let Receives::Own(count) = receives { count } else { 0 };
         let room = self.find_room(sends + own_receives)?;
-        let mut pair = QueuePair::new(room.queue(), sends, receives, name)?;
+        let (queue, thread) = (room.queue(), self.thread.as_ref());
+        let mut pair = QueuePair::fitted(queue, thread, (sends, receives), name, fittings)?;
         pair.room = Some(room);
         Ok(pair)
     }

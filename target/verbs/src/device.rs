@@ -3,23 +3,27 @@
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use rdma_sys::*;
 
 use memory::{Memory, Span};
 
+use crate::domain::{Domain, Thread};
+use crate::provider::{self, Provider, SOFT_ROCE_VENDOR};
+use crate::traits::{Trait, Traits};
 use crate::{check, made, set_nonblocking, zeroed};
 
-const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-
-/// An open device and its one protection domain.
+/// An open device and its main protection domain.
 pub struct Device {
     pub(crate) context: NonNull<ibv_context>,
     pub(crate) pd: *mut ibv_pd,
     name: String,
     limits: DeviceLimits,
+    traits: Traits,
+    /// The shared receive queue that showed that the device has them.
+    trial: *mut ibv_srq,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -58,6 +62,11 @@ pub enum DeviceEvent {
 
 impl Device {
     pub fn open(name: &str) -> io::Result<Arc<Self>> {
+        Self::open_as(name, |_| None)
+    }
+
+    /// `wish` overrides what would be chosen for the device.
+    pub fn open_as(name: &str, wish: impl Fn(Trait) -> Option<bool>) -> io::Result<Arc<Self>> {
         let mut count = 0;
         // SAFETY: the list holds `count` devices until it is freed, and a context outlives it.
         let context = unsafe {
@@ -68,16 +77,33 @@ impl Device {
             ibv_free_device_list(list);
             context.ok_or(io::ErrorKind::NotFound)??
         };
-        let (name, limits) = (name.into(), DeviceLimits::default());
-        let mut device = Self { context, pd: std::ptr::null_mut(), name, limits };
+        let (name, (limits, traits)) = (name.into(), Default::default());
+        let mut device = Self { context, pd: null_mut(), name, limits, traits, trial: null_mut() };
         // SAFETY: the context is open.
         device.pd = made(unsafe { ibv_alloc_pd(context.as_ptr()) })?.as_ptr();
-        device.limits = device.query()?;
+        let (limits, provider) = device.query()?;
+        device.limits = limits;
+        device.traits = Traits::choose(&limits, provider, wish, |which| device.try_out(which));
         set_nonblocking(device.as_raw_fd())?;
         Ok(Arc::new(device))
     }
 
-    fn query(&self) -> io::Result<DeviceLimits> {
+    fn try_out(&mut self, which: Trait) -> bool {
+        match which {
+            // qedr says that such a queue takes no entries to scatter, and yet it does.
+            Trait::SharedReceiveQueues => {
+                let attr = ibv_srq_attr { max_wr: 16, max_sge: 2, srq_limit: 0 };
+                let mut init = ibv_srq_init_attr { srq_context: null_mut(), attr };
+                // SAFETY: the domain is valid, and outlives the queue.
+                self.trial = unsafe { ibv_create_srq(self.pd, &mut init) };
+                !self.trial.is_null()
+            }
+            Trait::ThreadDomains => Thread::new(self).is_some(),
+            _ => true,
+        }
+    }
+
+    fn query(&self) -> io::Result<(DeviceLimits, &'static Provider)> {
         // SAFETY: the attributes are plain numbers, and the context is open.
         let (attr, context, transport) = unsafe {
             let mut attr: ibv_device_attr = zeroed();
@@ -85,7 +111,7 @@ impl Device {
             (attr, self.context.as_ref(), (*self.context.as_ref().device).transport_type)
         };
         let extensions = ibv_device_cap_flags::IBV_DEVICE_MEM_MGT_EXTENSIONS.0;
-        Ok(DeviceLimits {
+        let limits = DeviceLimits {
             iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
             soft_roce: attr.vendor_id == SOFT_ROCE_VENDOR,
             max_qp_wr: attr.max_qp_wr as u32,
@@ -97,7 +123,8 @@ impl Device {
             max_reads: attr.max_qp_init_rd_atom.min(254) as u8,
             send_with_invalidate: attr.device_cap_flags & extensions != 0,
             completion_vectors: context.num_comp_vectors.max(1) as u32,
-        })
+        };
+        Ok((limits, provider::find(attr.vendor_id, attr.vendor_part_id)))
     }
 
     pub fn name(&self) -> &str {
@@ -106,6 +133,10 @@ impl Device {
 
     pub fn limits(&self) -> DeviceLimits {
         self.limits
+    }
+
+    pub fn traits(&self) -> &Traits {
+        &self.traits
     }
 
     /// The next event, if one is waiting. The descriptor is readable when one is.
@@ -148,7 +179,7 @@ impl Device {
 
     /// As [`register`](Self::register) does. Work on any other part fails.
     pub fn register_part(self: &Arc<Self>, memory: &Memory, part: Span) -> io::Result<Region> {
-        self.register_with(memory, part, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)
+        self.register_with(None, memory, part, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)
     }
 
     /// Registers memory that a peer may read and write, as a host does.
@@ -156,21 +187,29 @@ impl Device {
         let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE
             | ibv_access_flags::IBV_ACCESS_REMOTE_READ
             | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
-        self.register_with(memory, whole(memory), access)
+        self.register_with(None, memory, whole(memory), access)
     }
 
-    fn register_with(
+    /// In the main domain, if no other is given.
+    pub(crate) fn register_with(
         self: &Arc<Self>,
+        domain: Option<&Arc<Domain>>,
         memory: &Memory,
         part: Span,
-        access: ibv_access_flags,
+        mut access: ibv_access_flags,
     ) -> io::Result<Region> {
         let (base, bytes) = (memory.pointer(part).cast(), part.length as usize);
+        let pd = domain.map_or(self.pd, |domain| domain.pd.as_ptr());
+        // Data is looked at only after its completion, whose write no earlier one may lag behind.
+        if self.traits.has(Trait::RelaxedOrdering) {
+            access |= ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING;
+        }
         // SAFETY: the region keeps both the mapping and the domain alive.
-        let mr = made(unsafe { ibv_reg_mr(self.pd, base, bytes, access.0 as i32) })?;
+        let mr = made(unsafe { ibv_reg_mr_iova2(pd, base, bytes, base as u64, access.0) })?;
         // SAFETY: just made.
         let (lkey, rkey) = unsafe { (mr.as_ref().lkey, mr.as_ref().rkey) };
-        Ok(Region { mr, lkey, rkey, memory: memory.clone(), _device: self.clone() })
+        let (memory, _domain, _device) = (memory.clone(), domain.cloned(), self.clone());
+        Ok(Region { mr, lkey, rkey, memory, _domain, _device })
     }
 }
 
@@ -192,6 +231,9 @@ impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: everything made from the device holds a reference to it, and so is gone.
         unsafe {
+            if !self.trial.is_null() {
+                ibv_destroy_srq(self.trial);
+            }
             if !self.pd.is_null() {
                 ibv_dealloc_pd(self.pd);
             }
@@ -210,6 +252,7 @@ pub struct Region {
     lkey: u32,
     rkey: u32,
     memory: Memory,
+    _domain: Option<Arc<Domain>>,
     _device: Arc<Device>,
 }
 

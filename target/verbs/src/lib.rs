@@ -10,8 +10,12 @@ mod cm;
 mod compat;
 mod completion_group;
 mod device;
+mod domain;
+mod pair_memory;
+mod provider;
 mod queue_pair;
 mod queues;
+mod traits;
 
 use std::io;
 use std::os::fd::RawFd;
@@ -22,8 +26,9 @@ pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer};
 pub use compat::*;
 pub use completion_group::CompletionGroup;
 pub use device::{Device, DeviceEvent, DeviceLimits, Region};
-pub use queue_pair::{QueuePair, Receives};
+pub use queue_pair::{Fittings, QueuePair, Receives};
 pub use queues::{CompletionQueue, SharedReceiveQueue, WorkCompletion};
+pub use traits::{Choice, Trait, Traits};
 
 /// For calls that return null and set `errno`.
 fn made<T>(pointer: *mut T) -> io::Result<NonNull<T>> {

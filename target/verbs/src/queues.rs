@@ -242,10 +242,18 @@ impl SharedReceiveQueue {
         region: &Region,
         receives: impl Iterator<Item = (u64, [Span; 2])>,
     ) -> io::Result<()> {
+        self.post_in(receives.map(|(id, spans)| (id, region, spans)))
+    }
+
+    /// The same, each in a region of its own.
+    #[inline]
+    pub fn post_in<'a>(
+        &self,
+        receives: impl Iterator<Item = (u64, &'a Region, [Span; 2])>,
+    ) -> io::Result<()> {
+        let receives = receives.map(|(id, region, spans)| (id, spans.map(|own| region.sge(own))));
         // SAFETY: the chain is valid for the call, and the queue copies it.
-        post_receives(region, receives, |wr, bad| unsafe {
-            ibv_post_srq_recv(self.srq.as_ptr(), wr, bad)
-        })
+        post_receives(receives, |wr, bad| unsafe { ibv_post_srq_recv(self.srq.as_ptr(), wr, bad) })
     }
 }
 
@@ -258,24 +266,23 @@ impl Drop for SharedReceiveQueue {
 
 /// Hands `post` the receives in chains, so that one doorbell serves many.
 #[inline]
-pub(crate) fn post_receives(
-    region: &Region,
-    mut receives: impl Iterator<Item = (u64, [Span; 2])>,
+pub(crate) fn post_receives<const SPANS: usize>(
+    mut receives: impl Iterator<Item = (u64, [ibv_sge; SPANS])>,
     mut post: impl FnMut(*mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32,
 ) -> io::Result<()> {
     const CHAIN: usize = 64;
-    let mut storage = std::mem::MaybeUninit::<[(ibv_recv_wr, [ibv_sge; 2]); CHAIN]>::uninit();
-    let requests = storage.as_mut_ptr().cast::<(ibv_recv_wr, [ibv_sge; 2])>();
+    let mut storage = std::mem::MaybeUninit::<[(ibv_recv_wr, [ibv_sge; SPANS]); CHAIN]>::uninit();
+    let requests = storage.as_mut_ptr().cast::<(ibv_recv_wr, [ibv_sge; SPANS])>();
     loop {
         let (mut first, mut count) = (null_mut(), 0);
         let mut link: *mut *mut ibv_recv_wr = &raw mut first;
-        for (wr_id, spans) in receives.by_ref().take(CHAIN) {
+        for (wr_id, sges) in receives.by_ref().take(CHAIN) {
             // SAFETY: `count` is below `CHAIN`, and `link` points at `first` or a written request.
             unsafe {
                 let request = requests.add(count);
                 let sg_list = (&raw mut (*request).1).cast();
-                let wr = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge: 2 };
-                request.write((wr, spans.map(|span| region.sge(span))));
+                let wr = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge: SPANS as i32 };
+                request.write((wr, sges));
                 link.write(&raw mut (*request).0);
                 link = &raw mut (*request).0.next;
             }

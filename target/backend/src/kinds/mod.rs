@@ -2,7 +2,7 @@
 //! function `channel` that makes one for a store of its kind. The first that knows a store has it.
 
 use controller::io::Kind;
-use memory::Class;
+use memory::Portion;
 
 use crate::channel::{Channel, Flushed, Step};
 use crate::driver::Driver;
@@ -61,7 +61,7 @@ impl AnyChannel {
 
 impl Channel for AnyChannel {
     #[inline(always)]
-    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Class> {
+    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Portion> {
         ask!(self, own => own.buffer_for(kind, length))
     }
 

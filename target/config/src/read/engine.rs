@@ -4,7 +4,7 @@ use controller::Limits;
 
 use super::field::{Field, Result};
 use crate::keys;
-use crate::model::{Engine, EngineOptions};
+use crate::model::{Engine, EngineOptions, RdmaOverrides};
 use crate::units::{parse_cpus, parse_timeout};
 
 pub fn read(field: Field) -> Result<Engine> {
@@ -41,4 +41,22 @@ pub fn options(field: Field) -> Result<EngineOptions> {
         own_max_controllers: section.get("max_controllers").is_some(),
         own_max_pending_queues: section.get("max_pending_queues").is_some(),
     })
+}
+
+pub fn rdma_overrides(field: Field) -> Result<RdmaOverrides> {
+    let mut all = RdmaOverrides::default();
+    let read = |entry: Field| {
+        let section = entry.section(keys::RDMA_DEVICE)?;
+        let name = section.read("name", Field::text)?;
+        for key in keys::RDMA_DEVICE.iter().map(|key| key.name).filter(|&key| key != "name") {
+            let Some(on) = section.read(key, Field::flag)? else { continue };
+            if all.0.insert((name.map(String::from), key), on).is_some() {
+                let cause = format!("`{key}` stands twice for {}", name.unwrap_or("every device"));
+                return Err(section.error(cause, "remove one of them"));
+            }
+        }
+        Ok(())
+    };
+    field.section(keys::ENGINE)?.read("rdma_devices", |list| list.list(read))?;
+    Ok(all)
 }

@@ -27,13 +27,15 @@ pub struct Loaded {
     /// By subsystem and namespace ID.
     pub options: HashMap<(Nqn, Nsid), Options>,
     pub engine_options: EngineOptions,
+    pub rdma_overrides: crate::RdmaOverrides,
     pub(super) included: HashSet<PathBuf>,
 }
 
 impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
-        let (warnings, skipped, options, engine_options, included) = Default::default();
-        Self { config, warnings, skipped, options, engine_options, included }
+        let (warnings, skipped, options, engine_options, rdma_overrides, included) =
+            Default::default();
+        Self { config, warnings, skipped, options, engine_options, rdma_overrides, included }
     }
 }
 

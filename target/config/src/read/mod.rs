@@ -68,6 +68,7 @@ impl Reader {
         let mut notes = Notes { offline: self.offline, warnings: Vec::new(), options: Vec::new() };
         let mut loaded = Loaded::from(main_file(&top, &mut notes)?);
         loaded.engine_options = top.read("engine", engine::options)?.unwrap_or_default();
+        loaded.rdma_overrides = top.read("engine", engine::rdma_overrides)?.unwrap_or_default();
         for file in top.read("include", include::list)?.unwrap_or_default() {
             match include::read(&file, &loaded.config.listeners, &mut notes) {
                 Ok(subsystems) => {

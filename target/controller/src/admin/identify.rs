@@ -12,9 +12,8 @@ use crate::connections::Connections;
 use crate::controller::Controller;
 use crate::controller::namespaces::Seen;
 use crate::limits::{
-    DEALLOCATE_BLOCKS, ERROR_LOG_ENTRIES, IN_CAPSULE_BYTES, KEEP_ALIVE_STEP_MS, LOST_ANA_GROUP,
-    MAX_EVENT_REQUESTS, MAX_FUSED_BLOCKS, MAX_IO_QUEUE_ENTRIES, MAX_NSID, MAX_TRANSFER_BYTES,
-    WRITE_ZEROES_BYTES,
+    DEALLOCATE_BLOCKS, ERROR_LOG_ENTRIES, KEEP_ALIVE_STEP_MS, LOST_ANA_GROUP, MAX_EVENT_REQUESTS,
+    MAX_FUSED_BLOCKS, MAX_IO_QUEUE_ENTRIES, MAX_NSID, MAX_TRANSFER_BYTES, WRITE_ZEROES_BYTES,
 };
 use crate::property::VERSION;
 use crate::request::{Reply, Request};
@@ -131,7 +130,7 @@ fn describe_controller(
         maxcmd: MAX_IO_QUEUE_ENTRIES.into(),
         sgls: (Id::SGLS_SUPPORTED | Id::SGLS_OFFSET | transport).into(),
         subnqn: controller.subsystem().to_field(),
-        ioccsz: ((size_of::<Command>() as u32 + IN_CAPSULE_BYTES) / 16).into(),
+        ioccsz: ((size_of::<Command>() as u32 + controller.in_capsule_bytes()) / 16).into(),
         iorcsz: (size_of::<Completion>() as u32 / 16).into(),
         msdbd: 1,
         ..Id::default()

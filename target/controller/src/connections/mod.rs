@@ -85,6 +85,10 @@ impl Connections {
         Ok(self.queues.admit(origin, now))
     }
 
+    pub fn forbid_in_capsule_data(&mut self, queue: QueueId) {
+        self.queues.forbid_in_capsule_data(queue);
+    }
+
     /// Makes a controller with `queue` as its admin queue, if one of `cntlids` is free.
     pub fn add_controller(
         &mut self,

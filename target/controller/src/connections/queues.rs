@@ -16,6 +16,8 @@ const FAILURE_LINGER: Duration = Duration::from_secs(1);
 
 pub struct Queue {
     origin: Origin,
+    /// Whether its transport can receive data in a capsule.
+    pub in_capsule_data: bool,
     /// Set until the queue is established, and again once its authentication has failed.
     has_deadline: bool,
     established: bool,
@@ -79,6 +81,10 @@ impl Queues {
         self.open.get(&id).map(Box::as_ref)
     }
 
+    pub fn forbid_in_capsule_data(&mut self, id: QueueId) {
+        self.open.entry(id).and_modify(|queue| queue.in_capsule_data = false);
+    }
+
     /// The queues that have a deadline.
     pub fn pending(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
         self.deadlines.keys().map(|id| (id, &*self.open[&id]))
@@ -103,6 +109,7 @@ impl Queues {
         let id = QueueId(self.last_id);
         let queue = Queue {
             origin,
+            in_capsule_data: true,
             has_deadline: false,
             established: false,
             binding: None,

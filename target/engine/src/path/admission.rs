@@ -1,7 +1,7 @@
 //! Who gets a buffer, and when. A request that cannot have one waits in its flow's order, and flows
 //! take turns.
 
-use memory::{Buffers, Class, Pool, Span};
+use memory::{Buffers, Class, Pool, Portion, Span};
 
 use super::flow::Obstacles;
 use super::flows::Flows;
@@ -66,12 +66,17 @@ impl Admission {
     }
 
     pub fn take_receive(&mut self) -> Option<u32> {
-        self.buffers.take(Class::Small)
+        self.buffers.take(Class::Small.whole())
     }
 
     pub fn give_receive(&mut self, buffer: u32) {
-        self.buffers.give(Class::Small, buffer);
+        self.buffers.give(Class::Small.whole(), buffer);
         self.untried = usize::MAX;
+    }
+
+    /// Adds small buffers to the pool, for receives. Every device must first `register` them.
+    pub fn add_small(&mut self, register: impl FnOnce(Span) -> bool) -> Option<Span> {
+        self.relief.take_extent(register).inspect(|&extent| self.buffers.add_small(extent))
     }
 
     /// Lends a newcomer its buffer, unless it must wait for that.
@@ -81,38 +86,39 @@ impl Admission {
         flows: &mut Flows,
         flow: FlowIndex,
         request: &mut Request,
-        class: Class,
+        portion: Portion,
     ) -> bool {
-        let shares = flows.shares(flow);
+        let (shares, class) = (flows.shares(flow), portion.class());
         if !shares.allow(class, self.buffers.free(class)) || self.line.is_starved(class) {
             return false;
         }
-        shares.add(class);
-        let offset = self.buffers.take(class).expect("it is within its share");
-        request.take_buffer(Buffer::Held(class), offset);
+        shares.add(portion);
+        let offset = self.buffers.take(portion).expect("it is within its share");
+        request.take_buffer(Buffer::Held(portion), offset);
         true
     }
 
     /// For one whose turn has come, with what [`next`](Self::next) allowed it.
     pub(super) fn lend(&mut self, flows: &mut Flows, request: &mut Request, buffer: Buffer) {
-        let (class, offset) = match buffer {
-            Buffer::Held(class) => (class, self.buffers.take(class).expect("it was allowed")),
-            Buffer::Spare(class) => (class, self.relief.take(class)),
+        let (portion, offset) = match buffer {
+            Buffer::Held(portion) => (portion, self.buffers.take(portion).expect("it was allowed")),
+            Buffer::Spare(class) => (class.whole(), self.relief.take(class)),
             Buffer::None | Buffer::Wanted(_) => return,
         };
-        flows.shares(request.flow()).add(class);
-        request.want_buffer(Some(class));
+        flows.shares(request.flow()).add(portion);
+        request.want_buffer(Some(portion));
         request.take_buffer(buffer, offset);
     }
 
     #[inline(always)]
     pub(super) fn take_back(&mut self, flows: &mut Flows, request: &mut Request) {
-        let class = match request.give_buffer() {
-            Buffer::Held(class) => (self.buffers.give(class, request.data().offset), class).1,
-            Buffer::Spare(class) => (self.relief.give(class, request.data().offset), class).1,
+        let offset = request.data().offset;
+        let portion = match request.give_buffer() {
+            Buffer::Held(portion) => (self.buffers.give(portion, offset), portion).1,
+            Buffer::Spare(class) => (self.relief.give(class, offset), class.whole()).1,
             Buffer::None | Buffer::Wanted(_) => return,
         };
-        flows.shares(request.flow()).remove(class);
+        flows.shares(request.flow()).remove(portion);
         self.untried = usize::MAX;
     }
 
@@ -208,12 +214,13 @@ impl Admission {
         if start_at_ns > now_ns {
             return Verdict::RestUntil(start_at_ns);
         }
-        let Some(class) = request.wanted_buffer() else { return Verdict::Start(Buffer::None) };
+        let Some(portion) = request.wanted_buffer() else { return Verdict::Start(Buffer::None) };
+        let class = portion.class();
         // Both halves at once: one that held a buffer while it waited for another could deadlock.
         let others = u32::from(request.partner().is_some());
         let free = self.buffers.free(class).saturating_sub(others);
         if flows.shares(flow).allow(class, free) {
-            return Verdict::Start(Buffer::Held(class));
+            return Verdict::Start(Buffer::Held(portion));
         }
         if self.relief.allows(&flows[flow], class, 1 + others) {
             return Verdict::Start(Buffer::Spare(class));

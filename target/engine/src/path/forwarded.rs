@@ -24,7 +24,7 @@ pub fn decode(request: &mut Request) -> Result<(), Status> {
     match request.work.command.direction() {
         _ if length == 0 => {}
         Direction::ToController if length <= IN_CAPSULE_BYTES => {
-            request.want_buffer(Some(Class::Small));
+            request.want_buffer(Some(Class::Small.whole()));
             request.transfer = Transfer::Fetch;
         }
         Direction::ToHost if length <= MAX_TRANSFER_BYTES => {}

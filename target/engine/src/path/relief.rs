@@ -3,7 +3,7 @@
 //! While flows wait, a sweep counts the buffers that have not returned since the last. As many
 //! spares may then be out, but only to flows that are not slow themselves.
 
-use memory::{Buffers, CLASSES, Class, Span, Spares};
+use memory::{Buffers, CLASSES, Class, EIGHTHS, Span, Spares};
 
 use super::flow::Flow;
 use super::flows::Flows;
@@ -13,6 +13,7 @@ pub struct Relief {
     spares: Spares,
     /// The pool's own buffers.
     pooled: [u32; CLASSES],
+    /// In eighths.
     kept: [u32; CLASSES],
     /// Whether every buffer that was out had been kept.
     clogged: [bool; CLASSES],
@@ -53,8 +54,8 @@ impl Relief {
     pub(super) fn allows(&mut self, flow: &Flow, class: Class, count: u32) -> bool {
         let (place, pooled) = (class as usize, self.pooled[class as usize]);
         // A flow that is about to stall takes this many before a sweep finds it out.
-        let modest = flow.held.of(class) < pooled.div_ceil(6);
-        if flow.slow || self.stopped || !modest || self.out(class) >= self.kept[place] {
+        let modest = flow.held.of(class) < pooled.div_ceil(6) * EIGHTHS;
+        if flow.slow || self.stopped || !modest || self.out(class) * EIGHTHS >= self.kept[place] {
             return false;
         }
         let enough = self.spares.free(class) >= count;
@@ -80,6 +81,11 @@ impl Relief {
         // So that a device that refuses is asked once a sweep.
         self.kept[class as usize] *= u32::from(grown);
         grown
+    }
+
+    /// One that is to join the pool itself.
+    pub(super) fn take_extent(&mut self, register: impl FnOnce(Span) -> bool) -> Option<Span> {
+        if self.stopped { None } else { self.spares.take_extent(register) }
     }
 
     /// A device cannot reach them.

@@ -2,7 +2,7 @@
 
 use backend::Work;
 use controller::io::{Io, Kind};
-use memory::{Class, Span};
+use memory::{Class, Portion, Span};
 use nvme::{Command, Status};
 
 use super::index::{FlowIndex, QueueIndex, RequestIndex};
@@ -74,9 +74,9 @@ pub enum Role {
 pub enum Buffer {
     #[default]
     None,
-    Wanted(Class),
-    Held(Class),
-    /// Held, and not of the pool's own.
+    Wanted(Portion),
+    Held(Portion),
+    /// A whole buffer, and not of the pool's own.
     Spare(Class),
 }
 
@@ -172,9 +172,9 @@ impl Request {
     }
 
     #[inline(always)]
-    pub fn wanted_buffer(&self) -> Option<Class> {
-        let Buffer::Wanted(class) = self.buffer else { return None };
-        Some(class)
+    pub fn wanted_buffer(&self) -> Option<Portion> {
+        let Buffer::Wanted(portion) = self.buffer else { return None };
+        Some(portion)
     }
 
     #[inline(always)]
@@ -183,9 +183,9 @@ impl Request {
     }
 
     #[inline(always)]
-    pub fn want_buffer(&mut self, class: Option<Class>) {
+    pub fn want_buffer(&mut self, portion: Option<Portion>) {
         debug_assert!(matches!(self.buffer, Buffer::None | Buffer::Wanted(_)));
-        self.buffer = class.map_or(Buffer::None, Buffer::Wanted);
+        self.buffer = portion.map_or(Buffer::None, Buffer::Wanted);
     }
 
     #[inline(always)]

@@ -1,9 +1,9 @@
-//! How much of the pool one user may hold.
+//! How much of the pool one user may hold, in eighths of a buffer.
 //!
 //! A flow may hold no more of a class than is still free, and a controller or a store three times
 //! that. So a lone flow can use half of the pool, and no one thing that stalls can take all of it.
 
-use memory::{CLASSES, Class};
+use memory::{CLASSES, Class, EIGHTHS, Portion};
 
 /// Buffers held, of each class.
 #[derive(Default)]
@@ -11,13 +11,13 @@ pub struct Held([u32; CLASSES]);
 
 impl Held {
     #[inline(always)]
-    pub fn add(&mut self, class: Class) {
-        self.0[class as usize] += 1;
+    pub fn add(&mut self, portion: Portion) {
+        self.0[portion.class() as usize] += portion.eighths();
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, class: Class) {
-        self.0[class as usize] -= 1;
+    pub fn remove(&mut self, portion: Portion) {
+        self.0[portion.class() as usize] -= portion.eighths();
     }
 
     #[inline(always)]
@@ -59,24 +59,28 @@ pub struct Shares<'a> {
 }
 
 impl Shares<'_> {
+    /// Even the least portion needs a whole buffer `free`, so that it cannot starve larger ones.
     #[inline(always)]
     pub fn allow(&self, class: Class, free: u32) -> bool {
+        let free = free * EIGHTHS;
         self.flow.of(class) < free
             && self.controller.of(class) < 3 * free
             && self.store.of(class) < 3 * free
     }
 
     #[inline(always)]
-    pub fn add(self, class: Class) {
-        self.flow.taken[class as usize] = self.flow.taken[class as usize].wrapping_add(1);
-        self.controller.add(class);
-        self.store.add(class);
+    pub fn add(self, portion: Portion) {
+        let taken = &mut self.flow.taken[portion.class() as usize];
+        *taken = taken.wrapping_add(portion.eighths());
+        self.controller.add(portion);
+        self.store.add(portion);
     }
 
     #[inline(always)]
-    pub fn remove(self, class: Class) {
-        self.flow.returned[class as usize] = self.flow.returned[class as usize].wrapping_add(1);
-        self.controller.remove(class);
-        self.store.remove(class);
+    pub fn remove(self, portion: Portion) {
+        let returned = &mut self.flow.returned[portion.class() as usize];
+        *returned = returned.wrapping_add(portion.eighths());
+        self.controller.remove(portion);
+        self.store.remove(portion);
     }
 }

@@ -9,7 +9,7 @@ use backend::{Channel, Fault, Step};
 use controller::io::{self, Io, Kind};
 use controller::limits::MAX_COPY_BLOCKS;
 use controller::{QueueId, Tag, Transport};
-use memory::{Class, Pool, Span};
+use memory::{Class, Pool, Portion, Span};
 use nvme::{Command, Direction, Fuse, Status};
 
 use super::admission::Admission;
@@ -233,11 +233,11 @@ impl<P: Platform> Path<P> {
         let request = &mut self.requests[index];
         let hindered = self.flows[flow].meets(Obstacles::LIMIT | Obstacles::WAITERS);
         match request.wanted_buffer() {
-            Some(class) => {
-                if hindered || !self.admission.try_lend(&mut self.flows, flow, request, class) {
+            Some(portion) => {
+                if hindered || !self.admission.try_lend(&mut self.flows, flow, request, portion) {
                     return self.wait(index, data);
                 }
-                self.place(index, class, data);
+                self.place(index, portion.class(), data);
             }
             // Keep Alive needs no buffer, and must not wait behind commands that do.
             None if hindered && request.role != Role::Forward => return self.wait(index, data),
@@ -378,7 +378,7 @@ impl<P: Platform> Path<P> {
         if !status.is_success() || !sends {
             return self.respond(index, status);
         }
-        request.want_buffer(Some(Class::holding(length)));
+        request.want_buffer(Some(Portion::holding(length)));
         request.transfer = Transfer::Send;
         self.forwarded.keep_reply(index, data);
         self.admit(index, flow, Data::Apart);

@@ -33,7 +33,7 @@ pub struct Machine {
     pub interfaces: Vec<(String, IpAddr)>,
 }
 
-fn text(path: impl AsRef<Path>) -> String {
+pub(super) fn text(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default().trim().into()
 }
 
@@ -42,7 +42,7 @@ fn leading(text: &str) -> Option<f64> {
     text.split(' ').next()?.parse().ok()
 }
 
-fn children(folder: PathBuf) -> Vec<(String, PathBuf)> {
+pub(super) fn children(folder: PathBuf) -> Vec<(String, PathBuf)> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let all: BTreeMap<_, _> = entries
         .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
@@ -59,7 +59,7 @@ impl Machine {
         }
     }
 
-    fn all(&self) -> Vec<(String, PathBuf)> {
+    pub(super) fn all(&self) -> Vec<(String, PathBuf)> {
         children(self.sysfs.join("class/infiniband"))
     }
 
@@ -86,14 +86,11 @@ impl Machine {
         let mut firmware: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for (name, device) in self.all() {
             let (board, version) = (text(device.join("board_id")), text(device.join("fw_ver")));
-            findings.push(if text(device.join("node_type")).contains("RNIC") {
+            findings.push(if device.join("parent").exists() {
+                let iwarp = text(device.join("node_type")).contains("RNIC");
+                let kind = if iwarp { "Soft-iWARP" } else { "Soft-RoCE" };
                 Finding::warning(
-                    format!("{name} is an iWARP device, which is not served"),
-                    "use RoCE, InfiniBand or `transport: tcp`",
-                )
-            } else if device.join("parent").exists() {
-                Finding::warning(
-                    format!("{name} is Soft-RoCE, which is slow"),
+                    format!("{name} is {kind}, which is slow"),
                     "use an RDMA NIC for production",
                 )
             } else {
@@ -185,8 +182,8 @@ impl Machine {
         risen.collect()
     }
 
-    /// The device that has an address, and the types of its GIDs for it; none on InfiniBand.
-    fn device_with(&self, address: IpAddr) -> Option<(String, Vec<String>)> {
+    /// The device that has an address, and the types of its GIDs for it; none but on RoCE.
+    pub(super) fn device_with(&self, address: IpAddr) -> Option<(String, Vec<String>)> {
         let gid = match address {
             IpAddr::V4(v4) => v4.to_ipv6_mapped(),
             IpAddr::V6(v6) => v6,
@@ -207,9 +204,10 @@ impl Machine {
             });
             let infiniband =
                 ports.iter().any(|(_, port)| text(port.join("link_layer")) == "InfiniBand");
+            let iwarp = text(device.join("node_type")).contains("RNIC");
             match (types.is_empty(), is_parent) {
                 (true, false) => None,
-                (true, true) if !infiniband => Some((name, vec![String::new()])),
+                (true, true) if !infiniband && !iwarp => Some((name, vec![String::new()])),
                 _ => Some((name, types)),
             }
         })
@@ -250,82 +248,6 @@ impl Machine {
             (_, Some((name, _))) => Finding::ok(format!("{address} is on {name}")),
         }
     }
-
-    pub fn device_node(&self, name: &str) -> Option<u32> {
-        numa_node(&self.sysfs.join("class/infiniband").join(name).join("device"))
-    }
-
-    pub fn cpu_node(&self, cpu: usize) -> Option<u32> {
-        children(self.sysfs.join("devices/system/node")).into_iter().find_map(|(name, node)| {
-            config::parse_cpus(&text(node.join("cpulist")))
-                .ok()
-                .filter(|cpus| cpus.contains(&cpu))?;
-            name.strip_prefix("node")?.parse().ok()
-        })
-    }
-
-    /// Whether the NICs of these addresses, these disks and these processors share a NUMA node.
-    pub fn numa(
-        &self,
-        addresses: &[IpAddr],
-        disks: &[u64],
-        cpus: Option<&[usize]>,
-    ) -> Option<Finding> {
-        let nics = addresses
-            .iter()
-            .filter_map(|&address| self.device_with(address))
-            .filter_map(|(name, _)| Some((self.device_node(&name)?, name)));
-        let disks = disks.iter().flat_map(|&disk| {
-            let (major, minor) = (rustix::fs::major(disk), rustix::fs::minor(disk));
-            drive_nodes(&self.sysfs.join(format!("dev/block/{major}:{minor}")))
-        });
-        let cpus = cpus
-            .unwrap_or_default()
-            .iter()
-            .filter_map(|&cpu| Some((self.cpu_node(cpu)?, format!("CPU {cpu}"))));
-        let mut nodes: BTreeMap<u32, Vec<String>> = BTreeMap::new();
-        for (node, name) in nics.chain(disks).chain(cpus) {
-            let names = nodes.entry(node).or_default();
-            if !names.contains(&name) {
-                names.push(name);
-            }
-        }
-        let places: Vec<_> = nodes
-            .iter()
-            .map(|(node, names)| format!("{} on node {node}", names.join(", ")))
-            .collect();
-        (places.len() > 1).then(|| {
-            let cure =
-                "set engine.cpus to the NIC's node, and serve the disks of that node through it";
-            Finding::warning(format!("I/O crosses NUMA nodes: {}", places.join("; ")), cure)
-        })
-    }
-}
-
-fn numa_node(device: &Path) -> Option<u32> {
-    text(device.join("numa_node")).parse().ok()
-}
-
-/// The NUMA node and the name of each drive that holds a block device.
-fn drive_nodes(link: &Path) -> Vec<(u32, String)> {
-    let Ok(own) = link.canonicalize() else { return Vec::new() };
-    // RAID or the device mapper, or a partition of either.
-    let below: Vec<_> =
-        own.ancestors().take(2).flat_map(|disk| children(disk.join("slaves"))).collect();
-    if !below.is_empty() {
-        return below.iter().flat_map(|(_, link)| drive_nodes(link)).collect();
-    }
-    // A multipath namespace hangs from its subsystem. With controllers on several nodes it is
-    // near to each, since the kernel takes the nearest path.
-    let of_controllers = || {
-        let subsystem = own.ancestors().find(|above| above.join("subsysnqn").exists())?;
-        let controllers = children(subsystem.into());
-        let nodes: BTreeSet<_> = controllers.iter().filter_map(|(_, own)| numa_node(own)).collect();
-        nodes.first().copied().filter(|_| nodes.len() == 1)
-    };
-    let name = own.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let node = own.ancestors().find_map(numa_node).or_else(of_controllers);
-    Vec::from_iter(node.map(|node| (node, name)))
 }
 
 fn pcie(name: &str, device: &Path) -> Option<Finding> {

@@ -2,13 +2,18 @@
 
 mod finding;
 mod hardware;
+mod numa;
+mod providers;
 mod system;
 
 use config::{Config, Loaded};
 use controller::Transport;
 
+use crate::nic::Wishes;
+
 pub use finding::{Finding, Level};
 pub use hardware::Machine;
+pub(crate) use numa::Home;
 pub(crate) use system::{io_uring, locked_memory};
 
 /// Examines this machine. It takes a second, to see whether error counters rise.
@@ -29,6 +34,8 @@ pub(crate) fn examine_loaded(loaded: Option<Loaded>) -> Vec<Finding> {
     }
     if rdma {
         findings.extend(machine.devices());
+        let wishes = loaded.as_ref().map(Wishes::new).unwrap_or_default();
+        findings.extend(providers::choices(&machine, &wishes));
         findings.extend(machine.counters(|| std::thread::sleep(std::time::Duration::from_secs(1))));
     }
     if let Some(loaded) = &loaded {

@@ -93,12 +93,12 @@ impl<'a> Reloader<'a> {
             "start it with `serve --config FILE`",
         ))?;
         let (file, old) = (file.to_owned(), Config::clone(&self.settings.config()));
-        let (tell, told) = oneshot::channel();
+        let ((tell, told), nics) = (oneshot::channel(), self.settings.nics().clone());
         let load = move || {
             let mut loaded = Reader::new().tolerant().load(&file)?;
             sizing::reactors(&loaded.config.engine)?;
             sizing::fit_limits(&mut loaded);
-            let _ = tell.send(keep_fixed(&old, &mut loaded.config));
+            let _ = tell.send(keep_fixed(&old, &nics, &mut loaded));
             Ok(loaded)
         };
         let occasion = if force { Occasion::ForcedReload } else { Occasion::Reload };

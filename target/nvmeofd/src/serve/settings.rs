@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use config::{Config, Loaded};
 
+use crate::nic::Wishes;
+
 pub struct Settings {
+    nics: Wishes,
     file: Option<PathBuf>,
     config: RefCell<Rc<Config>>,
     stall_timeout: Cell<Option<Duration>>,
@@ -17,7 +20,12 @@ impl Settings {
     pub fn new(loaded: &Loaded, file: Option<PathBuf>) -> Self {
         let file = file.map(|file| std::path::absolute(&file).unwrap_or(file));
         let stall_timeout = loaded.engine_options.stall_timeout.into();
-        Self { file, config: Rc::new(loaded.config.clone()).into(), stall_timeout }
+        Self {
+            file,
+            config: Rc::new(loaded.config.clone()).into(),
+            stall_timeout,
+            nics: Wishes::new(loaded),
+        }
     }
 
     /// `None` for `serve PATH`.
@@ -27,6 +35,11 @@ impl Settings {
 
     pub fn config(&self) -> Rc<Config> {
         self.config.borrow().clone()
+    }
+
+    /// As they were at the start.
+    pub fn nics(&self) -> &Wishes {
+        &self.nics
     }
 
     pub fn stall_timeout(&self) -> Option<Duration> {
@@ -40,10 +53,11 @@ impl Settings {
 }
 
 /// Puts back what only a restart can change, and says which.
-pub fn keep_fixed(old: &Config, new: &mut Config) -> Vec<String> {
+pub fn keep_fixed(old: &Config, nics: &Wishes, loaded: &mut Loaded) -> Vec<String> {
     fn keep<T: Clone + PartialEq>(name: &str, old: &T, new: &mut T) -> Option<String> {
         (std::mem::replace(new, old.clone()) != *old).then(|| name.into())
     }
+    let new = &mut loaded.config;
     let kept = [
         keep("state_dir", &old.state_dir, &mut new.state_dir),
         keep("metrics", &old.metrics, &mut new.metrics),
@@ -54,6 +68,7 @@ pub fn keep_fixed(old: &Config, new: &mut Config) -> Vec<String> {
             &old.engine.no_shared_receives,
             &mut new.engine.no_shared_receives,
         ),
+        keep("engine.rdma_devices", &nics.overrides, &mut loaded.rdma_overrides),
     ];
     kept.into_iter().flatten().collect()
 }

@@ -60,7 +60,7 @@ pub async fn start(
     check_machine(config, &sizes)?;
 
     let events = Mailbox::new().map_err(system("make a mailbox"))?;
-    let reactors = threads::spawn(&sizes, &events, &log)?;
+    let reactors = threads::spawn(&sizes, &config.listeners, &events, &log)?;
     let settings = Settings::new(&change.examination().loaded, file);
     let daemon = Daemon::new(settings, catalog.clone(), &process, reactors, log.clone());
     let deadline = Instant::now() + PATIENCE;

@@ -3,15 +3,15 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 
-use config::Diagnostic;
+use config::{Diagnostic, Listener};
 use engine::{Control, Event, Linux, Mailbox, Reactor, ReactorHandle, Uring};
 use memory::Pool;
 use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use slog::{Logger, debug, warn};
 
 use super::reactors::{PoolHandle, Reactors};
-use crate::doctor::Machine;
+use crate::doctor::{Home, Machine};
 use crate::failure::{Result, system};
 use crate::sizing::Size;
 
@@ -19,12 +19,22 @@ type Events = Arc<Mailbox<Event<Linux>>>;
 /// A reactor's pool, and whether its ring could lock it.
 type Prepared = mpsc::Receiver<Result<(PoolHandle, bool)>>;
 
-pub fn spawn(sizes: &[Size], events: &Events, log: &Logger) -> Result<Reactors> {
+pub fn spawn(
+    sizes: &[Size],
+    listeners: &[Listener],
+    events: &Events,
+    log: &Logger,
+) -> Result<Reactors> {
     let (machine, mut handles, mut starting) = (Machine::this(), Vec::new(), Vec::new());
+    let mut homes = homes(&machine, sizes, listeners)?.into_iter();
     for (index, &size) in sizes.iter().enumerate() {
         let handle = ReactorHandle::new().map_err(system("make a mailbox"))?;
-        let numa_node = size.cpu.and_then(|cpu| machine.cpu_node(cpu));
-        let prepared = spawn_one(index, size, numa_node, handle.clone(), events.clone());
+        let (numa_node, cpus) = match (size.cpu, (index > 0).then(|| homes.next()).flatten()) {
+            (Some(cpu), _) => (machine.cpu_node(cpu), vec![cpu]),
+            (None, Some(Home { node, cpus })) => (Some(node), cpus),
+            (None, None) => (None, Vec::new()),
+        };
+        let prepared = spawn_one(index, size, (numa_node, cpus), handle.clone(), events.clone());
         starting.push(prepared.map_err(system("start a reactor"))?);
         handles.push(handle);
     }
@@ -48,32 +58,47 @@ pub fn spawn(sizes: &[Size], events: &Events, log: &Logger) -> Result<Reactors> 
     Ok(Reactors::new(Control::new(seed, handles, events.clone()), pools))
 }
 
+/// For the reactors of I/O queues, unless the file gives them processors.
+fn homes(machine: &Machine, sizes: &[Size], listeners: &[Listener]) -> Result<Vec<Home>> {
+    let allowed = sched_getaffinity(None).map_err(|errno| system("list the CPUs")(errno.into()))?;
+    let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.ip()).collect();
+    let allows = |cpu| cpu < CpuSet::MAX_CPU && allowed.is_set(cpu);
+    Ok(machine.homes(&addresses, sizes.len() - 1, allows))
+}
+
 fn spawn_one(
     index: usize,
     size: Size,
-    numa_node: Option<u32>,
+    (numa_node, cpus): (Option<u32>, Vec<usize>),
     handle: ReactorHandle<Linux>,
     events: Events,
 ) -> io::Result<Prepared> {
     let (tell, told) = mpsc::channel();
     let name = if index == 0 { "admin-queues".into() } else { format!("reactor-{index}") };
-    std::thread::Builder::new().name(name).spawn(move || match prepare(index, size, &handle) {
-        Ok((pool, ring)) => {
-            let (memory, small_buffers) = (pool.memory().clone(), pool.small_buffers());
-            let shared = PoolHandle { memory, small_buffers, numa_node };
-            let _ = tell.send(Ok((shared, ring.has_fixed_buffers())));
-            Reactor::new(index, ring, pool, handle, events).run();
+    std::thread::Builder::new().name(name).spawn(move || {
+        match prepare(index, size, &cpus, &handle) {
+            Ok((pool, ring)) => {
+                let (memory, small_buffers) = (pool.memory().clone(), pool.small_buffers());
+                let shared = PoolHandle { memory, small_buffers, numa_node };
+                let _ = tell.send(Ok((shared, ring.has_fixed_buffers())));
+                Reactor::new(index, ring, pool, handle, events).run();
+            }
+            Err(failure) => drop(tell.send(Err(failure))),
         }
-        Err(failure) => drop(tell.send(Err(failure))),
     })?;
     Ok(told)
 }
 
 /// On the reactor's own thread, so that its memory is on its NUMA node.
-fn prepare(index: usize, size: Size, handle: &ReactorHandle<Linux>) -> Result<(Pool, Uring)> {
-    if let Some(cpu) = size.cpu {
+fn prepare(
+    index: usize,
+    size: Size,
+    cpus: &[usize],
+    handle: &ReactorHandle<Linux>,
+) -> Result<(Pool, Uring)> {
+    if let Some(cpu) = cpus.first() {
         let mut set = CpuSet::new();
-        set.set(cpu);
+        cpus.iter().for_each(|&cpu| set.set(cpu));
         sched_setaffinity(None, &set).map_err(|_| {
             let cause = format!("CPU {cpu} is absent, or not allowed to this process");
             Diagnostic::new(cause, "correct engine.cpus")

@@ -1,7 +1,7 @@
 //! The null backend, which keeps nothing and reads as zeroes.
 
 use controller::io::Kind;
-use memory::Class;
+use memory::Portion;
 use nvme::Status;
 
 use crate::channel::{Channel, Fault, Flushed, Step};
@@ -23,7 +23,7 @@ pub struct Own;
 
 impl Channel for Own {
     #[inline(always)]
-    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Class> {
+    fn buffer_for(&self, kind: Kind, length: u32) -> Option<Portion> {
         // A Read is sent from the pool's zeroes.
         if kind == Kind::Read { None } else { usual_buffer(kind, length) }
     }

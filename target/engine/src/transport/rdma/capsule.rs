@@ -1,22 +1,22 @@
-//! A capsule that has landed in a small buffer becomes a command.
+//! A capsule that has landed becomes a command.
 
 use memory::Span;
-use nvme::{SglKind, Status};
+use nvme::{Command, SglKind, Status};
 
 use crate::path::index::QueueIndex;
 use crate::path::stages::{Data, Path};
 use crate::platform::Platform;
 use crate::transport::sgl;
 
-/// The buffer has `in_capsule` bytes of data, and may be exchanged for another.
+/// The small buffer has `in_capsule` bytes of data, and may be exchanged for another.
 #[inline(always)]
 pub fn submit<P: Platform>(
     path: &mut Path<P>,
     queue: QueueIndex,
+    command: Command,
     buffer: &mut u32,
     in_capsule: u32,
 ) {
-    let command = path.admission.buffers().command(*buffer);
     let (length, data) = match command.sgl.kind {
         _ if sgl::is_missing(&command) => (Err(Status::INVALID_FIELD), Data::Apart),
         SglKind::KEYED | SglKind::KEYED_INVALIDATE => (Ok(command.sgl.keyed_length()), Data::Apart),

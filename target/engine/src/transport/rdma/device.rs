@@ -8,10 +8,12 @@ use nvme::Command;
 use verbs::WorkCompletion;
 
 use super::capsule;
+use super::census::Census;
 use super::endings::{Ending, Endings};
-use super::pair::{Pair, sender};
+use super::pair::Pair;
 use super::receives::{Posted, Receives};
-use crate::fabric::{Fabric, FabricTraits};
+use super::sends::sender;
+use crate::fabric::{COMMAND_RECEIVE, Fabric, FabricTraits};
 use crate::limits::{BATCH, MIN_OWN_RECEIVES};
 use crate::message::{DeviceId, Failing, RdmaQueue, Report};
 use crate::path::index::{Position, QueueIndex};
@@ -44,13 +46,17 @@ pub struct Device<P: Platform> {
     highest_completed: u64,
     armed: bool,
     endings: Endings,
+    census: Census,
+    /// It cannot reach all of the pool, so it serves nothing.
+    crippled: bool,
     /// Each pair's `filed_floor`, with the number of its queue, if receives can be lost.
     floors: BTreeSet<(u64, u32)>,
 }
 
 impl<P: Platform> Device<P> {
     pub fn new(id: DeviceId, number: u32, fabric: P::Fabric) -> Self {
-        let traits = fabric.traits();
+        let (traits, census) = (fabric.traits(), Census::new(&fabric));
+        let reposts = Vec::with_capacity(BATCH + fabric.max_shared_receives() as usize);
         Self {
             id,
             number,
@@ -58,12 +64,14 @@ impl<P: Platform> Device<P> {
             traits,
             completions: Vec::with_capacity(BATCH),
             queues: Lookup::default(),
-            reposts: Vec::with_capacity(BATCH + traits.shared_receives as usize),
+            reposts,
             missing: traits.shared_receives,
             last_stamp: 0,
             highest_completed: 0,
             armed: false,
             endings: Endings::default(),
+            census,
+            crippled: false,
             floors: BTreeSet::new(),
         }
     }
@@ -75,9 +83,16 @@ impl<P: Platform> Device<P> {
     /// Returns whether there is anything to [`process`](Self::process).
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
+        if self.census.is_ahead() {
+            self.census.next_batch(&mut self.completions);
+            return true;
+        }
         self.fabric.poll(&mut self.completions);
         let count = self.completions.len();
         if self.endings.is_empty() {
+            if count == BATCH {
+                self.census.polled_full(&mut self.fabric, &mut self.completions);
+            }
             return count > 0;
         }
         self.endings.polled(count);
@@ -102,6 +117,9 @@ impl<P: Platform> Device<P> {
         let mut completions = std::mem::take(&mut self.completions);
         for completion in &completions {
             match sender(completion).map(|queue| (queue, common.pairs.get(queue))) {
+                None if completion.id() & COMMAND_RECEIVE != 0 => {
+                    self.received_command(path, common, completion)
+                }
                 None => self.received(path, common, completion),
                 Some((_, None)) => {}
                 Some((_, Some(pair))) if completion.status() == 0 => {
@@ -138,16 +156,33 @@ impl<P: Platform> Device<P> {
                 pair.stamp_floor = posted.stamp;
             }
             match (completion.status(), completion.length().checked_sub(COMMAND_BYTES)) {
-                (0, Some(in_capsule)) => capsule::submit(path, queue, &mut buffer, in_capsule),
-                (0, None) => {
-                    path.queues.lose(queue, "the host sent a capsule shorter than a command")
+                (0, Some(in_capsule)) => {
+                    let command = path.admission.buffers().command(buffer);
+                    capsule::submit(path, queue, command, &mut buffer, in_capsule)
                 }
-                _ => path.queues.lose(queue, failure("a receive", completion)),
+                _ => path.queues.lose(queue, bad_receive(completion)),
             }
         }
         match posted.queue {
             None => self.reposts.push(buffer),
             Some(queue) => self.repost_own(path, common, queue, buffer),
+        }
+    }
+
+    #[inline(never)]
+    fn received_command(
+        &mut self,
+        path: &mut Path<P>,
+        common: &mut Common<P>,
+        completion: &WorkCompletion,
+    ) {
+        let Some(queue) = self.queues.find(completion.qp_number()) else { return };
+        if completion.status() != 0 || completion.length() < COMMAND_BYTES {
+            return path.queues.lose(queue, bad_receive(completion));
+        }
+        if let Some(qp) = common.pairs.get(queue).and_then(Pair::qp) {
+            let command = self.fabric.take_command(qp, completion.id());
+            capsule::submit(path, queue, command, &mut 0, 0);
         }
     }
 
@@ -179,7 +214,7 @@ impl<P: Platform> Device<P> {
         };
         all.receives.post(buffer, Posted { stamp: 1, device: self.number, queue: Some(queue) });
         let capsule = (buffer.into(), path.admission.buffers().capsule(buffer));
-        if let Err(error) = self.fabric.post_receives(Some(qp), std::iter::once(capsule)) {
+        if let Err(error) = self.fabric.post_receives(Some(&*qp), std::iter::once(capsule)) {
             path.queues.lose(queue, format!("cannot post a receive: {error}"));
         }
     }
@@ -198,10 +233,14 @@ impl<P: Platform> Device<P> {
         failing: Failing,
     ) {
         let transport = controller::Transport::Rdma;
-        let queue = match path.open_queue(id, transport, terms.entries, terms.send_entries) {
+        let opened = match self.crippled {
+            true => Err("the device cannot register all buffers; raise LimitMEMLOCK".into()),
+            false => (path.open_queue(id, transport, terms.entries, terms.send_entries))
+                .map_err(|error| format!("no memory for the queue: {error}")),
+        };
+        let queue = match opened {
             Ok(queue) => queue,
-            Err(error) => {
-                let reason = format!("no memory for the queue: {error}");
+            Err(reason) => {
                 path.outbox.report(Report::Lost(id, reason.into()));
                 return path.outbox.report(Report::Drained(id, Some(terms.qp)));
             }
@@ -215,9 +254,10 @@ impl<P: Platform> Device<P> {
         // Half of what is spare, so that later queues get some too.
         let count = wanted.min(path.admission.spare_receives() / 2);
         if count < MIN_OWN_RECEIVES.min(wanted) {
-            return path
-                .queues
-                .lose(queue, "the pool has no receives to spare; raise engine.memory");
+            return path.queues.lose(
+                queue,
+                "the pool has no receives to spare; leave in_capsule_data off for this device",
+            );
         }
         common.pairs.get(queue).into_iter().for_each(|pair| pair.own_receives = count);
         for _ in 0..count {
@@ -229,6 +269,29 @@ impl<P: Platform> Device<P> {
 
     pub fn register(&mut self, extent: Span) -> bool {
         self.fabric.register(extent)
+    }
+
+    pub fn cripple(&mut self) {
+        (self.crippled, self.missing) = (true, 0);
+    }
+
+    pub fn shared_receives(&self) -> u32 {
+        self.traits.shared_receives
+    }
+
+    /// How many more shared receives its hosts need.
+    #[inline(always)]
+    pub fn lack(&self) -> u32 {
+        self.census.wanted - self.traits.shared_receives
+    }
+
+    /// With none, it makes do until its next census.
+    pub fn add_receives(&mut self, count: u32) {
+        self.traits.shared_receives += count;
+        self.missing += count;
+        if count == 0 {
+            self.census.wanted = self.traits.shared_receives;
+        }
     }
 
     pub fn end(&mut self, queue: QueueIndex, ending: Ending) {
@@ -323,4 +386,12 @@ impl<P: Platform> Device<P> {
 #[cold]
 fn failure(what: &str, completion: &WorkCompletion) -> String {
     format!("{what} failed: {}", completion.status_text())
+}
+
+#[cold]
+fn bad_receive(completion: &WorkCompletion) -> String {
+    match completion.status() {
+        0 => "the host sent a capsule shorter than a command".into(),
+        _ => failure("a receive", completion),
+    }
 }

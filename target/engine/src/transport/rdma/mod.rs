@@ -1,13 +1,16 @@
 //! The RDMA transport: capsules come in as receives, and data and answers go out as work.
 
 mod capsule;
+mod census;
 mod device;
 mod endings;
 mod pair;
 mod receives;
+mod sends;
+mod window;
 
 use controller::QueueId;
-use memory::{Pool, Span};
+use memory::{Class, EXTENT_BUFFERS, Pool, Span};
 
 use self::device::{Common, Device};
 use self::endings::Ending;
@@ -24,12 +27,15 @@ pub struct Rdma<P: Platform> {
     /// By their numbers. None is used again, so a late notification cannot reach a successor.
     devices: Vec<Option<Device<P>>>,
     common: Common<P>,
+    /// The small buffers that the pool had at first.
+    own_small: u32,
 }
 
 impl<P: Platform> Rdma<P> {
     pub fn new(pool: &Pool) -> Self {
         let receives = Receives::new(pool.small_buffers());
-        Self { devices: Vec::new(), common: Common { pairs: Links::default(), receives } }
+        let common = Common { pairs: Links::default(), receives };
+        Self { devices: Vec::new(), common, own_small: pool.small_buffers() }
     }
 
     /// Takes completions, for `process`. Returns whether there is anything to do.
@@ -49,9 +55,32 @@ impl<P: Platform> Rdma<P> {
 
     #[inline(never)]
     pub fn process(&mut self, path: &mut Path<P>) {
+        let mut lack = 0;
         for device in self.devices.iter_mut().flatten() {
             device.process(path, &mut self.common);
+            lack |= device.lack();
         }
+        if lack != 0 {
+            self.add_receives(path);
+        }
+    }
+
+    /// An extent's worth in each turn. Receives take up to half of the pool's small buffers, and
+    /// beyond that the pool grows.
+    #[cold]
+    fn add_receives(&mut self, path: &mut Path<P>) {
+        let lacking = |own: &Option<Device<P>>| own.as_ref().map_or(0, Device::lack);
+        let Some(place) = self.devices.iter().position(|own| lacking(own) > 0) else { return };
+        let mut count = lacking(&self.devices[place]).min(EXTENT_BUFFERS);
+        let posted: u32 = self.devices.iter().flatten().map(Device::shared_receives).sum();
+        let small = path.admission.buffers().total(Class::Small);
+        if posted + count > small - self.own_small / 2 {
+            match path.admission.add_small(|extent| self.register(extent)) {
+                Some(extent) => self.common.receives.cover(extent),
+                None => count = 0,
+            }
+        }
+        self.devices[place].iter_mut().for_each(|device| device.add_receives(count));
     }
 
     #[inline(never)]
@@ -73,6 +102,9 @@ impl<P: Platform> Rdma<P> {
         let mut device = Device::new(id, number, fabric);
         if !path.admission.relief().extents().iter().all(|&extent| device.register(extent)) {
             path.admission.stop_relief();
+            if path.admission.buffers().total(Class::Small) > self.own_small {
+                device.cripple();
+            }
         }
         self.devices.push(Some(device));
     }

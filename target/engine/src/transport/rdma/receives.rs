@@ -1,6 +1,7 @@
 //! Which small buffers are posted as receives, and where.
 
 use controller::limits::IN_CAPSULE_BYTES;
+use memory::Span;
 
 use crate::path::admission::Admission;
 use crate::path::index::QueueIndex;
@@ -21,6 +22,12 @@ pub struct Receives(Vec<Posted>);
 impl Receives {
     pub fn new(small_buffers: u32) -> Self {
         Self(vec![Posted::default(); small_buffers as usize])
+    }
+
+    /// The pool has got the small buffers of this extent.
+    pub fn cover(&mut self, extent: Span) {
+        let end = (extent.offset + extent.length) / IN_CAPSULE_BYTES;
+        self.0.resize(end as usize, Posted::default());
     }
 
     #[inline(always)]

@@ -56,6 +56,10 @@ impl Connections {
         link
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.by_queue.borrow().len()
+    }
+
     pub(super) fn queue(&self, key: IdKey) -> Option<QueueId> {
         self.queues.borrow().get(&key).copied()
     }

@@ -8,10 +8,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use controller::{QueueId, Transport};
-use engine::limits::ADMIN_SEND_ENTRIES;
 use engine::{DeviceId, Verbs, VerbsPort, monotonic};
 use slog::{Logger, info, warn};
-use verbs::{Channel, DeviceEvent, DeviceLimits, Id, IdKey};
+use verbs::{Channel, DeviceEvent, DeviceLimits, Id, IdKey, Trait, Traits};
 
 use crate::doctor::Machine;
 use crate::serve::reactors::Reactors;
@@ -23,6 +22,7 @@ pub const REMOVED: &str = "the RDMA device was removed";
 pub struct Device {
     id: DeviceId,
     limits: DeviceLimits,
+    traits: Traits,
     /// By reactor.
     ports: Vec<VerbsPort>,
     numa_node: Option<u32>,
@@ -45,8 +45,8 @@ impl Device {
         self.numa_node
     }
 
-    pub fn shares_receives(&self) -> bool {
-        self.ports[0].shared_receives() > 0
+    pub fn has(&self, which: Trait) -> bool {
+        self.traits.has(which)
     }
 }
 
@@ -89,11 +89,11 @@ impl Devices {
         let anchor = channel.create_id()?;
         address.set_port(0);
         anchor.bind(address)?;
-        let opened = verbs::Device::open(name)?;
-        let limits = opened.limits();
-        check_usable(name, &limits)?;
+        let opened = self.settings.nics().open(name)?;
+        let (limits, traits) = (opened.limits(), *opened.traits());
         let made = self.reactors.pools().iter().enumerate().map(|(reactor, pool)| {
-            Verbs::new(&opened, &pool.memory, self.shared_receives(reactor), reactor as u32)
+            let (receives, most) = (self.shared_receives(reactor), self.most_receives(reactor));
+            Verbs::growing(&opened, &pool.memory, receives, most, reactor as u32)
         });
         let (fabrics, ports): (Vec<_>, Vec<_>) = made.collect::<io::Result<_>>()?;
         let events = self.watch(name, opened)?;
@@ -102,9 +102,9 @@ impl Devices {
         for (reactor, fabric) in fabrics.into_iter().enumerate() {
             self.reactors.ask(|control| control.add_device(reactor, id, fabric));
         }
-        let device = Rc::new(Device { id, limits, ports, numa_node });
-        info!(self.log, "using RDMA device";
-            "device" => name, "shared_receive_queues" => device.shares_receives());
+        let device = Rc::new(Device { id, limits, traits, ports, numa_node });
+        info!(self.log, "using RDMA device"; "device" => name, "provider" => traits.provider(),
+            "shared_receive_queues" => traits.has(Trait::SharedReceiveQueues));
         let watched = Watched { device: device.clone(), anchor, _events: events };
         self.by_name.borrow_mut().insert(name.into(), watched);
         Ok(device)
@@ -122,9 +122,6 @@ impl Devices {
     /// A new device's part of a reactor's small buffers. Even one that was not expected gets some.
     fn shared_receives(&self, reactor: usize) -> u32 {
         let config = self.settings.config();
-        if config.engine.no_shared_receives {
-            return 0;
-        }
         let listeners = config.listeners.iter().filter(|own| own.transport == Transport::Rdma);
         let reached: usize = listeners
             .map(|own| if own.address.ip().is_unspecified() { u16::MAX.into() } else { 1 })
@@ -134,6 +131,14 @@ impl Devices {
         let (small, open) = (self.reactors.pools()[reactor].small_buffers, self.by_name.borrow());
         let taken: u32 = open.values().map(|own| own.device.port(reactor).shared_receives()).sum();
         (small * 3 / 4 / expected).min((small * 7 / 8).saturating_sub(taken) * 7 / 8).max(1)
+    }
+
+    /// What they may grow to under load. Memory that the file bounds gives them a fixed part.
+    fn most_receives(&self, reactor: usize) -> u32 {
+        match (reactor, self.settings.config().engine.memory) {
+            (0, _) | (_, Some(_)) => 0,
+            _ => u32::MAX,
+        }
     }
 
     fn watch(self: &Rc<Self>, name: &str, device: Arc<verbs::Device>) -> io::Result<Running> {
@@ -167,15 +172,4 @@ impl Devices {
         self.reactors.ask(|control| control.remove_device(watched.device.id, reason, monotonic()));
         Some(watched.anchor)
     }
-}
-
-fn check_usable(name: &str, limits: &DeviceLimits) -> io::Result<()> {
-    let why = if limits.iwarp {
-        "is an iWARP device, which would need a key to our buffers; use `transport: tcp`"
-    } else if limits.max_sge < 2 || limits.max_qp_wr < ADMIN_SEND_ENTRIES {
-        "cannot scatter a receive, or has too few send slots"
-    } else {
-        return Ok(());
-    };
-    Err(io::Error::other(format!("{name} {why}")))
 }

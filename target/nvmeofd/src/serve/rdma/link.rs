@@ -9,7 +9,7 @@ use nvme::rdma::{Accept, Reject, RejectStatus};
 use verbs::{Id, QueuePair};
 use zerocopy::IntoBytes;
 
-use super::request::Terms;
+use super::request::{Receives, Terms};
 
 /// Its calls may come in any order, from any thread. The last copy to go destroys the ID.
 #[derive(Clone)]
@@ -36,8 +36,14 @@ impl Link {
         terms: Terms,
     ) -> io::Result<Option<QueuePair>> {
         let (id, state @ State::Requested) = &mut *self.lock() else { return Ok(None) };
-        let qp = port.create_qp(queue, terms.send_entries, terms.receives)?;
+        let mut qp = match terms.receives {
+            Receives::Commands(count) => {
+                port.create_command_qp((queue, terms.qid), terms.send_entries, count)?
+            }
+            _ => port.create_qp(queue, terms.send_entries, terms.pool_receives())?,
+        };
         id.prepare(&qp, terms.max_reads, false, terms.tos)?;
+        qp.replenish()?;
         *state = State::Prepared { qp_number: qp.number() };
         Ok(Some(qp))
     }

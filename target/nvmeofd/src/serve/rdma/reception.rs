@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 
 use controller::{HOST_CLOSED, QueueId};
+use engine::limits::DEEP_QUEUES;
 use engine::{DeviceId, RdmaQueue, monotonic};
 use nvme::rdma::Reject;
 use verbs::{Id, IdKey, QueuePair};
@@ -15,7 +16,7 @@ use super::connections::Connections;
 use super::crew::THREADS;
 use super::devices::{Device, REMOVED};
 use super::line::Line;
-use super::request::{Asked, Rejection, Terms};
+use super::request::{Asked, Receives, Rejection, Terms};
 use crate::serve::journal::Journal;
 use crate::serve::reactors::Reactors;
 use crate::shortage::Shortages;
@@ -102,7 +103,7 @@ impl Reception {
         let Some(device) = device.upgrade() else {
             return self.refuse(id, from, Rejection::no_resources(REMOVED));
         };
-        let terms = asked.terms(&device);
+        let terms = asked.terms(&device, self.connections.count() < self.deep_queues());
         let (queue, reactor) = match self.admit(&device, &asked, terms) {
             Ok(place) => place,
             Err(rejection) => return self.refuse(id, from, rejection),
@@ -120,6 +121,11 @@ impl Reception {
         );
     }
 
+    fn deep_queues(&self) -> usize {
+        // The first reactor has only admin queues.
+        DEEP_QUEUES * (self.reactors.pools().len() - 1)
+    }
+
     fn admit(
         &self,
         device: &Device,
@@ -128,12 +134,15 @@ impl Reception {
     ) -> Result<(QueueId, usize), Rejection> {
         self.shortages.check_memory(self.reactors.queue_count())?;
         let near = |reactor: usize| self.reactors.pools()[reactor].numa_node == device.numa_node();
-        let claim = terms.send_entries + terms.receives;
+        let claim = terms.claim();
         self.reactors.ask(|control| {
             let full = "the completion queues are full; add processors to engine.cpus";
             let reactor = control.place(device.id(), asked.qid(), claim, near);
             let reactor = reactor.ok_or_else(|| Rejection::no_resources(full))?;
             let queue = control.target.admit(asked.origin(), monotonic())?;
+            if let Receives::Commands(_) = terms.receives {
+                control.target.forbid_in_capsule_data(queue);
+            }
             control.reserve_rdma(queue, reactor, device.id(), claim);
             Ok((queue, reactor))
         })
@@ -143,11 +152,12 @@ impl Reception {
         &self,
         (queue, reactor, device): (QueueId, usize, DeviceId),
         from: SocketAddr,
-        Terms { entries, send_entries, receives, max_reads, .. }: Terms,
+        terms @ Terms { entries, send_entries, max_reads, .. }: Terms,
         made: io::Result<Option<QueuePair>>,
     ) {
         match made {
             Ok(Some(qp)) => {
+                let receives = terms.pool_receives();
                 let pair = RdmaQueue { device, qp, entries, send_entries, receives, max_reads };
                 return self.reactors.ask(|control| control.open_rdma(queue, reactor, pair));
             }

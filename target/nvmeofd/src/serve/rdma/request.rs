@@ -3,10 +3,10 @@
 use std::io;
 
 use controller::{Origin, Refusal, check_rdma_request};
-use engine::limits::{ADMIN_SEND_ENTRIES, IO_SEND_ENTRIES, MIN_OWN_RECEIVES};
+use engine::limits::{ADMIN_SEND_ENTRIES, DEEP_SEND_ENTRIES, IO_SEND_ENTRIES, MIN_OWN_RECEIVES};
 use nvme::Qid;
 use nvme::rdma::RejectStatus;
-use verbs::Peer;
+use verbs::{Peer, Trait};
 
 use super::devices::Device;
 
@@ -63,34 +63,66 @@ impl Asked {
         self.qid
     }
 
-    pub fn terms(&self, device: &Device) -> Terms {
-        let most = device.limits().max_qp_wr;
-        let (sends, receives) = match self.qid {
+    /// `deep` is whether there are still so few queues that one may have to fill the link.
+    pub fn terms(&self, device: &Device, deep: bool) -> Terms {
+        let (most, entries) = (device.limits().max_qp_wr, u32::from(self.entries));
+        let (sends, from_pool) = match self.qid {
             Qid::ADMIN => (ADMIN_SEND_ENTRIES, MIN_OWN_RECEIVES),
-            _ => (IO_SEND_ENTRIES, most.min(self.entries.into())),
+            // A read takes two.
+            _ if deep => ((2 * entries).clamp(IO_SEND_ENTRIES, DEEP_SEND_ENTRIES), entries),
+            _ => (IO_SEND_ENTRIES, entries),
+        };
+        let receives = if device.has(Trait::SharedReceiveQueues) {
+            Receives::Shared
+        } else if device.has(Trait::InCapsuleData) {
+            Receives::FromPool(from_pool.min(most))
+        } else {
+            Receives::Commands(entries.min(most))
         };
         Terms {
+            qid: self.qid,
             entries: self.entries,
             send_entries: sends.min(most),
-            receives: if device.shares_receives() { 0 } else { receives },
+            receives,
             max_reads: self.max_reads.min(device.limits().max_reads),
             tos: self.tos,
         }
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Receives {
+    Shared,
+    /// The pair's own, each with room for in-capsule data.
+    FromPool(u32),
+    /// The pair's own, in its own memory.
+    Commands(u32),
+}
+
 #[derive(Clone, Copy)]
 pub struct Terms {
+    pub qid: Qid,
     pub entries: u16,
     pub send_entries: u32,
-    /// Of the pair's own.
-    pub receives: u32,
+    pub receives: Receives,
     pub max_reads: u8,
     pub tos: Option<u8>,
 }
 
 impl Terms {
     pub fn shares_receives(self) -> bool {
-        self.receives == 0
+        self.receives == Receives::Shared
+    }
+
+    /// The entries that it needs in a completion queue.
+    pub fn claim(self) -> u32 {
+        match self.receives {
+            Receives::Shared => self.send_entries,
+            Receives::FromPool(count) | Receives::Commands(count) => self.send_entries + count,
+        }
+    }
+
+    pub fn pool_receives(self) -> u32 {
+        if let Receives::FromPool(count) = self.receives { count } else { 0 }
     }
 }

@@ -1,0 +1,99 @@
+//! The entries of a pair's send queue, and its allowance of RDMA READs.
+
+use nvme::{Command, SglKind};
+use verbs::{Remote, WorkCompletion};
+use zerocopy::transmute;
+
+use crate::fabric::Fabric;
+use crate::path::index::{Position, QueueIndex, RequestIndex};
+use crate::path::stages::Path;
+use crate::platform::Platform;
+
+/// In a work ID, with the queue and its count of work; a receive's ID is its buffer.
+const SEND_QUEUE: u64 = 1 << 63;
+
+/// The queue whose work has ended; `None` for a receive.
+#[inline(always)]
+pub fn sender(completion: &WorkCompletion) -> Option<QueueIndex> {
+    let id = completion.id();
+    (id & SEND_QUEUE != 0).then(|| QueueIndex::new(((id & !SEND_QUEUE) >> 32) as u32))
+}
+
+pub struct Sends {
+    pub queue: QueueIndex,
+    entries: u32,
+    /// Counts of work, which wrap.
+    posted: u32,
+    signalled: u32,
+    completed: u32,
+    pub reads_allowed: u32,
+}
+
+impl Sends {
+    pub fn new(queue: QueueIndex, entries: u32, reads_allowed: u32) -> Self {
+        Self { queue, entries, posted: 0, signalled: 0, completed: 0, reads_allowed }
+    }
+
+    #[inline(always)]
+    pub fn posted(&self) -> u32 {
+        self.posted
+    }
+
+    #[inline(always)]
+    pub fn room(&self) -> u32 {
+        self.entries - self.posted.wrapping_sub(self.completed)
+    }
+
+    /// Returns the ID of the last.
+    #[inline(always)]
+    pub fn take(&mut self, count: u32) -> u64 {
+        self.posted = self.posted.wrapping_add(count);
+        SEND_QUEUE | u64::from(self.queue.number()) << 32 | u64::from(self.posted)
+    }
+
+    /// Unsignalled work keeps its entries until later work completes.
+    #[inline(always)]
+    pub fn is_filling(&self) -> bool {
+        self.posted.wrapping_sub(self.signalled) >= self.entries / 2
+    }
+
+    #[inline(always)]
+    pub fn signal(&mut self, fabric: &mut impl Fabric) {
+        fabric.signal();
+        self.signalled = self.posted;
+    }
+
+    /// All work up to this has succeeded.
+    #[inline(always)]
+    pub fn complete(&mut self, completion: &WorkCompletion) {
+        self.completed = completion.id() as u32;
+    }
+
+    /// Whether the work up to this count has.
+    #[inline(always)]
+    pub fn has_completed(&self, end: u32) -> bool {
+        self.completed.wrapping_sub(end) as i32 >= 0
+    }
+
+    /// Gathers a request's answer, as the work with this ID.
+    #[inline(always)]
+    pub fn answer<P: Platform>(
+        &self,
+        path: &mut Path<P>,
+        fabric: &mut P::Fabric,
+        (index, id): (RequestIndex, u64),
+        invalidates: bool,
+    ) {
+        let request = &path.requests[index];
+        let (completion, sgl) =
+            (path.queues[self.queue].complete(request), &request.work.command.sgl);
+        let invalidate = sgl.kind == SglKind::KEYED_INVALIDATE && invalidates;
+        fabric.send(id, transmute!(completion), invalidate.then(|| sgl.key()));
+    }
+}
+
+/// The host's buffer, from `skip` bytes in.
+#[inline(always)]
+pub fn remote(command: &Command, skip: u32) -> Remote {
+    Remote { address: command.sgl.address.get().wrapping_add(skip.into()), key: command.sgl.key() }
+}
