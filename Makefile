@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 60
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo test lint compat soak planted fuzz bench bench-core bench-scale footprint package test-package schema
+.PHONY: all demo test lint compat soak planted fuzz bench bench-core bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -57,6 +57,12 @@ bench-core:
 	@scripts/setup build bench
 	cargo build --locked --release -p simulation --example core --example lockstep
 	python3 initiator-tests/bench/core.py $(ONLY)
+
+# With SPDK=folder, beside that build of SPDK; otherwise beside the last release.
+bench-peer: all
+	@scripts/setup compat
+	cargo build --locked --release -p standin -p wire --lib --example tcp_load
+	python3 initiator-tests/bench/peer/compare.py $(if $(SPDK),--spdk '$(SPDK)') $(if $(ONLY),--only '$(ONLY)') $(OPTIONS)
 
 bench-scale: all
 	cargo build --locked --release -p simulation --example scale
