@@ -4,10 +4,11 @@ export PYTHONDONTWRITEBYTECODE := 1
 
 SEEDS ?= 100000
 FUZZ_SECONDS ?= 60
+NEWEST_SUITE ?= trixie-backports
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo test lint compat soak planted fuzz bench bench-core bench-peer bench-scale footprint package test-package schema
+.PHONY: all demo test test-newest-kernel lint compat soak planted fuzz bench bench-core bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -20,6 +21,13 @@ demo: all
 test:
 	@scripts/setup build lab
 	cargo test --locked --workspace --no-fail-fast
+
+# With ONLY=word, just the tests that have it in their names. Building siw would need the suite's compiler.
+test-newest-kernel:
+	@scripts/setup build lab
+	rm -rf "$${LAB_CACHE:-build/lab}/default@$(NEWEST_SUITE)"
+	LAB_SUITE=$(NEWEST_SUITE) initiator-tests/lab/vm 'uname -sr'
+	LAB_SUITE=$(NEWEST_SUITE) cargo test --locked -p initiator-tests --test lab -- --skip iwarp:: $(ONLY)
 
 lint:
 	@scripts/setup build lint

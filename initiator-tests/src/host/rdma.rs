@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nvme::{Completion, Sgl, SglKind};
@@ -18,10 +17,7 @@ const AREA_BYTES: u32 = 3 << 20;
 const SEND: u64 = u64::MAX;
 
 pub struct Rdma {
-    id: Id,
-    channel: Rc<Channel>,
-    qp: QueuePair,
-    cq: Arc<CompletionQueue>,
+    call: Call,
     region: Region,
     chain: Chain,
     /// Capsules and data are laid out in a ring, after the responses.
@@ -55,60 +51,27 @@ fn next_event(channel: &Rc<Channel>) -> CmEventKind {
     event.unwrap().kind
 }
 
-/// A connection request that has been sent. Dropping it withdraws it.
-pub struct Request {
-    id: Id,
-    channel: Rc<Channel>,
-    qp: QueuePair,
-    cq: Arc<CompletionQueue>,
-    device: Arc<Device>,
-}
-
-pub fn ask(address: SocketAddr, private_data: &[u8]) -> Request {
-    let channel = Channel::new().unwrap();
-    let id = channel.create_id().unwrap();
-    id.resolve_address(address).unwrap();
-    assert!(matches!(next_event(&channel), CmEventKind::Resolved));
-    id.resolve_route().unwrap();
-    assert!(matches!(next_event(&channel), CmEventKind::Resolved));
-    let device = Device::open(&id.device_name().unwrap()).unwrap();
-    let cq = CompletionQueue::new(&device, 1024, 0).unwrap();
-    let qp = QueuePair::new(&cq, SENDS, Receives::Own(RECEIVES), 0).unwrap();
-    id.connect(qp.number(), 16, private_data).unwrap();
-    Request { id, channel, qp, cq, device }
+/// Sends a connection request, and does not wait for the answer.
+pub fn ask(address: SocketAddr, private_data: &[u8]) -> Call {
+    Call::place(address, (SENDS, RECEIVES), private_data, PATIENCE).unwrap()
 }
 
 impl Rdma {
     /// The error is the status of a rejection.
     pub fn connect(address: SocketAddr, private_data: &[u8]) -> Result<Self, u16> {
-        let Request { id, channel, qp, cq, device } = ask(address, private_data);
-        match next_event(&channel) {
-            CmEventKind::Accepted(_) => {}
-            CmEventKind::Rejected(peer) => {
-                return Err(u16::from_le_bytes([peer.private_data[2], peer.private_data[3]]));
-            }
-            _ => panic!("neither accepted nor rejected"),
-        }
-        id.prepare(&qp, 0, true, None).unwrap();
-        let region = device.expose(&Memory::new(AREA_BYTES as usize).unwrap()).unwrap();
-        let rdma = Self {
-            id,
-            channel,
-            qp,
-            cq,
-            region,
-            chain: Chain::new(1),
-            next: RECEIVES * 16,
-            expected: HashMap::new(),
-        };
+        let call = ask(address, private_data);
+        let status = |peer: Peer| u16::from_le_bytes([peer.private_data[2], peer.private_data[3]]);
+        call.await_answer(PATIENCE).expect("it is accepted or rejected").map_err(status)?;
+        let region = call.device.expose(&Memory::new(AREA_BYTES as usize).unwrap()).unwrap();
+        let (chain, expected) = (Chain::new(1), HashMap::new());
+        let rdma = Self { call, region, chain, next: RECEIVES * 16, expected };
         (0..RECEIVES).for_each(|slot| rdma.post(slot));
-        rdma.id.establish().unwrap();
         Ok(rdma)
     }
 
     fn post(&self, slot: u32) {
         let halves = [0, 8].map(|skip| Span { offset: slot * 16 + skip, length: 8 });
-        let _ = self.qp.post_receives(&self.region, std::iter::once((slot.into(), halves)));
+        let _ = self.call.pair.post_receives(&self.region, std::iter::once((slot.into(), halves)));
     }
 
     fn place(&mut self, bytes: &[u8]) -> Span {
@@ -156,13 +119,13 @@ impl Wire for Rdma {
         self.chain.send(SEND, &self.region, span);
         self.chain.signal();
         // It fails once the target has ended the connection, which `receive` tells.
-        let _ = self.chain.post(&mut self.qp);
+        let _ = self.chain.post(&mut self.call.pair);
     }
 
     fn receive(&mut self) -> Option<Answer> {
         let (start, mut done) = (Instant::now(), Vec::with_capacity(1));
         loop {
-            self.cq.poll(&mut done);
+            self.call.pair.completion_queue().poll(&mut done);
             match done.first() {
                 Some(work) if work.status() != 0 => return None,
                 Some(work) if work.id() == SEND => {}
@@ -176,7 +139,7 @@ impl Wire for Rdma {
                     self.region.memory().read(span.offset, &mut data);
                     return Some(Answer { completion, data });
                 }
-                None if self.channel.next_event().is_some() => return None,
+                None if self.call.has_ended() => return None,
                 None => {
                     assert!(start.elapsed() < PATIENCE, "the target does not answer");
                     std::thread::sleep(
@@ -186,11 +149,5 @@ impl Wire for Rdma {
                 }
             }
         }
-    }
-}
-
-impl Drop for Rdma {
-    fn drop(&mut self) {
-        let _ = self.id.disconnect();
     }
 }

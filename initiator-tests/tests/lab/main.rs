@@ -16,6 +16,7 @@ mod hostile;
 mod hosts;
 mod identities;
 mod isolation;
+mod iwarp;
 mod manual;
 mod multipath;
 mod network;
@@ -23,6 +24,7 @@ mod observe;
 mod reload;
 mod reservations;
 mod restarts;
+mod selftest;
 mod shortages;
 mod slips;
 mod stalls;
@@ -150,6 +152,7 @@ fn main() -> ExitCode {
         hosts::add,
         identities::add,
         isolation::add,
+        iwarp::add,
         manual::add,
         multipath::add,
         network::add,
@@ -157,6 +160,7 @@ fn main() -> ExitCode {
         reload::add,
         reservations::add,
         restarts::add,
+        selftest::add,
         shortages::add,
         slips::add,
         stalls::add,
@@ -174,13 +178,19 @@ fn main() -> ExitCode {
     if in_guest() {
         return libtest_mimic::run(&arguments, suite.guest).exit_code();
     }
-    let boot = !arguments.list && suite.guest.iter().any(|trial| !arguments.is_filtered_out(trial));
+    let chosen = || suite.guest.iter().filter(|trial| !arguments.is_filtered_out(trial));
+    let boot = !arguments.list && chosen().next().is_some();
+    let iwarp = chosen().any(|trial| trial.name().starts_with("iwarp::"));
     suite.here.extend(suite.guest.into_iter().filter(|_| arguments.list));
     let here = libtest_mimic::run(&arguments, suite.here);
-    if boot && !run_in_guest(&words, folder.path()) { ExitCode::FAILURE } else { here.exit_code() }
+    if boot && !run_in_guest(&words, folder.path(), iwarp) {
+        ExitCode::FAILURE
+    } else {
+        here.exit_code()
+    }
 }
 
-fn run_in_guest(words: &[String], folder: &Path) -> bool {
+fn run_in_guest(words: &[String], folder: &Path, iwarp: bool) -> bool {
     let own = std::env::current_exe().unwrap().display().to_string();
     let quoted: Vec<_> = [&own]
         .into_iter()
@@ -188,7 +198,7 @@ fn run_in_guest(words: &[String], folder: &Path) -> bool {
         .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
         .collect();
     let mut vm = vm(&quoted.join(" "));
-    vm.env("LAB_CABLE", "1");
+    vm.env("LAB_CABLE", "1").envs(iwarp.then_some(("LAB_IWARP", "1")));
     for (serial, controller, namespace) in DRIVES {
         let image = folder.join(serial);
         std::fs::File::create(&image).unwrap().set_len(128 << 20).unwrap();

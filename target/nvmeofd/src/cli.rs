@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -102,6 +102,11 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Connect this machine to itself through its NICs, verify data on a scratch file, and report
+    Selftest(Selftest),
+    /// The target that `selftest` starts
+    #[command(hide = true)]
+    SelftestTarget,
     /// Print the YAML for a saved nvmetcli or SPDK configuration, or for nvmet's configfs tree
     Import {
         #[arg(default_value = "/sys/kernel/config/nvmet")]
@@ -167,6 +172,33 @@ pub struct Quick {
 }
 
 #[derive(Args)]
+pub struct Selftest {
+    /// A configuration whose addresses and device settings to test; its stores are not touched
+    pub file: Option<PathBuf>,
+    /// An address of this machine; may be repeated [default: the file's, or each RDMA device's]
+    #[arg(long, value_name = "ADDR")]
+    pub address: Vec<IpAddr>,
+    /// Only this transport [default: the file's, or rdma]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub transport: Option<Transport>,
+    /// Where to put the scratch file of 32 MiB [default: $TMPDIR, or /tmp]
+    #[arg(long)]
+    folder: Option<PathBuf>,
+    /// Seconds for each of the eight measurements
+    #[arg(long, default_value = "1", value_parser = seconds)]
+    pub seconds: std::time::Duration,
+    /// Print JSON instead of text
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Selftest {
+    pub fn folder(&self) -> PathBuf {
+        self.folder.clone().unwrap_or_else(std::env::temp_dir)
+    }
+}
+
+#[derive(Args)]
 pub struct Instance {
     /// The admin socket of the running target: admin.sock in its state folder
     #[arg(long, value_name = "PATH")]
@@ -177,6 +209,15 @@ pub struct Instance {
 pub enum Transport {
     Rdma,
     Tcp,
+}
+
+impl From<Transport> for controller::Transport {
+    fn from(transport: Transport) -> Self {
+        match transport {
+            Transport::Rdma => Self::Rdma,
+            Transport::Tcp => Self::Tcp,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -10,7 +10,7 @@ use crate::cli::{Cli, Command, Instance};
 use crate::failure::{Failure, Result};
 use crate::output::print;
 use crate::view::{Notice, Report};
-use crate::{check, doctor, logging, quick, serve, view};
+use crate::{check, doctor, logging, quick, selftest, serve, view};
 
 pub fn run(cli: Cli) -> Result<()> {
     match cli.command {
@@ -40,6 +40,12 @@ pub fn run(cli: Cli) -> Result<()> {
             ask(&instance, Request::Confirm { nqn: nqn.to_string(), nsid })
         }
         Command::Doctor { file, json } => examine(file.as_deref(), json),
+        Command::Selftest(arguments) => {
+            let report = selftest::run(&arguments)?;
+            print(&if arguments.json { pretty(&report) } else { report.to_string() })?;
+            report.verdict()
+        }
+        Command::SelftestTarget => selftest::serve(),
         Command::Import { source } => {
             let imported = config::import::import(&source)?;
             imported.left_out.iter().for_each(|note| eprintln!("not carried over: {note}"));

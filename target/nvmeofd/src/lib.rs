@@ -13,6 +13,7 @@ mod machine;
 mod nic;
 mod output;
 mod quick;
+mod selftest;
 mod serve;
 mod shortage;
 mod sizing;

@@ -36,10 +36,7 @@ pub fn config(flags: &cli::Quick) -> Result<Loaded> {
         shared: false,
     };
     let namespace = Namespace::new(&nqn, Nsid::new(1).expect("1 is valid"), Store::Path(spec));
-    let transport = match flags.transport {
-        Some(cli::Transport::Tcp) => Transport::Tcp,
-        _ => Transport::Rdma,
-    };
+    let transport = flags.transport.map_or(Transport::Rdma, Transport::from);
     let mut options = Options::default();
     (options.raw, options.preallocate) = (flags.format.is_some(), flags.preallocate);
     let name = (nqn.clone(), namespace.id);

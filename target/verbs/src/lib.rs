@@ -5,6 +5,7 @@
 //! are made apart from connection IDs, so each can live on the thread that uses it.
 #![allow(unsafe_code)]
 
+mod call;
 mod chain;
 mod cm;
 mod compat;
@@ -21,6 +22,7 @@ use std::io;
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
+pub use call::Call;
 pub use chain::{Chain, Remote};
 pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer};
 pub use compat::*;

@@ -22,6 +22,18 @@ pub fn examine(config: Option<&Config>) -> Vec<Finding> {
 }
 
 pub(crate) fn examine_loaded(loaded: Option<Loaded>) -> Vec<Finding> {
+    examine_with(loaded, system::stores)
+}
+
+/// Looks at no store, and at no state folder.
+pub(crate) fn examine_machine(loaded: Loaded) -> Vec<Finding> {
+    examine_with(Some(loaded), |_| Default::default())
+}
+
+fn examine_with(
+    loaded: Option<Loaded>,
+    stores: fn(Loaded) -> (Vec<Finding>, Vec<u64>),
+) -> Vec<Finding> {
     let (machine, config) = (Machine::this(), loaded.as_ref().map(|loaded| &loaded.config));
     let listeners = config.map_or(&[][..], |config| &config.listeners);
     let rdma =
@@ -44,7 +56,7 @@ pub(crate) fn examine_loaded(loaded: Option<Loaded>) -> Vec<Finding> {
                 .iter()
                 .map(|listener| machine.address(listener.transport, listener.address.ip())),
         );
-        let (stores, disks) = system::stores(loaded.clone());
+        let (stores, disks) = stores(loaded.clone());
         findings.extend(stores);
         let on_rdma = listeners.iter().filter(|listener| listener.transport == Transport::Rdma);
         let addresses: Vec<_> = on_rdma.map(|listener| listener.address.ip()).collect();

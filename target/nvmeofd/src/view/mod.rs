@@ -187,7 +187,7 @@ impl From<&engine::Counters> for Counters {
 }
 
 /// Columns as wide as their widest cell. Cells may hold a host's text.
-fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let rows = rows.map(|row| row.iter().map(|cell| config::printable(cell)).collect());
     let rows: Vec<Vec<String>> =
         [header.iter().map(|&name| name.into()).collect()].into_iter().chain(rows).collect();
