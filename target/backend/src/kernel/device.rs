@@ -1,6 +1,7 @@
 //! What block devices and passthrough have in common: a disk that is checked and claimed.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -16,7 +17,9 @@ use crate::spec::Spec;
 
 /// With the disk's own block size, or the larger one that is asked for.
 pub fn describe(spec: &Spec, disk: &Disk, kind: Kind) -> Result<Description, Problem> {
-    let (path, block_size) = (&spec.path, disk.block_size());
+    let path = &spec.path;
+    let failed = |error| Problem::io(path, &error);
+    let (block_size, bytes) = (disk.block_size().map_err(failed)?, disk.bytes().map_err(failed)?);
     if let Some(user) = disk.user() {
         return Err(Problem::unfit(
             path,
@@ -24,13 +27,13 @@ pub fn describe(spec: &Spec, disk: &Disk, kind: Kind) -> Result<Description, Pro
             "unmount or release it, or serve a file on it instead",
         ));
     }
-    if disk.is_read_only() && !spec.read_only {
+    if disk.is_read_only().map_err(failed)? && !spec.read_only {
         return Err(Problem::unfit(path, "is read-only", "set `read_only: true`"));
     }
     if block_size > SCRATCH_BYTES {
         return Err(Problem::unfit(path, "has blocks above 64 KiB", "format it with smaller ones"));
     }
-    if disk.bytes() == 0 {
+    if bytes == 0 {
         return Err(Problem::new(
             ProblemKind::Missing,
             format!("{} is empty", path.display()),
@@ -45,12 +48,20 @@ pub fn describe(spec: &Spec, disk: &Disk, kind: Kind) -> Result<Description, Pro
         return Err(Problem::unfit(path, format!("has blocks of {block_size} bytes"), cure));
     }
     let block_size = spec.block_size.unwrap_or(block_size);
-    let file = disk.loop_file().and_then(|file| file.metadata().ok());
-    let home =
-        file.map_or(Site::Disk(disk.whole_number()), |file| Site::Inode(file.dev(), file.ino()));
-    let start = disk.loop_offset() + disk.start();
-    let (range, bytes) = (start..start + disk.bytes(), Some(disk.bytes()));
-    Ok(Description { kind, home, range, identity: disk.identity(), bytes, block_size })
+    let ((home, start), identity) =
+        (place(disk).map_err(failed)?, disk.identity().map_err(failed)?);
+    let (range, bytes) = (start..start + bytes, Some(bytes));
+    Ok(Description { kind, home, range, identity, bytes, block_size })
+}
+
+/// What it lies in, and where it starts there.
+fn place(disk: &Disk) -> io::Result<(Site, u64)> {
+    let (file, offset) = disk.loop_file()?.unzip();
+    let home = match file.and_then(|file| file.metadata().ok()) {
+        Some(file) => Site::Inode(file.dev(), file.ino()),
+        None => Site::Disk(disk.whole_number()?),
+    };
+    Ok((home, offset.unwrap_or(0) + disk.start()?))
 }
 
 pub fn details(node: &Path, description: &Description) -> Option<Details> {

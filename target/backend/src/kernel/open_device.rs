@@ -1,5 +1,6 @@
 //! An open device, and whether it is still there.
 
+use std::fs::Metadata;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -52,7 +53,7 @@ impl Handle for OpenDevice {
     }
 
     fn measure(&self, _at_least: Option<u64>) -> io::Result<Option<Grown>> {
-        let bytes = Disk::of_open(self.descriptors.blocks())?.bytes();
+        let bytes = Disk::of_open(self.descriptors.blocks())?.bytes()?;
         Ok(Some(Grown { bytes, unsynced: false }))
     }
 
@@ -69,8 +70,9 @@ impl Handle for OpenDevice {
         let failed = |error| Problem::io(&spec.path, &error);
         let node = self.descriptors.data().metadata().map_err(failed)?.rdev();
         let disk = Disk::of_open(self.descriptors.blocks()).map_err(failed)?;
-        let (anchor, sequence) = (Anchor::new(spec, bytes)?, disk.sequence());
-        self.hold.store(Some(Arc::new(Hold { anchor, node, sequence, identity: disk.identity() })));
+        let (anchor, sequence) = (Anchor::new(spec, bytes)?, disk.sequence().map_err(failed)?);
+        let identity = disk.identity().map_err(failed)?;
+        self.hold.store(Some(Arc::new(Hold { anchor, node, sequence, identity })));
         Ok(true)
     }
 
@@ -81,27 +83,44 @@ impl Handle for OpenDevice {
     fn inspect(&self, errno: Option<i32>, met_end: bool) -> Result<Reading, Problem> {
         let Some(hold) = self.hold.load_full() else { return Ok(Reading::default()) };
         let (file, anchor) = (self.descriptors.blocks(), &hold.anchor);
-        let present = |disk: &Disk| disk.sequence() == hold.sequence && !disk.is_offline();
-        // Neither call needs a descriptor, so running out of them does not look like a loss.
+        // It needs no descriptor, so running out of them does not look like a loss.
         let bytes = rustix::fs::seek(file, rustix::fs::SeekFrom::End(0)).unwrap_or(0);
-        let disk = Disk::of_open(file).ok().filter(|_| bytes > 0);
-        let disk = disk.filter(|disk| disk.sequence() == 0 || present(disk));
-        let disk = disk.ok_or_else(|| anchor.gone("its device was removed"))?;
+        let disk = Disk::of_open(file).and_then(|disk| Ok(hold.is_at(&disk)?.then_some(disk)));
+        // Whatever else keeps sysfs from answering says nothing of the device.
+        let removed = disk.as_ref().map_or_else(is_absence, Option::is_none);
+        if removed || bytes == 0 {
+            return Err(anchor.gone("its device was removed"));
+        }
         let renamed_to = match anchor.path().metadata() {
-            // One disk can have several nodes.
-            Ok(named) if named.rdev() != hold.node => {
-                let other = match named.file_type().is_char_device() {
-                    true => Disk::of_generic(named.rdev()),
-                    false => Disk::of_block(named.rdev()).ok(),
-                };
-                if other.is_none_or(|other| other.identity() != hold.identity) {
-                    return Err(anchor.changed("came to name another store while it was served"));
-                }
-                None
+            Ok(named) if hold.is_named_by(&named).is_ok_and(|same| !same) => {
+                return Err(anchor.changed("came to name another store while it was served"));
             }
             Ok(_) => None,
-            Err(_) => Some(disk.node()),
+            Err(_) => disk.ok().flatten().map(|disk| disk.node()),
         };
         anchor.judge(file, Reading { bytes, room: None, renamed_to }, met_end, errno)
     }
+}
+
+impl Hold {
+    fn is_at(&self, disk: &Disk) -> io::Result<bool> {
+        Ok(disk.sequence()? == self.sequence && !disk.is_offline()?)
+    }
+
+    /// One disk can have several nodes.
+    fn is_named_by(&self, named: &Metadata) -> io::Result<bool> {
+        let disk = match named.file_type().is_char_device() {
+            _ if named.rdev() == self.node => return Ok(true),
+            true => Disk::of_generic(named.rdev()),
+            false => Disk::of_block(named.rdev()).map(Some),
+        };
+        match disk.and_then(|disk| disk.map(|disk| disk.identity()).transpose()) {
+            Err(error) if is_absence(&error) => Ok(false),
+            identity => Ok(identity?.as_ref() == Some(&self.identity)),
+        }
+    }
+}
+
+fn is_absence(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV)
 }

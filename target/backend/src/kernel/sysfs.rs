@@ -1,4 +1,4 @@
-//! What the kernel says of a block device.
+//! What the kernel says of a block device. What cannot be read is an error, and never a default.
 
 use std::fs::File;
 use std::io;
@@ -16,13 +16,29 @@ pub struct Disk {
     whole: PathBuf,
 }
 
-fn text(folder: &Path, name: &str) -> Option<String> {
-    let text = std::fs::read_to_string(folder.join(name)).ok()?;
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+/// `None` if this kind of disk has no such attribute.
+fn text(folder: &Path, name: &str) -> io::Result<Option<String>> {
+    match std::fs::read(folder.join(name)) {
+        Ok(bytes) => {
+            let text = String::from_utf8(bytes).unwrap_or_default();
+            Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
+        }
+        Err(error) => match error.raw_os_error() {
+            // SCSI and virtio disks have these for a name that they lack.
+            Some(libc::ENXIO | libc::EINVAL | libc::EOPNOTSUPP) => Ok(None),
+            // A disk that has gone has no folder either.
+            Some(libc::ENOENT) => folder.metadata().map(|_| None),
+            _ => Err(error),
+        },
+    }
 }
 
-fn number(folder: &Path, name: &str) -> u64 {
-    text(folder, name).and_then(|text| text.parse().ok()).unwrap_or(0)
+fn number(folder: &Path, name: &str) -> io::Result<u64> {
+    text(folder, name)?.and_then(|text| text.parse().ok()).ok_or_else(|| unsaid(folder, name))
+}
+
+fn unsaid(folder: &Path, name: &str) -> io::Error {
+    io::Error::other(format!("{} gives no number", folder.join(name).display()))
 }
 
 impl Disk {
@@ -34,109 +50,108 @@ impl Disk {
         Self::of_block(file.metadata()?.rdev())
     }
 
-    /// The block device of the namespace that a `/dev/ngXnY` reaches.
-    pub fn of_generic(device: u64) -> Option<Self> {
-        let own =
-            std::fs::canonicalize(format!("/sys/dev/char/{}:{}", major(device), minor(device)))
-                .ok()?;
-        let name = own.file_name()?.to_str()?.strip_prefix("ng")?;
-        Self::at(format!("/sys/class/block/nvme{name}").as_ref()).ok()
+    /// The block device of the namespace that a `/dev/ngXnY` reaches. `None` for any other device.
+    pub fn of_generic(device: u64) -> io::Result<Option<Self>> {
+        let link = format!("/sys/dev/char/{}:{}", major(device), minor(device));
+        let twin = twin(&std::fs::canonicalize(link)?, "ng", "nvme")?;
+        twin.map(|own| Self::at(&own)).transpose()
     }
 
     fn at(link: &Path) -> io::Result<Self> {
         let own = link.canonicalize()?;
-        let whole = own.parent().filter(|_| own.join("partition").exists()).unwrap_or(&own).into();
+        let is_partition = own.join("partition").try_exists()?;
+        let whole = own.parent().filter(|_| is_partition).unwrap_or(&own).into();
         Ok(Self { own, whole })
     }
 
     pub fn node(&self) -> PathBuf {
-        Path::new("/dev").join(self.own.file_name().unwrap_or_default())
+        node(&self.own)
     }
 
-    pub fn bytes(&self) -> u64 {
-        number(&self.own, "size") * SECTOR_BYTES
+    pub fn bytes(&self) -> io::Result<u64> {
+        Ok(number(&self.own, "size")? * SECTOR_BYTES)
     }
 
-    pub fn start(&self) -> u64 {
-        number(&self.own, "start") * SECTOR_BYTES
+    pub fn start(&self) -> io::Result<u64> {
+        Ok(if self.own == self.whole { 0 } else { number(&self.own, "start")? * SECTOR_BYTES })
     }
 
-    pub fn is_read_only(&self) -> bool {
-        number(&self.own, "ro") != 0
+    pub fn is_read_only(&self) -> io::Result<bool> {
+        Ok(number(&self.own, "ro")? != 0)
     }
 
-    /// The disk's place among all that the kernel has had, or 0 if it cannot be read.
-    pub fn sequence(&self) -> u64 {
+    /// The disk's place among all that the kernel has had.
+    pub fn sequence(&self) -> io::Result<u64> {
         number(&self.whole, "diskseq")
     }
 
     /// A SCSI disk or an NVMe controller that the kernel has given up on keeps its node.
-    pub fn is_offline(&self) -> bool {
+    pub fn is_offline(&self) -> io::Result<bool> {
         let given_up = ["offline", "transport-offline", "dead", "deleting", "cancel", "deleted"];
-        text(&self.whole, "device/state")
-            .is_some_and(|state| given_up.iter().any(|word| state.starts_with(word)))
+        let state = text(&self.whole, "device/state")?;
+        Ok(state.is_some_and(|state| given_up.iter().any(|word| state.starts_with(word))))
     }
 
-    pub fn is_zoned(&self) -> bool {
-        text(&self.whole, "queue/zoned").is_some_and(|model| model == "host-managed")
+    pub fn is_zoned(&self) -> io::Result<bool> {
+        Ok(text(&self.whole, "queue/zoned")?.is_some_and(|model| model == "host-managed"))
     }
 
-    pub fn whole_number(&self) -> u64 {
-        let numbers = text(&self.whole, "dev").unwrap_or_default();
-        let (major, minor) = numbers.split_once(':').unwrap_or_default();
-        makedev(major.parse().unwrap_or(0), minor.parse().unwrap_or(0))
+    pub fn whole_number(&self) -> io::Result<u64> {
+        let parse = |numbers: String| {
+            let (major, minor) = numbers.split_once(':')?;
+            Some(makedev(major.parse().ok()?, minor.parse().ok()?))
+        };
+        text(&self.whole, "dev")?.and_then(parse).ok_or_else(|| unsaid(&self.whole, "dev"))
     }
 
-    pub fn loop_file(&self) -> Option<PathBuf> {
-        text(&self.whole, "loop/backing_file").map(PathBuf::from)
+    /// A loop device's file, and where in that it starts.
+    pub fn loop_file(&self) -> io::Result<Option<(PathBuf, u64)>> {
+        let Some(file) = text(&self.whole, "loop/backing_file")? else { return Ok(None) };
+        Ok(Some((file.into(), number(&self.whole, "loop/offset")?)))
     }
 
-    pub fn loop_offset(&self) -> u64 {
-        number(&self.whole, "loop/offset")
-    }
-
-    pub fn limit(&self, name: &str) -> u64 {
+    pub fn limit(&self, name: &str) -> io::Result<u64> {
         number(&self.whole.join("queue"), name)
     }
 
     /// The WWID, or the most lasting name that the device has.
-    pub fn identity(&self) -> String {
+    pub fn identity(&self) -> io::Result<String> {
         let names =
             ["wwid", "device/wwid", "dm/uuid", "md/uuid", "serial", "loop/backing_file", "dm/name"];
-        let name = names.into_iter().find_map(|name| text(&self.whole, name));
-        let name = name.unwrap_or_else(|| self.node().display().to_string());
-        match self.start() {
+        let name = names.into_iter().find_map(|name| text(&self.whole, name).transpose());
+        let name = name.transpose()?.unwrap_or_else(|| self.node().display().to_string());
+        Ok(match self.start()? {
             0 => name,
             start => format!("{name} from byte {start}"),
-        }
+        })
     }
 
-    pub fn block_size(&self) -> u32 {
-        self.limit("logical_block_size").max(SECTOR_BYTES) as u32
+    pub fn block_size(&self) -> io::Result<u32> {
+        Ok(self.limit("logical_block_size")?.max(SECTOR_BYTES) as u32)
     }
 
     /// With blocks no smaller than its own.
-    pub fn geometry(&self, block_size: u32) -> Geometry {
-        let block_size = u64::from(block_size.max(self.block_size()));
-        let discards = self.limit("discard_max_bytes") > 0;
+    pub fn geometry(&self, block_size: u32) -> io::Result<Geometry> {
+        let block_size = u64::from(block_size.max(self.block_size()?));
         // Without a preference, the largest request that the device takes whole is the best.
-        let optimal = Some(self.limit("optimal_io_size")).filter(|&bytes| bytes > 0);
-        let optimal = optimal.unwrap_or(self.limit("max_sectors_kb") << 10).min(1 << 20);
-        Geometry {
-            blocks: self.bytes() / block_size,
+        let optimal = match self.limit("optimal_io_size")? {
+            0 => self.limit("max_sectors_kb")? << 10,
+            bytes => bytes,
+        };
+        Ok(Geometry {
+            blocks: self.bytes()? / block_size,
             block_shift: block_size.ilog2() as u8,
-            physical_bytes: self.limit("physical_block_size").max(block_size) as u32,
-            optimal_io_bytes: optimal as u32,
-            discard_bytes: if discards {
-                self.limit("discard_granularity").max(block_size) as u32
-            } else {
-                0
+            physical_bytes: self.limit("physical_block_size")?.max(block_size) as u32,
+            optimal_io_bytes: optimal.min(1 << 20) as u32,
+            discard_bytes: match self.limit("discard_max_bytes")? {
+                0 => 0,
+                _ => self.limit("discard_granularity")?.max(block_size) as u32,
             },
             deallocated_reads_zero: false,
-            write_cache: text(&self.whole, "queue/write_cache")
+            write_cache: text(&self.whole, "queue/write_cache")?
                 .is_none_or(|mode| mode == "write back"),
             zoned: None,
-        }
+        })
     }
 
     /// Who is using the device or one of its partitions, as far as can be seen.
@@ -145,7 +160,7 @@ impl Disk {
         let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
         parts.filter(|part| part.join("partition").exists()).chain([self.own.clone()]).find_map(
             |part| {
-                let device = text(&part, "dev")?;
+                let device = text(&part, "dev").ok()??;
                 let mut lines = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
                 let mount = lines.find(|fields| fields.len() > 4 && fields[2] == device);
                 let holder = || std::fs::read_dir(part.join("holders")).ok()?.flatten().next();
@@ -153,5 +168,105 @@ impl Disk {
                     .or_else(|| Some(format!("is held by {}", holder()?.file_name().display())))
             },
         )
+    }
+}
+
+fn node(folder: &Path) -> PathBuf {
+    Path::new("/dev").join(folder.file_name().unwrap_or_default())
+}
+
+/// The other device of an NVMe namespace: `ng1n2` for `nvme1n2`, or the reverse. The two share a
+/// folder and their last number. The first can differ on a drive with several controllers.
+fn twin(own: &Path, own_prefix: &str, prefix: &str) -> io::Result<Option<PathBuf>> {
+    let instance = |path: &Path, prefix: &str| {
+        let (owner, instance) =
+            path.file_name()?.to_str()?.strip_prefix(prefix)?.split_once('n')?;
+        owner.parse::<u32>().and(instance.parse::<u32>()).ok()
+    };
+    let Some((wanted, folder)) = instance(own, own_prefix).zip(own.parent()) else {
+        return Ok(None);
+    };
+    for entry in std::fs::read_dir(folder)? {
+        let path = entry?.path();
+        if instance(&path, prefix) == Some(wanted) {
+            return Ok(Some(path));
+        }
+    }
+    Err(io::ErrorKind::NotFound.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ATTRIBUTES: [(&str, &str); 16] = [
+        ("sda1/partition", "1"),
+        ("sda1/size", "4096"),
+        ("sda1/start", "2048"),
+        ("sda1/ro", "0"),
+        ("dev", "8:0"),
+        ("diskseq", "9"),
+        ("device/state", "running"),
+        ("device/wwid", "naa.5"),
+        ("queue/zoned", "none"),
+        ("queue/logical_block_size", "4096"),
+        ("queue/physical_block_size", "4096"),
+        ("queue/optimal_io_size", "0"),
+        ("queue/max_sectors_kb", "128"),
+        ("queue/discard_max_bytes", "65536"),
+        ("queue/discard_granularity", "8192"),
+        ("queue/write_cache", "write through"),
+    ];
+
+    fn partition() -> (tempfile::TempDir, Disk) {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, value) in ATTRIBUTES {
+            let file = folder.path().join(name);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, format!("{value}\n")).unwrap();
+        }
+        let disk = Disk::at(&folder.path().join("sda1")).unwrap();
+        (folder, disk)
+    }
+
+    fn read_all(disk: &Disk) -> io::Result<(String, u64)> {
+        let _ = (disk.is_read_only()?, disk.sequence()?, disk.whole_number()?);
+        let _ = (disk.is_offline()?, disk.is_zoned()?, disk.loop_file()?);
+        Ok((disk.identity()?, disk.geometry(512)?.blocks))
+    }
+
+    #[test]
+    fn an_attribute_that_cannot_be_read_is_an_error() {
+        assert_eq!(read_all(&partition().1).unwrap(), ("naa.5 from byte 1048576".into(), 512));
+        for (name, _) in &ATTRIBUTES[1..] {
+            let (folder, disk) = partition();
+            std::fs::remove_file(folder.path().join(name)).unwrap();
+            std::fs::create_dir(folder.path().join(name)).unwrap();
+            assert_eq!(read_all(&disk).unwrap_err().kind(), io::ErrorKind::IsADirectory, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_disk_that_has_gone_has_no_size_and_no_other_name() {
+        let (folder, disk) = partition();
+        std::fs::write(folder.path().join("sda1/size"), "").unwrap();
+        assert!(disk.bytes().unwrap_err().to_string().ends_with("sda1/size gives no number"));
+        let whole = Disk::at(folder.path()).unwrap();
+        drop(folder);
+        for error in [disk.bytes().unwrap_err(), whole.identity().unwrap_err()] {
+            assert_eq!(error.kind(), io::ErrorKind::NotFound);
+        }
+    }
+
+    #[test]
+    fn a_namespaces_two_devices_are_paired_whatever_their_first_numbers() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().join(name);
+        for name in ["nvme1", "nvme0c1n2", "nvme0n2", "nvme0n12", "ng1n2", "ng1n12"] {
+            std::fs::create_dir(at(name)).unwrap();
+        }
+        assert_eq!(twin(&at("ng1n2"), "ng", "nvme").unwrap(), Some(at("nvme0n2")));
+        assert_eq!(twin(&at("nvme0n12"), "nvme", "ng").unwrap(), Some(at("ng1n12")));
+        assert_eq!(twin(&at("nvme0n2p1"), "nvme", "ng").unwrap(), None);
     }
 }

@@ -38,24 +38,27 @@ impl Driver for Devices {
         id: StoreId,
         reactors: usize,
     ) -> Result<Opened, Problem> {
+        let failed = |error| Problem::io(&spec.path, &error);
         let file = device::claim(spec, &spec.path)?;
-        let disk = Disk::of_open(&file).map_err(|error| Problem::io(&spec.path, &error))?;
-        if disk.identity() != description.identity {
+        let disk = Disk::of_open(&file).map_err(failed)?;
+        if disk.identity().map_err(failed)? != description.identity {
             return Err(Problem::raced(&spec.path));
         }
         let (direct, why_buffered) = choose_cache(spec, &file, None)?;
         let flushers = if direct { 0 } else { reactors };
-        let descriptors = Descriptors::new(spec, file, None, disk.bytes(), flushers)?;
+        let bytes = disk.bytes().map_err(failed)?;
+        let descriptors = Descriptors::new(spec, file, None, bytes, flushers)?;
         let handle = OpenDevice::new("block", descriptors);
         let backing = Store::with_handle(id, Medium::Block { direct }, handle);
-        let geometry = disk.geometry(description.block_size);
+        let geometry = disk.geometry(description.block_size).map_err(failed)?;
         Ok(Opened { backing, geometry, why_buffered, unsynced: Vec::new() })
     }
 }
 
 fn describe(spec: &Spec, number: u64) -> Result<Description, Problem> {
-    let disk = Disk::of_block(number).map_err(|error| Problem::io(&spec.path, &error))?;
-    if disk.is_zoned() {
+    let failed = |error| Problem::io(&spec.path, &error);
+    let disk = Disk::of_block(number).map_err(failed)?;
+    if disk.is_zoned().map_err(failed)? {
         return Err(Problem::unfit(&spec.path, "is zoned", "serve its /dev/ngXnY, by passthrough"));
     }
     device::describe(spec, &disk, Kind::Block)

@@ -25,6 +25,7 @@ const PAGE_BYTES: u64 = 4096;
 fn disk(spec: &Spec, device: u64) -> Result<Disk, Problem> {
     let cure = "name a file, a block device, or a namespace's /dev/ngXnY";
     Disk::of_generic(device)
+        .map_err(|error| Problem::io(&spec.path, &error))?
         .ok_or_else(|| Problem::unfit(&spec.path, "is not an NVMe namespace", cure))
 }
 
@@ -40,7 +41,7 @@ impl Driver for Namespaces {
     }
 
     fn details(&self, spec: &Spec, description: &Description) -> Option<Details> {
-        let disk = Disk::of_generic(spec.path.metadata().ok()?.rdev())?;
+        let disk = Disk::of_generic(spec.path.metadata().ok()?.rdev()).ok()??;
         device::details(&disk.node(), description)
     }
 
@@ -54,13 +55,14 @@ impl Driver for Namespaces {
         let failed = |error| Problem::io(&spec.path, &error);
         let file = options(spec, 0).open(&spec.path).map_err(failed)?;
         let disk = disk(spec, file.metadata().map_err(failed)?.rdev())?;
-        if disk.identity() != description.identity {
+        if disk.identity().map_err(failed)? != description.identity {
             return Err(Problem::raced(&spec.path));
         }
         // Opening the character device claims nothing.
         let claim = device::claim(spec, &disk.node())?;
         let (passthrough, geometry) = identify(spec, &file, &disk)?;
-        let descriptors = Descriptors::new(spec, file, Some(claim), disk.bytes(), 0)?;
+        let bytes = disk.bytes().map_err(failed)?;
+        let descriptors = Descriptors::new(spec, file, Some(claim), bytes, 0)?;
         let handle = OpenDevice::new("passthrough", descriptors).with_smart_log();
         let backing = Store::with_handle(id, Medium::Nvme(passthrough), handle);
         Ok(Opened { backing, geometry, why_buffered: None, unsynced: Vec::new() })
@@ -74,8 +76,9 @@ fn describe(spec: &Spec, number: u64) -> Result<Description, Problem> {
     }
     let disk = disk(spec, number)?;
     let description = device::describe(spec, &disk, Kind::Passthrough)?;
-    if description.block_size > disk.block_size() {
-        let cause = format!("has blocks of {} bytes", disk.block_size());
+    let block_size = disk.block_size().map_err(|error| Problem::io(&spec.path, &error))?;
+    if description.block_size > block_size {
+        let cause = format!("has blocks of {block_size} bytes");
         let cure = "remove `block_size`, or serve its block device instead";
         return Err(Problem::unfit(&spec.path, cause, cure));
     }
@@ -99,13 +102,14 @@ fn identify(spec: &Spec, file: &File, disk: &Disk) -> Result<(Passthrough, Geome
     }
 
     // The pool's pages need not be adjacent, so each may take a segment.
-    let segments = disk.limit("max_segments").saturating_sub(1).max(1);
-    let most = (disk.limit("max_hw_sectors_kb") << 10)
+    let limit = |name| disk.limit(name).map_err(failed);
+    let segments = limit("max_segments")?.saturating_sub(1).max(1);
+    let most = (limit("max_hw_sectors_kb")? << 10)
         .min(segments * PAGE_BYTES)
         .min(MAX_TRANSFER_BYTES.into());
-    let mut geometry = disk.geometry(disk.block_size());
+    let mut geometry = disk.geometry(0).map_err(failed)?;
     let max_bytes = (1 << most.max(PAGE_BYTES).ilog2()).max(1 << geometry.block_shift);
-    if disk.is_zoned() {
+    if disk.is_zoned().map_err(failed)? {
         let zoned: identify::ZonedNamespace =
             transmute!(identify(nsid, Cns::CSI_NAMESPACE, Csi::ZONED)?);
         geometry.zoned = Some(Zoned {
@@ -115,11 +119,11 @@ fn identify(spec: &Spec, file: &File, disk: &Disk) -> Result<(Passthrough, Geome
             zoc: zoned.zoc.get(),
             // Reads across zones. Random write areas are not passed on.
             ozcs: zoned.ozcs.get() & 1,
-            max_append_bytes: disk.limit("zone_append_max_bytes").min(max_bytes.into()) as u32,
+            max_append_bytes: limit("zone_append_max_bytes")?.min(max_bytes.into()) as u32,
         });
     }
     let oncs = Oncs::from(controller.oncs.get());
     // The driver knows which devices get it wrong.
-    let writes_zeroes = oncs.write_zeroes() && disk.limit("write_zeroes_max_bytes") > 0;
+    let writes_zeroes = oncs.write_zeroes() && limit("write_zeroes_max_bytes")? > 0;
     Ok((Passthrough { nsid, max_bytes, writes_zeroes }, geometry))
 }
