@@ -29,7 +29,8 @@ subsystems:
       # - id: 2
       #   path: /dev/disk/by-id/nvme-eui.0123456789abcdef    # a block device
       # - id: 3
-      #   path: /dev/ng1n1                                   # NVMe passthrough
+      #   path: /dev/disk/by-id/nvme-eui.fedcba9876543210
+      #   passthrough: true                                  # by NVMe commands
 
 # include: conf.d              # a folder whose *.yaml files add subsystems
 # state_dir: /var/lib/nvmeofd  # holds the admin socket too

@@ -10,6 +10,7 @@ mod cli;
 mod commands;
 mod data;
 mod differential;
+mod drives;
 mod faults;
 mod firmware;
 mod hostile;
@@ -146,6 +147,7 @@ fn main() -> ExitCode {
         commands::add,
         data::add,
         differential::add,
+        drives::add,
         faults::add,
         firmware::add,
         hostile::add,

@@ -30,7 +30,7 @@ pub use kernel::byte_lock::{has_locked_byte, lock_byte};
 pub use kernel::route::Route;
 pub use kinds::AnyChannel;
 pub use kinds::file::driver::direct_obstacle;
-pub use opening::{abilities, describe, details, open, why_buffered};
+pub use opening::{abilities, describe, describe_passthrough, details, open, why_buffered};
 pub use operation::{Clear, Job, NOT_BEGUN, Op, Port};
 pub use problem::{Problem, ProblemKind};
 pub use spec::{Cache, Spec};

@@ -1,5 +1,6 @@
 //! Looks at stores and opens them, each through its kind's driver. All of it may block.
 
+use std::fs::Metadata;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use rustix::fs::Access;
 
 use crate::description::{Abilities, Description, Details};
 use crate::driver::Driver;
-use crate::kinds::DRIVERS;
+use crate::kinds::{DRIVERS, passthrough};
 use crate::problem::{Problem, ProblemKind};
 use crate::spec::Spec;
 use crate::store::Opened;
@@ -23,7 +24,22 @@ fn driver(description: &Description) -> &'static dyn Driver {
     drivers().find(|driver| driver.has_described(description)).expect("each kind has a driver")
 }
 
+/// What is at its path decides the kind.
 pub fn describe(spec: &Spec) -> Result<Description, Problem> {
+    let at = look_up(spec)?;
+    drivers().find_map(|driver| driver.describe(spec, at.as_ref())).unwrap_or_else(|| {
+        let cure = "name a file, a block device or /dev/ngXnY";
+        Err(Problem::unfit(&spec.path, "is not a file or a disk", cure))
+    })
+}
+
+/// For passthrough, whichever of an NVMe namespace's two devices its path names.
+pub fn describe_passthrough(spec: &Spec) -> Result<Description, Problem> {
+    look_up(spec)?;
+    passthrough::describe(spec)
+}
+
+fn look_up(spec: &Spec) -> Result<Option<Metadata>, Problem> {
     let path = &spec.path;
     let at = match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -33,10 +49,7 @@ pub fn describe(spec: &Spec) -> Result<Description, Problem> {
         let access = if spec.read_only { Access::READ_OK } else { Access::WRITE_OK };
         rustix::fs::access(path, access).map_err(|error| Problem::io(path, &error.into()))?;
     }
-    drivers().find_map(|driver| driver.describe(spec, at.as_ref())).unwrap_or_else(|| {
-        let cure = "name a file, a block device or /dev/ngXnY";
-        Err(Problem::unfit(path, "is not a file or a disk", cure))
-    })
+    Ok(at)
 }
 
 /// This alone does not block.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use backend::{Description, ProblemKind, Site};
-use config::{Config, Diagnostic, Loaded, printable};
+use config::{Config, Diagnostic, Loaded, Options, printable};
 use slog::{error, warn};
 use tokio::sync::OwnedMutexGuard;
 use uuid::Uuid;
@@ -64,6 +64,8 @@ pub struct Change {
     kept: BTreeMap<Uuid, Open>,
     /// The namespaces whose `preallocate` changes.
     reallocated: BTreeSet<Uuid>,
+    /// Those whose `passthrough` does.
+    rerouted: BTreeSet<Uuid>,
     changing: OwnedMutexGuard<()>,
 }
 
@@ -80,6 +82,10 @@ impl Change {
 
     pub fn changes_preallocation(&self, uuid: Uuid) -> bool {
         self.reallocated.contains(&uuid)
+    }
+
+    pub fn changes_passthrough(&self, uuid: Uuid) -> bool {
+        self.rerouted.contains(&uuid)
     }
 
     pub fn examination(&self) -> &Examination {
@@ -159,11 +165,16 @@ impl<W: World> Changer<W> {
         }
         let kept = examination.findings.iter().filter_map(|finding| self.keep(finding)).collect();
         let entries = &self.common.book.borrow().entries;
-        let reallocated = examination.findings.iter().filter_map(|Finding { wanted, .. }| {
-            let before = entries.get(&wanted.uuid())?.wanted.options;
-            (before.preallocate != wanted.options.preallocate).then_some(wanted.uuid())
-        });
-        Ok(Change { reallocated: reallocated.collect(), examination, occasion, kept, changing })
+        let changed = |option: fn(Options) -> bool| {
+            let uuids = examination.findings.iter().filter_map(|Finding { wanted, .. }| {
+                let before = entries.get(&wanted.uuid())?.wanted.options;
+                (option(before) != option(wanted.options)).then_some(wanted.uuid())
+            });
+            uuids.collect()
+        };
+        let reallocated = changed(|options| options.preallocate);
+        let rerouted = changed(|options| options.passthrough);
+        Ok(Change { reallocated, rerouted, examination, occasion, kept, changing })
     }
 
     async fn read(
@@ -204,13 +215,15 @@ impl<W: World> Changer<W> {
         judge(&self.common, findings, Expectation::Nothing, patience).await.map_err(plain)
     }
 
-    /// The namespace's present opening if its settings allow, and whether its path is the same.
+    /// The namespace's present opening if its settings allow, and whether its path, and so its
+    /// kind, is the same.
     fn suitable(&self, wanted: &Wanted) -> Option<(Open, bool)> {
         let book = self.common.book.borrow();
         let entry = book.entries.get(&wanted.uuid())?;
         let (old, new) = (&entry.wanted.namespace.store, &wanted.namespace.store);
         let open = entry.open().filter(|open| open.suits(old, new))?;
-        let [old, new] = [&entry.wanted, wanted].map(|own| own.spec().map(|spec| &spec.path));
+        let [old, new] = [&entry.wanted, wanted]
+            .map(|own| (own.spec().map(|spec| &spec.path), own.options.passthrough));
         Some((open.clone(), old == new))
     }
 
@@ -232,7 +245,7 @@ impl<W: World> Changer<W> {
         // What had failed before may stay so.
         let as_before = |wanted: &Wanted| {
             let entry = book.entries.get(&wanted.uuid());
-            entry.is_some_and(|entry| entry.wanted.namespace.store == wanted.namespace.store)
+            entry.is_some_and(|entry| entry.wanted.has_store_of(wanted))
         };
         let is_served = |wanted: &Wanted| book.entries.get(&wanted.uuid()).and_then(Entry::open);
         let errors =

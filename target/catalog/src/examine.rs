@@ -27,7 +27,8 @@ pub fn examine(machine: Arc<dyn Machine>, loaded: Loaded) -> Result<Examination,
         Knowledge { faults: Faults::load(&folder).map_err(plain)?.0.into(), identities, folder };
     let examiner = knowledge.examiner();
     let findings = identify(&loaded, &knowledge.identities).map(|wanted| {
-        let found = wanted.spec().map(|spec| knowledge.folder.machine.describe(spec)).transpose();
+        let describe = |spec| knowledge.folder.machine.describe(spec, wanted.options);
+        let found = wanted.spec().map(describe).transpose();
         examiner.examine(Finding::new(wanted, found), &Expectation::Nothing)
     });
     let findings = findings.collect();

@@ -224,7 +224,7 @@ impl Opener {
         })?;
         if found.description.bytes.is_none() {
             self.created = Some(spec.path.clone());
-            let born = machine.describe(spec)?;
+            let born = machine.describe(spec, wanted.options)?;
             (found.description.home, found.details) = (born.description.home, born.details);
         } else if !opened.unsynced.is_empty() {
             // The sync of its new size may be the only one to hear that older writes were lost.

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use backend::{Problem, Spec};
+use config::Options;
 
 use crate::common::Common;
 use crate::finding::{Expectation, Finding};
@@ -15,7 +16,7 @@ use crate::world::{Found, World};
 /// A store that does not answer is taken for a missing one. The finding has yet to be judged.
 pub async fn sight<W: World>(common: Rc<Common<W>>, wanted: Wanted, patience: Patience) -> Finding {
     let Some(spec) = wanted.spec() else { return Finding::new(wanted, Ok(None)) };
-    match describe(&common, spec.clone().into(), patience).await {
+    match describe(&common, spec.clone().into(), wanted.options, patience).await {
         Some((domain, found)) => Finding { domain, ..Finding::new(wanted, found.map(Some)) },
         None => {
             let verdict = Err(no_answer(&spec.path));
@@ -27,6 +28,7 @@ pub async fn sight<W: World>(common: Rc<Common<W>>, wanted: Wanted, patience: Pa
 async fn describe<W: World>(
     common: &Common<W>,
     spec: Arc<Spec>,
+    options: Options,
     patience: Patience,
 ) -> Option<(u64, Result<Found, Problem>)> {
     let subject = Subject::Path(spec.path.clone());
@@ -41,7 +43,7 @@ async fn describe<W: World>(
         domain = Some(next);
     }
     let (machine, domain) = (common.folder.machine.clone(), domain.unwrap_or_default());
-    let describe = move || machine.describe(&spec);
+    let describe = move || machine.describe(&spec, options);
     Some((domain, common.workers.ask(question(Crew::Openings(domain)), describe).await?))
 }
 

@@ -48,6 +48,12 @@ impl Wanted {
         }
     }
 
+    /// Whether both ask for the same store, in the same way.
+    pub fn has_store_of(&self, other: &Self) -> bool {
+        self.namespace.store == other.namespace.store
+            && self.options.passthrough == other.options.passthrough
+    }
+
     /// What the file itself gives stays as it is.
     pub fn take_identity(&mut self, uuid: Uuid) {
         if self.options.own_uuid || uuid == self.uuid() {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use backend::Store;
 use backend::{Abilities, Description, Details, Opened, Problem, Reading, Spec};
+use config::Options;
 use controller::StoreId;
 
 /// Time, tasks and the engine, on the catalog's own thread.
@@ -54,7 +55,7 @@ pub trait Stores {
     /// The failure domain at this position among those that a path leads through, the store's own
     /// being the last. It waits for none but those before it.
     fn domain_on_path(&self, path: &Path, position: usize) -> Option<u64>;
-    fn describe(&self, spec: &Spec) -> Result<Found, Problem>;
+    fn describe(&self, spec: &Spec, options: Options) -> Result<Found, Problem>;
     fn open(
         &self,
         spec: &Spec,

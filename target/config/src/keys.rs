@@ -106,6 +106,7 @@ pub const HOST: &[Key] = &[
 pub const NAMESPACE: &[Key] = &[
     required("id", NSID, "The namespace ID."),
     key("path", Text, "A file, a block device, or /dev/ngXnY for passthrough."),
+    key("passthrough", Flag, "Drives an NVMe namespace by NVMe commands, whatever its path."),
     key("backend", Either(&Null, &Choice(&["null"])), "`null` keeps nothing, for benchmarks."),
     key("size", Size, "Creates a sparse file, or grows one; never shrinks."),
     key("block_size", Size, "512 or 4096. A device's own by default, and never less."),

@@ -167,6 +167,8 @@ pub struct Options {
     /// `format: raw`.
     pub raw: bool,
     pub preallocate: bool,
+    /// `passthrough: true`. A `/dev/ngXnY` is passed through without it.
+    pub passthrough: bool,
     /// The file gives the UUID, so it is not derived.
     pub own_uuid: bool,
     pub own_nguid: bool,

@@ -93,6 +93,11 @@ fn a_mistake_gets_its_line_its_cause_and_its_cure() {
             7,
             "namespace ID 1 stands twice, also at /etc/nvmeofd/store.yaml:6",
         ),
+        (
+            "  hosts: any\n  namespaces: [{id: 1, backend: null, size: 1M, passthrough: true}]",
+            5,
+            "only an NVMe namespace",
+        ),
         (&twins, 7, "the UUID 7b4f0c1e"),
         ("  hosts: any\n  namespaces: [{id: 0, path: a}]", 5, "from 1 to 8192"),
         ("  hosts: any\n  namespaces: [{id: 1, path: a, block_size: 1k}]", 5, "512 or 4096"),

@@ -154,6 +154,9 @@ pub struct Quick {
     /// Take all of the file's room at once
     #[arg(long, conflicts_with = "read_only")]
     pub preallocate: bool,
+    /// Drive an NVMe namespace by NVMe commands, whatever its path
+    #[arg(long)]
+    pub passthrough: bool,
     /// Serve the bytes as they are, even if they look like qcow2
     #[arg(long, value_parser = ["raw"])]
     pub format: Option<String>,

@@ -39,6 +39,7 @@ pub fn config(flags: &cli::Quick) -> Result<Loaded> {
     let transport = flags.transport.map_or(Transport::Rdma, Transport::from);
     let mut options = Options::default();
     (options.raw, options.preallocate) = (flags.format.is_some(), flags.preallocate);
+    options.passthrough = flags.passthrough;
     let name = (nqn.clone(), namespace.id);
     let mut loaded = Loaded::from(Config {
         listeners: flags.listen.iter().map(|&address| Listener::new(transport, address)).collect(),

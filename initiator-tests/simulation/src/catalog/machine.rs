@@ -183,7 +183,7 @@ impl Stores for Machine {
         disk_of(path).filter(|_| position == 0).map(|disk| disk as u64 + 1)
     }
 
-    fn describe(&self, spec: &Spec) -> Result<Found, Problem> {
+    fn describe(&self, spec: &Spec, _: config::Options) -> Result<Found, Problem> {
         self.at_path(&spec.path, |computer| describe(computer, &spec.path)).ok_or_else(missing)
     }
 

@@ -68,6 +68,11 @@ impl Disk {
         node(&self.own)
     }
 
+    /// Its `/dev/ngXnY`, if it is a whole NVMe namespace.
+    pub fn generic_node(&self) -> io::Result<Option<PathBuf>> {
+        Ok(twin(&self.own, "nvme", "ng")?.map(|generic| node(&generic)))
+    }
+
     pub fn bytes(&self) -> io::Result<u64> {
         Ok(number(&self.own, "size")? * SECTOR_BYTES)
     }

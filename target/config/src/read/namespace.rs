@@ -16,12 +16,17 @@ pub fn read(section: &Section, nqn: &Nqn, notes: &mut Notes) -> Result<Namespace
     let options = Options {
         raw: section.read("format", |field| field.choice(&[true]))?.is_some(),
         preallocate: flag("preallocate")?,
+        passthrough: flag("passthrough")?,
         own_uuid: section.written("uuid").is_some(),
         own_nguid: section.written("nguid").is_some(),
     };
     if options.preallocate && (read_only || section.written("path").is_none()) {
         let cause = "only a file that hosts may write can be preallocated";
         return Err(section.need("preallocate").error(cause, "remove `preallocate`"));
+    }
+    if options.passthrough && section.written("path").is_none() {
+        let cause = "only an NVMe namespace can be passed through";
+        return Err(section.need("passthrough").error(cause, "remove `passthrough`"));
     }
     notes.options.push((section.location.clone(), (nqn.clone(), usual.id), options));
     let uuid = |field: Field| {

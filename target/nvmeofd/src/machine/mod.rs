@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use backend::Store;
 use backend::{Description, Op, Opened, Problem, ProblemKind, Reading, Spec};
 use catalog::{Found, Stores};
+use config::Options;
 use controller::StoreId;
 
 use crate::shortage::{Lack, check_descriptors};
@@ -93,8 +94,11 @@ impl Stores for Local {
         self.mounts.table().domain_on_path(path, position)
     }
 
-    fn describe(&self, spec: &Spec) -> Result<Found, Problem> {
-        let description = backend::describe(spec)?;
+    fn describe(&self, spec: &Spec, options: Options) -> Result<Found, Problem> {
+        let description = match options.passthrough {
+            true => backend::describe_passthrough(spec)?,
+            false => backend::describe(spec)?,
+        };
         let details = backend::details(spec, &description);
         Ok(Found::new(description, details))
     }

@@ -98,6 +98,7 @@ impl Plan {
                 ("backing store", kept.is_none() && old.store != new.store),
                 ("path", kept.is_some() && path(old) != path(new)),
                 ("preallocation", change.changes_preallocation(new.uuid)),
+                ("passthrough", change.changes_passthrough(new.uuid)),
                 ("read-only", old.read_only != new.read_only),
                 ("ANA group", old.ana_group != new.ana_group),
                 ("limits", old.rate != new.rate),

@@ -59,7 +59,7 @@ fn describe(spec: &Spec, number: u64) -> Result<Description, Problem> {
     let failed = |error| Problem::io(&spec.path, &error);
     let disk = Disk::of_block(number).map_err(failed)?;
     if disk.is_zoned().map_err(failed)? {
-        return Err(Problem::unfit(&spec.path, "is zoned", "serve its /dev/ngXnY, by passthrough"));
+        return Err(Problem::unfit(&spec.path, "is zoned", "set `passthrough: true`"));
     }
     device::describe(spec, &disk, Kind::Block)
 }

@@ -1,8 +1,10 @@
 //! Finds, identifies and claims NVMe namespaces.
 
 use std::fs::{File, Metadata};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
 
 use controller::limits::MAX_TRANSFER_BYTES;
 use controller::{Geometry, StoreId, Zoned};
@@ -22,18 +24,44 @@ use crate::store::{Medium, Opened, Passthrough, Store};
 
 const PAGE_BYTES: u64 = 4096;
 
-fn disk(spec: &Spec, device: u64) -> Result<Disk, Problem> {
-    let cure = "name a file, a block device, or a namespace's /dev/ngXnY";
-    Disk::of_generic(device)
-        .map_err(|error| Problem::io(&spec.path, &error))?
-        .ok_or_else(|| Problem::unfit(&spec.path, "is not an NVMe namespace", cure))
+/// The namespace at a path, and its character device.
+fn find(spec: &Spec) -> Result<(Disk, PathBuf), Problem> {
+    let found = || {
+        let at = spec.path.metadata()?;
+        if at.file_type().is_block_device() {
+            let disk = Disk::of_block(at.rdev())?;
+            return Ok(disk.generic_node()?.map(|node| (disk, node)));
+        }
+        let disk = at.file_type().is_char_device().then(|| Disk::of_generic(at.rdev()));
+        Ok(disk.transpose()?.flatten().map(|disk| (disk, spec.path.clone())))
+    };
+    found().map_err(|error| Problem::io(&spec.path, &error))?.ok_or_else(|| {
+        let cure = "only a whole NVMe namespace can be passed through; \
+            name a file or a block device, without `passthrough`";
+        Problem::unfit(&spec.path, "is not an NVMe namespace", cure)
+    })
+}
+
+/// Opens its character device, which claims nothing.
+fn open_generic(spec: &Spec) -> Result<(Disk, File), Problem> {
+    let (_, node) = find(spec)?;
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::PermissionDenied => Problem {
+            cure: "give this user access to it; docs/operating.md has a udev rule".into(),
+            ..Problem::io(&node, &error)
+        },
+        _ => Problem::io(&node, &error),
+    };
+    let file = options(spec, 0).open(&node).map_err(failed)?;
+    let disk = Disk::of_generic(file.metadata().map_err(failed)?.rdev()).map_err(failed)?;
+    Ok((disk.ok_or_else(|| Problem::raced(&spec.path))?, file))
 }
 
 pub struct Namespaces;
 
 impl Driver for Namespaces {
     fn describe(&self, spec: &Spec, at: Option<&Metadata>) -> Option<Result<Description, Problem>> {
-        at.filter(|at| at.file_type().is_char_device()).map(|at| describe(spec, at.rdev()))
+        at.filter(|at| at.file_type().is_char_device()).map(|_| describe(spec))
     }
 
     fn has_described(&self, description: &Description) -> bool {
@@ -41,8 +69,7 @@ impl Driver for Namespaces {
     }
 
     fn details(&self, spec: &Spec, description: &Description) -> Option<Details> {
-        let disk = Disk::of_generic(spec.path.metadata().ok()?.rdev()).ok()??;
-        device::details(&disk.node(), description)
+        device::details(&find(spec).ok()?.0.node(), description)
     }
 
     fn open(
@@ -53,12 +80,10 @@ impl Driver for Namespaces {
         _reactors: usize,
     ) -> Result<Opened, Problem> {
         let failed = |error| Problem::io(&spec.path, &error);
-        let file = options(spec, 0).open(&spec.path).map_err(failed)?;
-        let disk = disk(spec, file.metadata().map_err(failed)?.rdev())?;
+        let (disk, file) = open_generic(spec)?;
         if disk.identity().map_err(failed)? != description.identity {
             return Err(Problem::raced(&spec.path));
         }
-        // Opening the character device claims nothing.
         let claim = device::claim(spec, &disk.node())?;
         let (passthrough, geometry) = identify(spec, &file, &disk)?;
         let bytes = disk.bytes().map_err(failed)?;
@@ -69,12 +94,12 @@ impl Driver for Namespaces {
     }
 }
 
-fn describe(spec: &Spec, number: u64) -> Result<Description, Problem> {
+pub fn describe(spec: &Spec) -> Result<Description, Problem> {
     if spec.cache == Cache::Buffered {
         let cause = "is served by passthrough, which has no cache";
         return Err(Problem::unfit(&spec.path, cause, "remove `cache`"));
     }
-    let disk = disk(spec, number)?;
+    let (disk, _) = open_generic(spec)?;
     let description = device::describe(spec, &disk, Kind::Passthrough)?;
     let block_size = disk.block_size().map_err(|error| Problem::io(&spec.path, &error))?;
     if description.block_size > block_size {

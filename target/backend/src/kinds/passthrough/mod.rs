@@ -10,6 +10,7 @@ use nvme::Status;
 use nvme::nvm::{BlockDword12, DsmDword11, Opcode};
 
 use self::command::{command, transfer};
+pub use self::driver::describe;
 use crate::blocks::{Blocks, Durability, Outcome};
 use crate::channel::{Flushed, Step};
 use crate::composite::Composite;
