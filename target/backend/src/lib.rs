@@ -34,5 +34,5 @@ pub use opening::{abilities, describe, describe_passthrough, details, open, why_
 pub use operation::{Clear, Job, NOT_BEGUN, Op, Port};
 pub use problem::{Problem, ProblemKind};
 pub use spec::{Cache, Spec};
-pub use store::{Medium, Opened, Passthrough, Store};
+pub use store::{DriveTraits, Medium, Opened, Passthrough, Store};
 pub use work::Work;

@@ -37,6 +37,14 @@ pub struct Passthrough {
     pub writes_zeroes: bool,
 }
 
+/// What else decides how an NVMe device is driven.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriveTraits {
+    /// The kernel passes no Flush through, so its block device is synced.
+    pub flush_refused: bool,
+}
+
 impl Medium {
     pub fn is_buffered(self) -> bool {
         matches!(self, Self::File { direct: false } | Self::Block { direct: false })
@@ -56,6 +64,7 @@ pub struct Opened {
 pub struct Store {
     pub id: StoreId,
     pub medium: Medium,
+    pub(crate) drive: DriveTraits,
     handle: Box<dyn Handle>,
     /// Writes of dead queues that may yet land. New writes wait until there are none.
     fences: AtomicU32,
@@ -89,6 +98,7 @@ impl Store {
         Self {
             id,
             medium,
+            drive: DriveTraits::default(),
             handle: Box::new(handle),
             fences: AtomicU32::new(0),
             loss: OnceLock::new(),
@@ -102,6 +112,11 @@ impl Store {
             sync_news: OnceLock::new(),
             progress_ns: Default::default(),
         }
+    }
+
+    /// For a [`Medium::Nvme`].
+    pub fn with_drive(self, drive: DriveTraits) -> Self {
+        Self { drive, ..self }
     }
 
     /// Its kind's name, and its cache mode if it has one, as `status` shows them.

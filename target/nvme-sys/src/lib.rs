@@ -32,6 +32,7 @@ pub struct Passthru {
 
 pub const NVME_IOCTL_ID: u32 = libc::_IO(b'N' as u32, 0x40) as u32;
 pub const NVME_IOCTL_ADMIN_CMD: u32 = libc::_IOWR::<Passthru>(b'N' as u32, 0x41) as u32;
+pub const NVME_IOCTL_IO_CMD: u32 = libc::_IOWR::<Passthru>(b'N' as u32, 0x43) as u32;
 pub const NVME_URING_CMD_IO: u32 = libc::_IOWR::<Passthru>(b'N' as u32, 0x80) as u32;
 /// From `linux/fs.h`.
 pub const BLKDISCARD: u32 = libc::_IO(0x12, 119) as u32;
@@ -66,6 +67,24 @@ fn read<const N: usize>(device: BorrowedFd, mut command: Passthru) -> io::Result
             Err(io::Error::other(format!("the device answered with status {status:#x}")))
         }
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Whether the kernel lets this process send an I/O command. It decides that before it maps the
+/// command's buffer, so with one that cannot be mapped, nothing reaches the device.
+pub fn may_send(device: BorrowedFd, nsid: u32, opcode: u8) -> io::Result<bool> {
+    const KERNEL_PAGE: u64 = !0xfff;
+    // Were it sent all the same, it would name no block and deallocate nothing.
+    let (cdw10, cdw11, addr, data_len) = (0, 1 << 31, KERNEL_PAGE, 512);
+    let mut command = Passthru { opcode, nsid, cdw10, cdw11, addr, data_len, ..<_>::default() };
+    // SAFETY: the kernel writes only the command's result, since `addr` is not this process's.
+    let result =
+        unsafe { libc::ioctl(device.as_raw_fd(), NVME_IOCTL_IO_CMD as _, &raw mut command) };
+    let error = io::Error::last_os_error();
+    match error.raw_os_error().filter(|_| result < 0) {
+        None | Some(libc::EFAULT | libc::EINVAL) => Ok(true),
+        Some(libc::EACCES) => Ok(false),
+        Some(_) => Err(error),
     }
 }
 

@@ -23,6 +23,7 @@ fn every_offset_and_number_matches_the_system_header() {
     expect("sizeof(struct nvme_uring_cmd)", size_of::<Passthru>());
     expect("NVME_IOCTL_ID", NVME_IOCTL_ID as usize);
     expect("NVME_IOCTL_ADMIN_CMD", NVME_IOCTL_ADMIN_CMD as usize);
+    expect("NVME_IOCTL_IO_CMD", NVME_IOCTL_IO_CMD as usize);
     expect("NVME_URING_CMD_IO", NVME_URING_CMD_IO as usize);
     expect("BLKDISCARD", BLKDISCARD as usize);
 

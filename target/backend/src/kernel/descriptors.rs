@@ -14,7 +14,7 @@ pub struct Descriptors {
     data: Arc<File>,
     route: Route,
     /// The block device of a passthrough namespace, held so that nothing mounts it.
-    claim: Option<File>,
+    claim: Option<Arc<File>>,
     /// In buffered mode, one for each reactor: the kernel tells each open file of a lost write
     /// only once, so a shared one would let a second flush succeed.
     for_flushes: Vec<Arc<File>>,
@@ -35,7 +35,7 @@ impl Descriptors {
             (0..flushers).map(|_| reopen(&data).map(Arc::new)).collect::<io::Result<_>>();
         let (for_flushes, route) =
             (for_flushes.map_err(failed)?, Route::of(&data).map_err(failed)?);
-        let own = Self { for_flushes, route, data: data.into(), claim };
+        let own = Self { for_flushes, route, data: data.into(), claim: claim.map(Arc::new) };
         // Hosts would be drawn back from the other target, only to fail here again.
         if spec.shared && !answers(own.blocks(), bytes) {
             return Err(failed(io::Error::from_raw_os_error(libc::EIO)));
@@ -58,7 +58,7 @@ impl Descriptors {
 
     /// The one for data, and the one for flushes.
     pub fn for_reactor(&self, reactor: usize) -> [&Arc<File>; 2] {
-        [&self.data, self.for_flushes.get(reactor).unwrap_or(&self.data)]
+        [&self.data, self.for_flushes.get(reactor).or(self.claim.as_ref()).unwrap_or(&self.data)]
     }
 
     /// Returns whether all succeeded.

@@ -2,15 +2,12 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
-use controller::limits::MAX_TRANSFER_BYTES;
-use controller::{Geometry, StoreId, Zoned};
-use nvme::identify::{self, Cns, Csi, Oncs};
-use zerocopy::transmute;
+use controller::StoreId;
 
+use super::identify::{Drive, identify};
 use crate::description::{Description, Details, Kind};
 use crate::driver::Driver;
 use crate::kernel::cache::options;
@@ -20,9 +17,7 @@ use crate::kernel::open_device::OpenDevice;
 use crate::kernel::sysfs::Disk;
 use crate::problem::Problem;
 use crate::spec::{Cache, Spec};
-use crate::store::{Medium, Opened, Passthrough, Store};
-
-const PAGE_BYTES: u64 = 4096;
+use crate::store::{Medium, Opened, Store};
 
 /// The namespace at a path, and its character device.
 fn find(spec: &Spec) -> Result<(Disk, PathBuf), Problem> {
@@ -85,11 +80,11 @@ impl Driver for Namespaces {
             return Err(Problem::raced(&spec.path));
         }
         let claim = device::claim(spec, &disk.node())?;
-        let (passthrough, geometry) = identify(spec, &file, &disk)?;
+        let Drive { device, traits, geometry } = identify(spec, &file, &disk)?;
         let bytes = disk.bytes().map_err(failed)?;
         let descriptors = Descriptors::new(spec, file, Some(claim), bytes, 0)?;
         let handle = OpenDevice::new("passthrough", descriptors).with_smart_log();
-        let backing = Store::with_handle(id, Medium::Nvme(passthrough), handle);
+        let backing = Store::with_handle(id, Medium::Nvme(device), handle).with_drive(traits);
         Ok(Opened { backing, geometry, why_buffered: None, unsynced: Vec::new() })
     }
 }
@@ -99,7 +94,9 @@ pub fn describe(spec: &Spec) -> Result<Description, Problem> {
         let cause = "is served by passthrough, which has no cache";
         return Err(Problem::unfit(&spec.path, cause, "remove `cache`"));
     }
-    let (disk, _) = open_generic(spec)?;
+    let (disk, file) = open_generic(spec)?;
+    // So that `check` finds what `open` would.
+    identify(spec, &file, &disk)?;
     let description = device::describe(spec, &disk, Kind::Passthrough)?;
     let block_size = disk.block_size().map_err(|error| Problem::io(&spec.path, &error))?;
     if description.block_size > block_size {
@@ -108,47 +105,4 @@ pub fn describe(spec: &Spec) -> Result<Description, Problem> {
         return Err(Problem::unfit(&spec.path, cause, cure));
     }
     Ok(description)
-}
-
-fn identify(spec: &Spec, file: &File, disk: &Disk) -> Result<(Passthrough, Geometry), Problem> {
-    let failed = |error| Problem::io(&spec.path, &error);
-    let nsid = nvme_sys::namespace_id(file.as_fd()).map_err(failed)?;
-    let identify = |nsid, cns: Cns, csi: Csi| {
-        nvme_sys::identify(file.as_fd(), nsid, cns.0, csi.0).map_err(failed)
-    };
-    let controller: identify::Controller = transmute!(identify(0, Cns::CONTROLLER, Csi::NVM)?);
-    let namespace: identify::Namespace = transmute!(identify(nsid, Cns::NAMESPACE, Csi::NVM)?);
-    if namespace.lbaf[namespace.format()].ms != 0 {
-        return Err(Problem::unfit(
-            &spec.path,
-            "is formatted with metadata",
-            "serve its block device instead",
-        ));
-    }
-
-    // The pool's pages need not be adjacent, so each may take a segment.
-    let limit = |name| disk.limit(name).map_err(failed);
-    let segments = limit("max_segments")?.saturating_sub(1).max(1);
-    let most = (limit("max_hw_sectors_kb")? << 10)
-        .min(segments * PAGE_BYTES)
-        .min(MAX_TRANSFER_BYTES.into());
-    let mut geometry = disk.geometry(0).map_err(failed)?;
-    let max_bytes = (1 << most.max(PAGE_BYTES).ilog2()).max(1 << geometry.block_shift);
-    if disk.is_zoned().map_err(failed)? {
-        let zoned: identify::ZonedNamespace =
-            transmute!(identify(nsid, Cns::CSI_NAMESPACE, Csi::ZONED)?);
-        geometry.zoned = Some(Zoned {
-            zone_blocks: zoned.lbafe[namespace.format()].zsze.get(),
-            mar_0based: zoned.mar_0based.get(),
-            mor_0based: zoned.mor_0based.get(),
-            zoc: zoned.zoc.get(),
-            // Reads across zones. Random write areas are not passed on.
-            ozcs: zoned.ozcs.get() & 1,
-            max_append_bytes: limit("zone_append_max_bytes")?.min(max_bytes.into()) as u32,
-        });
-    }
-    let oncs = Oncs::from(controller.oncs.get());
-    // The driver knows which devices get it wrong.
-    let writes_zeroes = oncs.write_zeroes() && limit("write_zeroes_max_bytes")? > 0;
-    Ok((Passthrough { nsid, max_bytes, writes_zeroes }, geometry))
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod driver;
+mod identify;
 mod zoned;
 
 use controller::io::{self, Extent};
@@ -15,8 +16,8 @@ use crate::blocks::{Blocks, Durability, Outcome};
 use crate::channel::{Flushed, Step};
 use crate::composite::Composite;
 use crate::driver::Driver;
-use crate::operation::Port;
-use crate::store::{Medium, Passthrough, Store};
+use crate::operation::{Op, Port};
+use crate::store::{DriveTraits, Medium, Passthrough, Store};
 use crate::work::Work;
 
 /// The most that one Write Zeroes covers; devices need take no more than a transfer.
@@ -27,11 +28,14 @@ pub type Own = Composite<Namespace>;
 
 pub fn channel(store: &Store) -> Option<Own> {
     let Medium::Nvme(device) = store.medium else { return None };
-    Some(Composite(Namespace(device)))
+    Some(Composite(Namespace { device, traits: store.drive }))
 }
 
 #[derive(Clone, Copy)]
-pub struct Namespace(Passthrough);
+pub struct Namespace {
+    device: Passthrough,
+    traits: DriveTraits,
+}
 
 impl Blocks for Namespace {
     #[inline(always)]
@@ -41,24 +45,24 @@ impl Blocks for Namespace {
 
     #[inline(always)]
     fn read(&self, work: &mut Work, port: &mut impl Port, to: Span, offset: u64) {
-        transfer(&self.0, work, port, (Opcode::READ, false), to, offset);
+        transfer(&self.device, work, port, (Opcode::READ, false), to, offset);
     }
 
     #[inline(always)]
     fn write(&self, work: &mut Work, port: &mut impl Port, from: Span, offset: u64, durable: bool) {
-        transfer(&self.0, work, port, (Opcode::WRITE, durable), from, offset);
+        transfer(&self.device, work, port, (Opcode::WRITE, durable), from, offset);
     }
 
     fn zero(&self, work: &mut Work, port: &mut impl Port, rest: Extent) -> bool {
-        if !self.0.writes_zeroes {
+        if !self.device.writes_zeroes {
             return false;
         }
         let shift = port.geometry().block_shift;
-        work.chunk = rest.bytes.min(ZERO_CHUNK_BYTES).min(self.0.max_bytes.into()) as u32;
+        work.chunk = rest.bytes.min(ZERO_CHUNK_BYTES).min(self.device.max_bytes.into()) as u32;
         let dword = BlockDword12::new().with_nlb_0based(((work.chunk >> shift) - 1) as u16);
         let more = [dword.with_deac(work.command.block_dword12().deac()).into(), 0];
         let slba = rest.offset >> shift;
-        port.submit(command(&self.0, Opcode::WRITE_ZEROES, slba, more, Span::default()));
+        port.submit(command(&self.device, Opcode::WRITE_ZEROES, slba, more, Span::default()));
         true
     }
 
@@ -68,15 +72,15 @@ impl Blocks for Namespace {
         work.cursor = ranges as u16 - 1;
         let dword11 = u32::from(DsmDword11::new().with_ad(true));
         let dwords = u64::from(dword11) << 32 | u64::from(work.cursor);
-        port.submit(command(&self.0, Opcode::DATASET_MANAGEMENT, dwords, [0; 2], work.data));
+        port.submit(command(&self.device, Opcode::DATASET_MANAGEMENT, dwords, [0; 2], work.data));
     }
 
     fn start_zoned(&self, work: &mut Work, port: &mut impl Port) -> Step {
-        zoned::start(&self.0, work, port)
+        zoned::start(&self.device, work, port)
     }
 
     fn zoned_done(&self, work: &mut Work, port: &mut impl Port, result: u64) -> Step {
-        zoned::done(&self.0, work, port, result)
+        zoned::done(&self.device, work, port, result)
     }
 
     #[inline(always)]
@@ -89,7 +93,10 @@ impl Blocks for Namespace {
     }
 
     fn sync(&self, port: &mut impl Port) {
-        port.submit(command(&self.0, Opcode::FLUSH, 0, [0; 2], Span::default()));
+        port.submit(match self.traits.flush_refused {
+            true => Op::Sync,
+            false => command(&self.device, Opcode::FLUSH, 0, [0; 2], Span::default()),
+        });
     }
 
     fn synced(&self, result: i32) -> Flushed {

@@ -1,0 +1,119 @@
+//! What a namespace can do, and what of that the kernel lets this process ask for.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+
+use controller::limits::MAX_TRANSFER_BYTES;
+use controller::{Geometry, Zoned};
+use nvme::identify::{self, Cns, Csi, Oncs};
+use nvme::nvm::Opcode;
+use zerocopy::transmute;
+
+use crate::kernel::sysfs::Disk;
+use crate::problem::Problem;
+use crate::spec::Spec;
+use crate::store::{DriveTraits, Passthrough};
+
+const PAGE_BYTES: u64 = 4096;
+const PRIVILEGE_CURE: &str = "serve its block device, without `passthrough`; or give the service \
+    AmbientCapabilities=CAP_SYS_ADMIN and CapabilityBoundingSet=CAP_SYS_ADMIN";
+
+pub struct Drive {
+    pub device: Passthrough,
+    pub traits: DriveTraits,
+    pub geometry: Geometry,
+}
+
+struct Node<'a> {
+    file: &'a File,
+    nsid: u32,
+}
+
+impl Node<'_> {
+    fn identify(&self, cns: Cns, csi: Csi) -> io::Result<[u8; identify::BYTES]> {
+        let nsid = if cns == Cns::CONTROLLER { 0 } else { self.nsid };
+        nvme_sys::identify(self.file.as_fd(), nsid, cns.0, csi.0)
+    }
+
+    fn may_send(&self, opcode: Opcode) -> io::Result<bool> {
+        nvme_sys::may_send(self.file.as_fd(), self.nsid, opcode.0)
+    }
+}
+
+pub fn identify(spec: &Spec, file: &File, disk: &Disk) -> Result<Drive, Problem> {
+    let failed = |error: io::Error| match error.raw_os_error() {
+        Some(libc::EACCES) => {
+            let cause = "takes no NVMe commands without CAP_SYS_ADMIN before Linux 6.2";
+            Problem::unfit(&spec.path, cause, PRIVILEGE_CURE)
+        }
+        _ => Problem::io(&spec.path, &error),
+    };
+    let node = Node { file, nsid: nvme_sys::namespace_id(file.as_fd()).map_err(failed)? };
+    let namespace: identify::Namespace =
+        transmute!(node.identify(Cns::NAMESPACE, Csi::NVM).map_err(failed)?);
+    if namespace.lbaf[namespace.format()].ms != 0 {
+        let cure = "serve its block device instead";
+        return Err(Problem::unfit(&spec.path, "is formatted with metadata", cure));
+    }
+    let drive = measure(&node, disk, &namespace).map_err(failed)?;
+    for opcode in needed(drive.geometry.zoned.is_some(), !spec.read_only) {
+        if !node.may_send(opcode).map_err(failed)? {
+            let cause = format!(
+                "takes no {opcode:?} command without CAP_SYS_ADMIN, \
+                since the drive has no effects log that allows it"
+            );
+            return Err(Problem::unfit(&spec.path, cause, PRIVILEGE_CURE));
+        }
+    }
+    Ok(drive)
+}
+
+/// The commands that nothing can stand in for.
+fn needed(zoned: bool, writable: bool) -> impl Iterator<Item = Opcode> {
+    let all = [
+        (Opcode::READ, true),
+        (Opcode::WRITE, writable),
+        (Opcode::ZONE_MANAGEMENT_RECEIVE, zoned),
+        (Opcode::ZONE_MANAGEMENT_SEND, zoned && writable),
+        (Opcode::ZONE_APPEND, zoned && writable),
+    ];
+    all.into_iter().filter_map(|(opcode, needed)| needed.then_some(opcode))
+}
+
+fn measure(node: &Node, disk: &Disk, namespace: &identify::Namespace) -> io::Result<Drive> {
+    let controller: identify::Controller = transmute!(node.identify(Cns::CONTROLLER, Csi::NVM)?);
+    // The pool's pages need not be adjacent, so each may take a segment.
+    let segments = disk.limit("max_segments")?.saturating_sub(1).max(1);
+    let most = (disk.limit("max_hw_sectors_kb")? << 10)
+        .min(segments * PAGE_BYTES)
+        .min(MAX_TRANSFER_BYTES.into());
+    let mut geometry = disk.geometry(disk.block_size()?)?;
+    let max_bytes = (1 << most.max(PAGE_BYTES).ilog2()).max(1 << geometry.block_shift);
+    if disk.is_zoned()? {
+        let zoned: identify::ZonedNamespace =
+            transmute!(node.identify(Cns::CSI_NAMESPACE, Csi::ZONED)?);
+        geometry.zoned = Some(Zoned {
+            zone_blocks: zoned.lbafe[namespace.format()].zsze.get(),
+            mar_0based: zoned.mar_0based.get(),
+            mor_0based: zoned.mor_0based.get(),
+            zoc: zoned.zoc.get(),
+            // Reads across zones. Random write areas are not passed on.
+            ozcs: zoned.ozcs.get() & 1,
+            max_append_bytes: disk.limit("zone_append_max_bytes")?.min(max_bytes.into()) as u32,
+        });
+    }
+    if !node.may_send(Opcode::DATASET_MANAGEMENT)? {
+        geometry.discard_bytes = 0;
+    }
+    // The driver knows which devices get it wrong.
+    let writes_zeroes = Oncs::from(controller.oncs.get()).write_zeroes()
+        && disk.limit("write_zeroes_max_bytes")? > 0
+        && node.may_send(Opcode::WRITE_ZEROES)?;
+    let traits = DriveTraits { flush_refused: !node.may_send(Opcode::FLUSH)? };
+    Ok(Drive {
+        device: Passthrough { nsid: node.nsid, max_bytes, writes_zeroes },
+        traits,
+        geometry,
+    })
+}
