@@ -39,10 +39,14 @@ impl DisguisedDrive {
         let has_ended = ended.clone();
         std::thread::spawn(move || {
             for host in listener.incoming().flatten().take_while(|_| !has_ended.load(SeqCst)) {
-                join(host, TcpStream::connect(address).unwrap(), alter);
+                if let Ok(target) = TcpStream::connect(address) {
+                    join(host, target, alter);
+                }
             }
         });
-        let connection = Connection::directly(&relay.options(9).replace(crate::NQN, NQN));
+        let connection = Connection::directly(
+            &(relay.options(9).replace(crate::NQN, NQN) + ",reconnect_delay=1"),
+        );
         Self { connection, target, relay, ended }
     }
 }

@@ -7,6 +7,7 @@
 mod authentication;
 pub mod catalog;
 mod disk;
+mod drive;
 mod firmware;
 pub mod fuzz;
 pub mod growth;

@@ -8,6 +8,7 @@ use engine::{Backing, Done, Memory, Op, Place, Ring, Source, Span};
 use wire::tcp::Protocol;
 
 use crate::disk::BLOCK;
+use crate::drive;
 use crate::world::{DiskOp, Node, Shared, World};
 
 /// Stores from this ID on never answer.
@@ -108,9 +109,12 @@ impl World {
                 self.disk.write(extent.offset, &vec![0; extent.bytes as usize], false, false);
                 0
             }
-            Op::Nvme(..) => unreachable!("the simulated disk is a file or a block device"),
+            Op::Nvme(command, data) => {
+                node.release(data);
+                self.serve_drive(n, command, data, covers)
+            }
         };
-        node.done.push_back(Done { source: Source::Disk(request), result, extra: 0 });
+        self.nodes[n].done.push_back(Done { source: Source::Disk(request), result, extra: 0 });
         true
     }
 
@@ -224,6 +228,9 @@ impl Ring for SimRing {
         let node = &mut world.nodes[self.node];
         if let Op::Read { to: span, .. } | Op::Write { from: span, .. } = op {
             node.hold(span, matches!(op, Op::Read { .. }));
+        }
+        if let Op::Nvme(command, data) = op {
+            node.hold(data, drive::fills(&command));
         }
         let place = if self.stuck.contains(&store) { &mut node.stuck } else { &mut node.at_disk };
         place.push(DiskOp { request, op, covers: world.disk.version });

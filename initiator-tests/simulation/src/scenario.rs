@@ -12,6 +12,7 @@ use wire::commands::{READ, WRITE, blocks};
 
 use crate::authentication::Standing;
 use crate::disk::{BLOCK, encode};
+use crate::drive::DRIVE;
 use crate::host::{Host, Purpose, Stage};
 use crate::model::Model;
 use crate::system::{Hardware, Settings, System};
@@ -27,6 +28,7 @@ pub struct Tally {
     pub reservations: u64,
     pub disconnects: u64,
     pub power_cuts: u64,
+    pub resets: u64,
 }
 
 pub struct Scenario {
@@ -321,7 +323,8 @@ pub fn run(seed: u64) -> Tally {
             Medium::File { direct: true },
             Medium::File { direct: false },
             Medium::Block { direct: true },
-        ][rng.usize(..3)],
+            Medium::Nvme(DRIVE),
+        ][rng.usize(..4)],
         keyed: rng.u32(..3) == 0,
         lazy: rng.bool(),
         stall_deadline: rng.bool().then_some(Time::from_millis(400)),
@@ -368,6 +371,7 @@ pub fn run(seed: u64) -> Tally {
     }
     scenario.wind_down();
     scenario.restart(true);
+    scenario.stage.tally.resets = scenario.stage.system.world.borrow().resets;
     scenario.stage.tally
 }
 

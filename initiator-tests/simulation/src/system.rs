@@ -233,7 +233,10 @@ impl System {
         };
         let recorded = self.world.borrow().disk.flush_failure_recorded;
         let backing = self.backing.get_or_insert_with(|| {
-            let backing = Backing::new(VolumeId(self.reloads), self.hardware.medium);
+            let mut drive = backend::DriveTraits::default();
+            drive.multipath = true;
+            let backing =
+                Backing::new(VolumeId(self.reloads), self.hardware.medium).with_drive(drive);
             backing.set_recorded_flush_failure(recorded);
             Arc::new(backing)
         });
@@ -356,6 +359,10 @@ impl System {
             Task::Job(id, backing, job) => {
                 match job {
                     Job::RecordFlushFailure => {
+                        let is_drive = matches!(backing.medium, Medium::Nvme(_));
+                        let known = world.disk.flush_failure_recorded
+                            || world.disk.has_unrecorded_failure();
+                        assert!(known || !is_drive, "a reset failed the flushes");
                         world.disk.flush_failure_recorded = true;
                         backing.set_recorded_flush_failure(true);
                     }

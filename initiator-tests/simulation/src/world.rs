@@ -24,6 +24,8 @@ pub struct World {
     pub pairs: BTreeMap<QueueId, Pair>,
     pub sockets: BTreeMap<QueueId, Socket>,
     pub disk: Disk,
+    /// Commands that a drive's reset has handed back.
+    pub resets: u64,
     /// Connections that the target has been seen to give up.
     pub known_dead: Vec<QueueId>,
 }
@@ -60,7 +62,18 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (nodes, pairs, sockets, known_dead, faults, keeps_loans) = Default::default();
         let (rng, now_ns, disk) = (fastrand::Rng::with_seed(seed), 1 << 30, Disk::new());
-        Self { rng, now_ns, faults, keeps_loans, nodes, pairs, sockets, disk, known_dead }
+        Self {
+            rng,
+            now_ns,
+            faults,
+            keeps_loans,
+            nodes,
+            pairs,
+            sockets,
+            disk,
+            resets: 0,
+            known_dead,
+        }
     }
 
     /// True one time in `n`, while there are faults.

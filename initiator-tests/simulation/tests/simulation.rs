@@ -22,6 +22,7 @@ fn no_promise_is_broken_and_every_fault_is_met() {
         |t: &Tally| t.reservations,
         |t: &Tally| t.disconnects,
         |t: &Tally| t.power_cuts,
+        |t: &Tally| t.resets,
     ];
     assert!(sums.iter().all(|part| tallies.iter().map(part).sum::<u64>() > 100));
 }

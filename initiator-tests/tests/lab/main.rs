@@ -24,6 +24,7 @@ mod network;
 mod observe;
 mod reload;
 mod reservations;
+mod resets;
 mod restarts;
 mod selftest;
 mod shortages;
@@ -161,6 +162,7 @@ fn main() -> ExitCode {
         observe::add,
         reload::add,
         reservations::add,
+        resets::add,
         restarts::add,
         selftest::add,
         shortages::add,
@@ -202,20 +204,32 @@ fn run_in_guest(words: &[String], folder: &Path, iwarp: bool) -> bool {
     let mut vm = vm(&quoted.join(" "));
     vm.env("LAB_CABLE", "1").envs(iwarp.then_some(("LAB_IWARP", "1")));
     for (serial, controller, namespace) in DRIVES {
-        let image = folder.join(serial);
-        std::fs::File::create(&image).unwrap().set_len(128 << 20).unwrap();
-        vm.args([
-            "-drive",
-            &format!(
-                "file={},if=none,id={serial},format=raw,cache=unsafe,discard=unmap",
-                image.display()
-            ),
-        ]);
+        add_image(&mut vm, folder, serial);
         vm.args(["-device", &format!("nvme,id=c{serial},serial={serial},{controller}")]);
         vm.args([
             "-device",
             &format!("nvme-ns,bus=c{serial},drive={serial},shared=off,{namespace}"),
         ]);
     }
+    add_dual_ported_drive(&mut vm, folder);
     vm.status().unwrap().success()
+}
+
+fn add_image(vm: &mut Command, folder: &Path, id: &str) {
+    let image = folder.join(id);
+    std::fs::File::create(&image).unwrap().set_len(128 << 20).unwrap();
+    let options = "if=none,format=raw,cache=unsafe,discard=unmap";
+    vm.args(["-drive", &format!("file={},id={id},{options}", image.display())]);
+}
+
+fn add_dual_ported_drive(vm: &mut Command, folder: &Path) {
+    add_image(vm, folder, "dual");
+    for device in [
+        "nvme-subsys,id=sdual,nqn=dual",
+        "nvme,id=cdual0,serial=dual,subsys=sdual",
+        "nvme,id=cdual1,serial=dual,subsys=sdual",
+        "nvme-ns,bus=cdual0,drive=dual,shared=on,logical_block_size=4096,physical_block_size=4096",
+    ] {
+        vm.args(["-device", device]);
+    }
 }

@@ -14,6 +14,8 @@ pub enum Outcome {
     Moved(u32),
     Errno(i32),
     Device(Status),
+    /// The device is out of reach for now, and may or may not have done it.
+    Away,
 }
 
 /// How a write becomes durable.

@@ -16,6 +16,8 @@ pub enum Step {
     Pending,
     /// It needs [`Channel::start`] again, unless it is given up.
     Continue,
+    /// The same, but only after a while: its device is being reset.
+    Hold,
     /// It is a Flush, and needs [`Channel::flush`]; one of those serves many.
     Flush,
     /// With FUA it may have yet to become durable.
@@ -41,7 +43,7 @@ pub enum Fault {
 pub enum Flushed {
     Done,
     Failed,
-    /// It was neither done nor refused.
+    /// It was neither done nor refused, and needs another try after a while.
     Again,
 }
 

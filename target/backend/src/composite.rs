@@ -141,6 +141,12 @@ impl<B: Blocks> Composite<B> {
         let again = matches!(outcome, Outcome::Errno(libc::EAGAIN | libc::EINTR));
         match (work.io.kind, work.phase, outcome) {
             (_, _, Outcome::Errno(NOT_BEGUN)) => {}
+            (kind, _, Outcome::Away) => {
+                if kind == Kind::DatasetManagement {
+                    work.cursor = 0;
+                }
+                return Step::Hold;
+            }
             (_, Phase::WriteAlone, Outcome::Moved(_)) => return Step::Failed(Fault::Sync),
             (_, Phase::WriteAlone, _) if again => return Step::Failed(Fault::Sync),
             _ if again => {}
@@ -170,6 +176,7 @@ impl<B: Blocks> Composite<B> {
         let errno = match outcome {
             Outcome::Errno(errno) => errno,
             Outcome::Device(status) => return Step::Failed(Fault::Command(status)),
+            Outcome::Away => unreachable!("it is held"),
             Outcome::Moved(_) if writing => libc::EIO,
             Outcome::Moved(_) => return Step::Failed(Fault::EndedEarly),
         };

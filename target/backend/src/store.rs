@@ -43,6 +43,8 @@ pub struct Passthrough {
 pub struct DriveTraits {
     /// The kernel passes no Flush through, so its block device is synced.
     pub flush_refused: bool,
+    /// It may have several controllers, among which the kernel picks one that is live.
+    pub multipath: bool,
 }
 
 impl Medium {

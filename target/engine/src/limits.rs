@@ -70,7 +70,8 @@ pub(crate) const HEADROOM_BYTES: usize = 96 << 20;
 pub(crate) const HEADROOM_BYTES_PER_QUEUE: usize = 64 << 10;
 /// Closed TCP queues that one turn sees to. Each takes system calls, and thousands may close at once.
 pub(crate) const PARTINGS_PER_TURN: usize = 4;
-/// How often a reactor with commands looks whether its stores still end them.
+/// How often a reactor with commands looks whether its stores still end them, and tries those
+/// again that a reset has held up.
 pub(crate) const VIGIL_PERIOD_NS: u64 = 250_000_000;
 /// A store that ends no command for this long is shown as stalled. A healthy disk can take seconds.
 pub(crate) const STALL_NOTICE_NS: u64 = 3_000_000_000;

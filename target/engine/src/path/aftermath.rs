@@ -2,6 +2,7 @@
 //! making sure of a failure or of durability before the host hears of it.
 
 use backend::{Channel, Fault, Flushed, Job, Port, Step};
+use controller::io::Kind;
 use nvme::Status;
 
 use super::admission::Admission;
@@ -39,6 +40,7 @@ impl<P: Platform> Aftermath<'_, P> {
                 let step = channel.start(&mut request.work, port);
                 self.follow(index, step);
             }
+            Step::Hold => self.hold(index, State::Held),
             // Its queue has closed.
             Step::Continue if request.work.doubts_sync() => self.fail_sync(index),
             Step::Continue | Step::Failed(Fault::Errno(libc::ECANCELED, _))
@@ -81,6 +83,32 @@ impl<P: Platform> Aftermath<'_, P> {
         }
     }
 
+    /// Tries again all that a reset has held up.
+    pub fn release_held(&mut self) {
+        let mut held = std::mem::take(&mut self.flows[self.store].on_hold);
+        while let Some(index) = held.pop(self.requests) {
+            let step = match self.requests[index].state() {
+                _ if self.flows[self.store].shared().is_broken() => {
+                    Step::Failed(Fault::Command(Status::ANA_INACCESSIBLE))
+                }
+                State::FlushHeld => Step::Flush,
+                _ => Step::Continue,
+            };
+            self.requests[index].enter(State::Storing);
+            self.follow(index, step);
+        }
+    }
+
+    /// It waits for as long as its host does. The store's pulse counts the wait as a stall.
+    fn hold(&mut self, index: RequestIndex, state: State) {
+        let request = &mut self.requests[index];
+        if !request.status.is_success() {
+            return self.finished.push(self.requests, index);
+        }
+        request.enter(state);
+        self.flows[self.store].on_hold.push(self.requests, index);
+    }
+
     fn port(&mut self, request: RequestIndex) -> (&mut Request, StorePort<'_, P>) {
         let Self { store, ring, outbox, requests, flows, admission, .. } = self;
         let (buffers, served) = (admission.buffers_mut(), &flows[*store]);
@@ -109,10 +137,7 @@ impl<P: Platform> Aftermath<'_, P> {
     fn flushed(&mut self, result: i32) {
         let served = &mut self.flows[self.store];
         let success = match served.channel().flushed(result) {
-            Flushed::Again => {
-                served.shared().end_sync();
-                return self.submit_flush();
-            }
+            Flushed::Again => return self.hold_flush(),
             outcome => outcome == Flushed::Done,
         };
         let store = served.shared();
@@ -131,6 +156,18 @@ impl<P: Platform> Aftermath<'_, P> {
             } else {
                 self.record_failure(index);
             }
+        }
+    }
+
+    fn hold_flush(&mut self) {
+        let served = &mut self.flows[self.store];
+        // Should the device not come back, its writes were not flushed.
+        served.shared().note(Kind::Write);
+        served.shared().end_sync();
+        let mut covered = served.flushes.end();
+        self.submit_flush();
+        while let Some(index) = covered.pop(self.requests) {
+            self.hold(index, State::FlushHeld);
         }
     }
 

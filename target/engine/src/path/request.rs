@@ -25,6 +25,10 @@ pub enum State {
     /// It has an operation or a job at its store.
     Storing,
     Flushing,
+    /// Its device is being reset, so its next operation waits.
+    Held,
+    /// The same, with only a flush left to do.
+    FlushHeld,
     /// Its flush has failed, which the state folder must know before the host does.
     Recording,
     /// It waits to hear whether its store is still in place.
@@ -39,8 +43,10 @@ impl State {
         use State::*;
         match self {
             Ready => matches!(before, Waiting | Fetching | Gated | Forwarded),
-            Waiting | Fetching | Gated | Forwarded | Storing => before == Ready,
-            Flushing => before == Storing,
+            Waiting | Fetching | Gated | Forwarded => before == Ready,
+            Storing => matches!(before, Ready | Held | FlushHeld),
+            Flushing | Held => before == Storing,
+            FlushHeld => before == Flushing,
             Recording | Inspecting => matches!(before, Storing | Flushing),
             Responding => !matches!(before, Free | Fetching | Responding),
             Free => before == Responding,
@@ -52,7 +58,8 @@ impl State {
     }
 
     pub fn is_at_store(self) -> bool {
-        matches!(self, Self::Storing | Self::Flushing | Self::Recording | Self::Inspecting)
+        use State::*;
+        matches!(self, Storing | Flushing | Held | FlushHeld | Recording | Inspecting)
     }
 }
 

@@ -512,6 +512,10 @@ impl<P: Platform> Path<P> {
         }
     }
 
+    pub fn release_held(&mut self, store: StoreIndex) {
+        self.follow_up(store, |aftermath| aftermath.release_held());
+    }
+
     #[inline(never)]
     fn follow_up(&mut self, store: StoreIndex, act: impl FnOnce(&mut Aftermath<P>)) {
         let Self { ring, outbox, requests, flows, admission, .. } = self;
@@ -707,6 +711,10 @@ impl<P: Platform> Path<P> {
                 State::Waiting => admission.withdraw(flows, requests, index),
                 State::Gated => flows[store].gate.withdraw(requests, index),
                 State::Flushing if flows[store].flushes.withdraw(requests, index) => {
+                    flows[store].pulse.discount(kind)
+                }
+                State::Held | State::FlushHeld => {
+                    flows[store].on_hold.remove(requests, index);
                     flows[store].pulse.discount(kind)
                 }
                 State::Storing if kind.writes() && !requests[index].has(Duties::ORPHAN) => {

@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::flushes::Flushes;
 use super::gate::Gate;
 use super::index::FlowIndex;
+use super::list::List;
 use super::pulse::Pulse;
 use super::share::Held;
 use crate::limiter::Limiter;
@@ -18,6 +19,8 @@ use crate::stats::Counters;
 pub struct ServedStore {
     pub gate: Gate,
     pub flushes: Flushes,
+    /// Those that wait for its device to come back from a reset.
+    pub on_hold: List,
     pub(super) geometry: Geometry,
     pub(super) limiter: Option<Arc<Limiter>>,
     pub(super) held: Held,
@@ -47,6 +50,7 @@ impl ServedStore {
         Self {
             gate: Gate::default(),
             flushes: Flushes::default(),
+            on_hold: List::default(),
             geometry: Geometry::default(),
             limiter: None,
             held: Held::default(),

@@ -1,4 +1,5 @@
-//! Tells the control plane of stores that have stalled. An idle reactor does not wake for this.
+//! Tells the control plane of stores that have stalled, and tries again what a drive's reset has held
+//! up. An idle reactor does not wake for this.
 
 use crate::limits::VIGIL_PERIOD_NS;
 use crate::message::Report;
@@ -46,6 +47,9 @@ impl Vigil {
                 path.outbox.report(Report::Stall(path.outbox.reactor(), store.shared().id, stall));
             }
             self.wary |= !store.pulse.is_idle();
+            if !store.on_hold.is_empty() {
+                path.release_held(index);
+            }
         }
     }
 }

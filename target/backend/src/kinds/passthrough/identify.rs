@@ -110,7 +110,10 @@ fn measure(node: &Node, disk: &Disk, namespace: &identify::Namespace) -> io::Res
     let writes_zeroes = Oncs::from(controller.oncs.get()).write_zeroes()
         && disk.limit("write_zeroes_max_bytes")? > 0
         && node.may_send(Opcode::WRITE_ZEROES)?;
-    let traits = DriveTraits { flush_refused: !node.may_send(Opcode::FLUSH)? };
+    let traits = DriveTraits {
+        flush_refused: !node.may_send(Opcode::FLUSH)?,
+        multipath: controller.cmic & identify::Controller::CMIC_MULTI_CONTROLLER != 0,
+    };
     Ok(Drive {
         device: Passthrough { nsid: node.nsid, max_bytes, writes_zeroes },
         traits,

@@ -3,11 +3,11 @@
 mod command;
 mod driver;
 mod identify;
+mod setback;
 mod zoned;
 
 use controller::io::{self, Extent};
 use memory::Span;
-use nvme::Status;
 use nvme::nvm::{BlockDword12, DsmDword11, Opcode};
 
 use self::command::{command, transfer};
@@ -86,9 +86,8 @@ impl Blocks for Namespace {
     #[inline(always)]
     fn outcome(&self, work: &Work, result: i32) -> Outcome {
         match result {
-            ..0 => Outcome::Errno(-result),
             0 => Outcome::Moved(work.chunk),
-            _ => refusal(Status::from_field(result as u16)),
+            _ => setback::of(result, self.traits.multipath),
         }
     }
 
@@ -100,39 +99,12 @@ impl Blocks for Namespace {
     }
 
     fn synced(&self, result: i32) -> Flushed {
-        match -result {
+        match result {
             0 => Flushed::Done,
-            // The kernel took the command back to reset the device, so it has not failed.
-            libc::EINTR | libc::EAGAIN => Flushed::Again,
+            // The kernel holds a sync of the block device itself.
+            _ if self.traits.flush_refused => Flushed::Failed,
+            _ if setback::of(result, self.traits.multipath) == Outcome::Away => Flushed::Again,
             _ => Flushed::Failed,
-        }
-    }
-}
-
-#[cold]
-fn refusal(status: Status) -> Outcome {
-    let code = status.code();
-    // These describe our way to the device, and not the host's command.
-    if code >= Status::INTERNAL_PATH_ERROR.code() || code == Status::INVALID_NAMESPACE.code() {
-        return Outcome::Errno(libc::ENODEV);
-    }
-    // Its retry delay is not one that we advertise.
-    let own = Status::from_field(code);
-    Outcome::Device(if status.do_not_retry() { own.permanent() } else { own })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_devices_path_error_is_a_lost_store_and_its_retry_delay_is_dropped() {
-        for field in [0x300, 0x371, 0x400b] {
-            assert!(refusal(Status::from_field(field)) == Outcome::Errno(libc::ENODEV));
-        }
-        for (field, passed) in [(0x1281, 0x281), (0x4281, 0x4281)] {
-            let outcome = refusal(Status::from_field(field));
-            assert!(outcome == Outcome::Device(Status::from_field(passed)));
         }
     }
 }
