@@ -59,7 +59,7 @@ impl Drop for DisguisedDrive {
 }
 
 fn join(host: TcpStream, target: TcpStream, alter: Alter) {
-    [&host, &target].map(|end| end.set_nodelay(true).unwrap());
+    [&host, &target].iter().for_each(|end| end.set_nodelay(true).unwrap());
     let (mut from, mut to) = (host.try_clone().unwrap(), target.try_clone().unwrap());
     std::thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
     std::thread::spawn(move || {

@@ -63,7 +63,7 @@ impl World {
                     blocks().offset,
                     &node.bytes(data),
                     dword.fua(),
-                    data.offset % 8192 != 0,
+                    !data.offset.is_multiple_of(8192),
                 );
             }
             Opcode::WRITE_ZEROES => zero(blocks()),

@@ -234,7 +234,7 @@ impl System {
         let recorded = self.world.borrow().disk.flush_failure_recorded;
         let backing = self.backing.get_or_insert_with(|| {
             let mut drive = backend::DriveTraits::default();
-            drive.multipath = true;
+            (drive.multipath, drive.piece_bytes) = (true, Some(8 << 10));
             let backing =
                 Backing::new(VolumeId(self.reloads), self.hardware.medium).with_drive(drive);
             backing.set_recorded_flush_failure(recorded);

@@ -22,6 +22,8 @@ mod manual;
 mod multipath;
 mod network;
 mod observe;
+mod pieces;
+mod protection;
 mod reload;
 mod reservations;
 mod resets;
@@ -41,7 +43,9 @@ use initiator_tests::{Transport, in_guest};
 use libtest_mimic::{Arguments, Trial};
 
 /// The guest's NVMe drives: the serial, and the options of the controller and of its namespace.
-const DRIVES: [(&str, &str, &str); 3] = [
+const DRIVES: [(&str, &str, &str); 4] = [
+    // Its tests format it.
+    ("protected", "mdts=5", "logical_block_size=4096,physical_block_size=4096"),
     ("small512", "mdts=4", "logical_block_size=512,physical_block_size=512"),
     ("plain4096", "mdts=7", "logical_block_size=4096,physical_block_size=4096"),
     (
@@ -160,6 +164,8 @@ fn main() -> ExitCode {
         multipath::add,
         network::add,
         observe::add,
+        pieces::add,
+        protection::add,
         reload::add,
         reservations::add,
         resets::add,

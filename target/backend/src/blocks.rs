@@ -1,6 +1,6 @@
 //! The few operations from which [`composite`](crate::composite) builds every command.
 
-use controller::io::Extent;
+use controller::io::{Extent, Kind};
 use memory::Span;
 use nvme::Status;
 
@@ -34,6 +34,12 @@ const UNKNOWN: Step = Step::Failed(Fault::Command(Status::INVALID_OPCODE));
 /// An operation may do less than it is asked. The defaults are those of the ring's plain ones.
 pub trait Blocks {
     fn durability(&self) -> Durability;
+
+    /// A larger Read or Write goes in pieces of this size, all at once.
+    #[inline(always)]
+    fn piece_bytes(&self, _kind: Kind) -> u32 {
+        u32::MAX
+    }
 
     #[inline(always)]
     fn read(&self, _work: &mut Work, port: &mut impl Port, to: Span, offset: u64) {

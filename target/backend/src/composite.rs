@@ -1,7 +1,7 @@
 //! Builds every command from a kind's [`Blocks`], and decides what follows a short or failed one.
 
 use controller::io::{self, Extent, Kind};
-use memory::Portion;
+use memory::{Portion, Span};
 use nvme::Status;
 use nvme::nvm::CopyRange;
 
@@ -9,6 +9,7 @@ use crate::blocks::{Blocks, Durability, Outcome};
 use crate::channel::{Channel, Fault, Flushed, Step};
 use crate::failure::Failure;
 use crate::operation::{NOT_BEGUN, Port};
+use crate::pieces::{self, MAX_PIECES, Pieces};
 use crate::work::{Phase, Work, usual_buffer};
 
 #[derive(Clone, Copy)]
@@ -23,11 +24,11 @@ impl<B: Blocks> Channel for Composite<B> {
     #[inline(always)]
     fn start(&self, work: &mut Work, mut port: impl Port) -> Step {
         match work.io.kind {
-            Kind::Read => self.0.read(work, &mut port, work.rest_of_data(), work.rest().offset),
-            Kind::Write => {
-                let durable = work.io.fua && self.is_durable(Kind::Write) && !work.doubts_sync();
-                self.0.write(work, &mut port, work.rest_of_data(), work.rest().offset, durable);
+            kind @ (Kind::Read | Kind::Write) if work.data.length > self.0.piece_bytes(kind) => {
+                self.start_large(work, port)
             }
+            Kind::Read => self.0.read(work, &mut port, work.rest_of_blocks(), work.rest().offset),
+            Kind::Write => self.write(work, &mut port, work.rest_of_blocks(), work.rest().offset),
             _ => return self.start_other(work, port),
         }
         Step::Pending
@@ -35,9 +36,12 @@ impl<B: Blocks> Channel for Composite<B> {
 
     #[inline(always)]
     fn ended(&self, work: &mut Work, port: impl Port, result: i32, extra: u64) -> Step {
+        if self.0.piece_bytes(Kind::Read) < u32::MAX && work.phase == Phase::Pieces {
+            return self.piece_ended(work, port, result);
+        }
         let outcome = self.0.outcome(work, result);
         let transfers = matches!(work.io.kind, Kind::Read | Kind::Write) && !work.doubts_sync();
-        if transfers && outcome == Outcome::Moved(work.rest_of_data().length) {
+        if transfers && outcome == Outcome::Moved(work.rest_of_blocks().length) {
             return Step::Done;
         }
         self.advance(work, port, outcome, extra)
@@ -70,6 +74,43 @@ pub fn check_ranges(work: &Work, port: &mut impl Port) -> Result<(), Status> {
 }
 
 impl<B: Blocks> Composite<B> {
+    #[inline(always)]
+    fn write(&self, work: &mut Work, port: &mut impl Port, from: Span, offset: u64) {
+        let durable = work.io.fua && self.is_durable(Kind::Write) && !work.doubts_sync();
+        self.0.write(work, port, from, offset, durable);
+    }
+
+    #[inline(never)]
+    fn start_large(&self, work: &mut Work, mut port: impl Port) {
+        let (all, offset) = (work.rest_of_blocks(), work.rest().offset);
+        let mut piece_bytes = self.0.piece_bytes(work.io.kind);
+        let count = all.length.div_ceil(piece_bytes);
+        let at_once = work.phase == Phase::Start && work.progress == 0 && count <= MAX_PIECES;
+        piece_bytes = if at_once { piece_bytes } else { all.length };
+        for start in (0..all.length).step_by(piece_bytes as usize) {
+            let piece = all.part(start, piece_bytes.min(all.length - start));
+            match work.io.kind {
+                Kind::Read => self.0.read(work, &mut port, piece, offset + u64::from(start)),
+                _ => self.write(work, &mut port, piece, offset + u64::from(start)),
+            }
+        }
+        if at_once {
+            // Where results give no count, each stands for a whole piece.
+            work.chunk = piece_bytes;
+            pieces::begin(work, count);
+        }
+    }
+
+    #[inline(never)]
+    fn piece_ended(&self, work: &mut Work, port: impl Port, result: i32) -> Step {
+        match pieces::take_in(work, result, |work, result| self.0.outcome(work, result)) {
+            Pieces::UnderWay => Step::Pending,
+            Pieces::Done => Step::Done,
+            Pieces::Short => Step::Continue,
+            Pieces::Failed(worst) => self.advance(work, port, self.0.outcome(work, worst), 0),
+        }
+    }
+
     #[inline(never)]
     fn start_other(&self, work: &mut Work, mut port: impl Port) -> Step {
         if let Err(status) = check_ranges(work, &mut port) {
@@ -180,7 +221,7 @@ impl<B: Blocks> Composite<B> {
             Outcome::Moved(_) if writing => libc::EIO,
             Outcome::Moved(_) => return Step::Failed(Fault::EndedEarly),
         };
-        let synced = (work.io.kind, work.phase, work.io.fua) == (Kind::Write, Phase::Start, true)
+        let synced = (work.io.kind, work.io.fua, work.doubts_sync()) == (Kind::Write, true, false)
             && self.0.durability() == Durability::Sync;
         match Failure::of(errno) {
             failure if !synced => Step::Failed(Fault::Errno(errno, failure.status(writing))),
@@ -207,7 +248,7 @@ fn rest_of_copy(work: &Work, port: &mut impl Port) -> Option<(Extent, u64)> {
 
 fn moved(work: &mut Work, port: &mut impl Port, bytes: u32) -> Step {
     if work.io.kind == Kind::Compare {
-        let (found, expected) = (work.scratch(bytes.into()), work.rest_of_data().part(0, bytes));
+        let (found, expected) = (work.scratch(bytes.into()), work.rest_of_blocks().part(0, bytes));
         let buffers = port.buffers();
         if *buffers.bytes(found) != *buffers.bytes(expected) {
             return Step::Failed(Fault::Command(Status::COMPARE_FAILURE));

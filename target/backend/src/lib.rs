@@ -19,6 +19,7 @@ mod kernel;
 mod kinds;
 mod opening;
 mod operation;
+mod pieces;
 mod problem;
 mod spec;
 mod store;

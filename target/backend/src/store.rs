@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use controller::io::{Extent, Kind};
-use controller::{Geometry, StoreId};
+use controller::{Geometry, Protection, StoreId};
 
 use crate::description::Reading;
 use crate::handle::{Handle, Nothing};
@@ -37,7 +37,7 @@ pub struct Passthrough {
     pub writes_zeroes: bool,
 }
 
-/// What else decides how an NVMe device is driven.
+/// What else decides how a device is driven.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DriveTraits {
@@ -45,6 +45,13 @@ pub struct DriveTraits {
     pub flush_refused: bool,
     /// It may have several controllers, among which the kernel picks one that is live.
     pub multipath: bool,
+    /// Its writes must come in order.
+    pub zoned: bool,
+    pub protection: Option<Protection>,
+    /// Each block's tuple follows it in the data, and is not in a buffer apart.
+    pub extended_blocks: bool,
+    /// The most that a block device takes without the kernel splitting it.
+    pub piece_bytes: Option<u32>,
 }
 
 impl Medium {
@@ -116,9 +123,13 @@ impl Store {
         }
     }
 
-    /// For a [`Medium::Nvme`].
+    /// For a [`Medium::Nvme`] or a [`Medium::Block`].
     pub fn with_drive(self, drive: DriveTraits) -> Self {
         Self { drive, ..self }
+    }
+
+    pub fn protection(&self) -> Option<Protection> {
+        self.drive.protection
     }
 
     /// Its kind's name, and its cache mode if it has one, as `status` shows them.

@@ -10,6 +10,10 @@ pub enum Phase {
     /// The first way to try.
     #[default]
     Start,
+    /// Several at once.
+    Pieces,
+    /// One of those was short.
+    InTurn,
     Punch,
     ZeroRange,
     WriteZeroes,
@@ -25,15 +29,17 @@ pub struct Work {
     pub io: Io,
     /// The transfer; `offset` is valid once it has a buffer.
     pub data: Span,
-    /// For the completion.
+    /// For the completion. While pieces are under way, the ring's result for the worst.
     pub result: u64,
     /// Bytes done, of the whole or of the current range.
     pub(crate) progress: u64,
     /// The bytes of the current operation, where its result will not say.
     pub(crate) chunk: u32,
-    /// The current range of a list.
+    /// The current range of a list, or the count of pieces that are under way.
     pub(crate) cursor: u16,
     pub(crate) phase: Phase,
+    /// The host's tuples have been moved behind its data.
+    pub(crate) rearranged: bool,
 }
 
 /// Where scratch space starts in a buffer that holds `length` bytes of data.
@@ -76,6 +82,12 @@ impl Work {
     #[inline(always)]
     pub(crate) fn rest_of_data(&self) -> Span {
         self.data.part(self.progress as u32, self.data.length - self.progress as u32)
+    }
+
+    /// The same without any tuples, for a command that moves blocks.
+    #[inline(always)]
+    pub(crate) fn rest_of_blocks(&self) -> Span {
+        self.data.part(self.progress as u32, self.rest().bytes as u32)
     }
 
     /// Up to `bytes` of its buffer, after its data.

@@ -25,6 +25,7 @@ pub mod io;
 pub mod limits;
 mod outbox;
 mod property;
+mod protection;
 mod rdma_request;
 mod refresh;
 mod reload;
@@ -45,6 +46,7 @@ pub use action::{
 pub use compat::{Volume, VolumeId};
 pub use connections::HOST_CLOSED;
 pub use geometry::{Geometry, Zoned};
+pub use protection::Protection;
 pub use rdma_request::check_rdma_request;
 pub use reservation::record::{InvalidRecord, check_reservation_record};
 pub use target::Target;

@@ -5,11 +5,13 @@ use nvme::le::U16;
 
 use crate::geometry::Geometry;
 use crate::limits::{MAX_COPY_BLOCKS, MAX_COPY_RANGE_BLOCKS, MAX_COPY_RANGES};
+use crate::protection::Protection;
 
 /// What Identify tells one host of a namespace, whatever its path and its use.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Shape {
     pub geometry: Geometry,
+    pub protection: Option<Protection>,
     pub uuid: [u8; 16],
     pub nguid: [u8; 16],
     pub eui64: [u8; 8],
@@ -53,6 +55,11 @@ pub fn attributes(shape: &Shape) -> identify::Namespace {
         ..Id::default()
     };
     id.lbaf[0].lbads = geometry.block_shift;
+    if let Some(protection) = shape.protection {
+        id.lbaf[0].ms.set(Protection::TUPLE_BYTES as u16);
+        (id.flbas, id.mc) = (Id::FLBAS_EXTENDED, Id::MC_EXTENDED);
+        (id.dpc, id.dps) = (Id::DPC_LAST_BYTES | 1 << (protection as u8 - 1), protection as u8);
+    }
     id
 }
 

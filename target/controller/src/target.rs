@@ -11,6 +11,7 @@ use crate::connections::Connections;
 use crate::dispatch::dispatch;
 use crate::geometry::Geometry;
 use crate::outbox::Outbox;
+use crate::protection::Protection;
 use crate::request::Request;
 use crate::reservation::sequence::{self, Sequence};
 use crate::served::Served;
@@ -61,6 +62,12 @@ impl Target {
     /// names the UUID takes it, and so keeps the namespace active if its store is already lost.
     pub fn set_last_geometry(&mut self, uuid: [u8; 16], geometry: Geometry) {
         self.served.set_last_geometry(uuid, geometry);
+    }
+
+    /// Says that a store has protection information, before a topology names it. It holds until one
+    /// comes that does not.
+    pub fn set_protection(&mut self, store: StoreId, protection: Protection) {
+        self.served.set_protection(store, protection);
     }
 
     /// Says how much of a store is allocated, for Identify. It holds until a topology comes that

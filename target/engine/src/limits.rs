@@ -68,6 +68,11 @@ pub(crate) const PROBES_PER_TURN: u32 = 64;
 pub(crate) const HEADROOM_BYTES: usize = 96 << 20;
 /// And for each queue of its reactor, since their tables grow by doubling, and a scrape with them.
 pub(crate) const HEADROOM_BYTES_PER_QUEUE: usize = 64 << 10;
+/// Drives that a reactor polls, each with a ring and a system call a turn. More use interrupts.
+pub(crate) const MAX_POLLED_DRIVES: usize = 32;
+/// How long a reactor polls without a break for a command, and its longest nap after that.
+pub(crate) const POLL_PATIENCE_NS: u64 = 1_000_000;
+pub(crate) const POLL_NAP_NS: u64 = 10_000_000;
 /// Closed TCP queues that one turn sees to. Each takes system calls, and thousands may close at once.
 pub(crate) const PARTINGS_PER_TURN: usize = 4;
 /// How often a reactor with commands looks whether its stores still end them, and tries those

@@ -218,6 +218,9 @@ wire_struct! {
 impl Namespace {
     pub const NSFEAT_THINP: u8 = 1;
     pub const NSFEAT_OPTPERF: u8 = 1 << 4;
+    pub const FLBAS_EXTENDED: u8 = 1 << 4;
+    pub const MC_EXTENDED: u8 = 1;
+    pub const DPC_LAST_BYTES: u8 = 1 << 4;
     pub const NMIC_SHARED: u8 = 1;
     /// Persistence, the six types, and Ignore Existing Key as defined since revision 1.3.
     pub const RESCAP_ALL: u8 = 0xff;

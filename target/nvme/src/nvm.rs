@@ -40,6 +40,24 @@ pub struct BlockDword12 {
     pub lr: bool,
 }
 
+/// The field PRINFO: which parts of each block's tuple to check, and who makes it.
+#[bitfield(u8)]
+pub struct ProtectionInformation {
+    pub reference_tag: bool,
+    pub application_tag: bool,
+    pub guard: bool,
+    /// The controller inserts and strips the tuples.
+    pub pract: bool,
+    #[bits(4)]
+    __: u8,
+}
+
+impl Command {
+    pub fn protection_information(&self) -> ProtectionInformation {
+        self.block_dword12().prinfo().into()
+    }
+}
+
 /// Dword 10 of Dataset Management.
 #[bitfield(u32)]
 pub struct DsmDword10 {

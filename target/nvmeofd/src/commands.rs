@@ -19,8 +19,8 @@ pub fn run(cli: Cli) -> Result<()> {
                 Some(file) => Reader::new().tolerant().load(file)?,
                 None => quick::config(&arguments.quick)?,
             };
-            let (log, backlog) = logging::logger(cli.log_level, cli.log_format);
-            serve::run(config, arguments.config, log, backlog)
+            let log = logging::logger(cli.log_level, cli.log_format);
+            serve::run(config, arguments.config, log, |_| ())
         }
         Command::Check { file, offline } => print(&check::command(&file, offline)?),
         Command::Status { instance, json } => {

@@ -43,6 +43,10 @@ impl Descriptors {
         Ok(own)
     }
 
+    pub fn polled(self, polled: bool) -> Self {
+        Self { route: self.route.polled(polled), ..self }
+    }
+
     pub fn data(&self) -> &File {
         &self.data
     }

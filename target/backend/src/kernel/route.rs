@@ -31,6 +31,7 @@ const COPYING_THREADS: u16 = 4;
 pub struct Route {
     domain: u64,
     apart: u8,
+    polled: bool,
     threads: u16,
 }
 
@@ -47,11 +48,20 @@ impl Route {
             kind if !LOCAL.contains(&kind) => (CLEARS | WRITES | OTHERS, THREADS),
             _ => (CLEARS | WRITES, if direct { THREADS } else { COPYING_THREADS }),
         };
-        Ok(Self { domain: metadata.dev(), apart, threads })
+        Ok(Self { domain: metadata.dev(), apart, polled: false, threads })
     }
 
     pub(crate) fn alone(domain: u64) -> Self {
         Self { domain, ..Self::default() }
+    }
+
+    pub(crate) fn polled(self, polled: bool) -> Self {
+        Self { polled, ..self }
+    }
+
+    /// Its drive has poll queues.
+    pub fn is_polled(&self) -> bool {
+        self.polled
     }
 
     /// Stores with the same number stall together.

@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use controller::Geometry;
+use controller::limits::MAX_TRANSFER_BYTES;
 use rustix::fs::{major, makedev, minor};
 
 const SECTOR_BYTES: u64 = 512;
+const PAGE_BYTES: u64 = 4096;
 
 /// A disk or a partition.
 pub struct Disk {
@@ -117,6 +119,42 @@ impl Disk {
 
     pub fn limit(&self, name: &str) -> io::Result<u64> {
         number(&self.whole.join("queue"), name)
+    }
+
+    /// The largest power of two that is one request under this limit, and at least a block.
+    pub fn most_bytes(&self, limit_kb: &str, block_shift: u8) -> io::Result<u32> {
+        // The pool's pages need not be adjacent, so each may take a segment.
+        let segments = self.limit("max_segments")?.saturating_sub(1).max(1);
+        let most = (self.limit(limit_kb)? << 10).min(segments * PAGE_BYTES);
+        Ok(1 << most.clamp(PAGE_BYTES, MAX_TRANSFER_BYTES.into()).ilog2().max(block_shift.into()))
+    }
+
+    /// Only an NVMe controller's own disks are believed. Those above them, as with multipath or
+    /// device-mapper, can say that they are polled without being so.
+    pub fn has_poll_queues(&self) -> io::Result<bool> {
+        let is_nvme = |path: &Path| {
+            path.file_name().is_some_and(|own| own.as_encoded_bytes().starts_with(b"nvme"))
+        };
+        let nvme_in = |folder: &Path| -> io::Result<Vec<PathBuf>> {
+            let all = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+            all.filter(|own| own.as_deref().map_or(true, is_nvme)).collect()
+        };
+        let Some(owner) = self.whole.parent().filter(|_| is_nvme(&self.whole)) else {
+            return Ok(false);
+        };
+        for controller in nvme_in(owner)?.into_iter().chain([owner.into()]) {
+            if text(&controller, "transport")?.is_some_and(|own| own == "pcie")
+                && let Some(disk) = nvme_in(&controller)?.first()
+            {
+                return Ok(number(disk, "queue/io_poll")? == 1);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the kernel takes a buffer of metadata with a command.
+    pub fn takes_metadata(&self) -> io::Result<bool> {
+        Ok(text(&self.whole, "integrity/format")?.is_some_and(|format| format != "none"))
     }
 
     /// The WWID, or the most lasting name that the device has.

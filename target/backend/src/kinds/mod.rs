@@ -42,11 +42,14 @@ pub mod file;
 pub mod null;
 pub mod passthrough;
 
+use self::passthrough::protected;
+
 kinds! {
     File in file,
     Block in block,
     Passthrough in passthrough,
     Null in null,
+    Protected in protected,
 }
 
 /// The channel to a store of any kind.

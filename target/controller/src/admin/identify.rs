@@ -43,7 +43,8 @@ pub fn identify(
         connections.controllers().with_cntlids_from(controller.subsystem(), command.cntid());
     let seen = request.nsid().map(|nsid| sight.get(nsid));
     let shape = || seen.map(|seen| seen?.shape);
-    let namespace = || seen.map(|seen| describe_namespace(served, &seen?));
+    let namespace =
+        || seen.map(|seen| describe_namespace(served, &seen?, controller.origin().transport));
     let page = |bytes: &[u8]| Ok(Reply::page(bytes, BYTES));
     let known = |csi| matches!(csi, Csi::NVM | Csi::ZONED);
     match (command.cns(), command.identify_csi()) {
@@ -90,9 +91,15 @@ fn controller_list<'a>(controllers: impl Iterator<Item = &'a Controller>) -> Vec
 }
 
 /// `None` if the namespace is not active.
-fn describe_namespace(served: &Served, seen: &Seen) -> Option<identify::Namespace> {
-    let shape = seen.shape.as_ref()?;
-    let mut id = identify::Namespace { anagrpid: seen.ana_group.into(), ..attributes(shape) };
+fn describe_namespace(
+    served: &Served,
+    seen: &Seen,
+    transport: Transport,
+) -> Option<identify::Namespace> {
+    let mut shape = seen.shape?;
+    // Linux's TCP host gives a namespace with metadata no capacity.
+    shape.protection.take_if(|_| transport == Transport::Tcp);
+    let mut id = identify::Namespace { anagrpid: seen.ana_group.into(), ..attributes(&shape) };
     if let Some(bytes) = seen.attachment.volume.and_then(|store| served.allocated_bytes(store)) {
         id.nsfeat |= identify::Namespace::NSFEAT_THINP;
         id.nuse.set(bytes.div_ceil(1 << shape.geometry.block_shift).min(id.ncap.get()));

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nvme::{Cntlid, Nqn, Nsid};
 
 use crate::geometry::Geometry;
+use crate::protection::Protection;
 use crate::reservation::arbiter::Arbiter;
 use crate::topology::{Limits, Port, PortId, Referral, StoreId, Subsystem, Topology};
 use directory::Directory;
@@ -31,6 +32,7 @@ pub struct Served {
     users: BTreeMap<StoreId, Vec<(Nqn, Nsid)>>,
     allocated_bytes: BTreeMap<StoreId, u64>,
     stalled: BTreeSet<StoreId>,
+    protections: BTreeMap<StoreId, Protection>,
     on_demand_above: Option<usize>,
     /// By UUID, the namespaces that went while their reservations were being stored.
     stray_records: BTreeSet<[u8; 16]>,
@@ -58,6 +60,7 @@ impl Served {
         let mut succession = Succession {
             last_geometries: &mut self.last_geometries,
             stalled: &self.stalled,
+            protections: &self.protections,
             orphans: &mut orphans,
         };
         for subsystem in topology.subsystems.into_iter().chain([discovery]) {
@@ -109,6 +112,10 @@ impl Served {
 
     pub fn set_last_geometry(&mut self, uuid: [u8; 16], geometry: Geometry) {
         self.last_geometries.insert(uuid, geometry);
+    }
+
+    pub fn set_protection(&mut self, store: StoreId, protection: Protection) {
+        self.protections.insert(store, protection);
     }
 
     pub fn set_allocated(&mut self, store: StoreId, bytes: u64) {
@@ -177,6 +184,7 @@ impl Served {
             }
         }
         self.allocated_bytes.retain(|store, _| self.users.contains_key(store));
+        self.protections.retain(|store, _| self.users.contains_key(store));
         self.stalled.retain(|store| self.users.contains_key(store));
     }
 

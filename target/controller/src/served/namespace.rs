@@ -2,6 +2,7 @@
 
 use crate::geometry::Geometry;
 use crate::limits::LOST_ANA_GROUP;
+use crate::protection::Protection;
 use crate::reservation::arbiter::Arbiter;
 use crate::shape::Shape;
 use crate::topology::{AnaState, Namespace, Port, StoreId};
@@ -25,9 +26,14 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub(super) fn new(settings: &Namespace, geometry: Option<Geometry>, stalled: bool) -> Self {
+    pub(super) fn new(
+        settings: &Namespace,
+        (geometry, protection): (Option<Geometry>, Option<Protection>),
+        stalled: bool,
+    ) -> Self {
         let Namespace { uuid, nguid, eui64, ana_group, shared, read_only, .. } = *settings;
-        let shape = |geometry| Shape { geometry, uuid, nguid, eui64, read_only, shared };
+        let shape =
+            |geometry| Shape { geometry, protection, uuid, nguid, eui64, read_only, shared };
         let store = settings.volume.map(|store| store.id);
         Self { uuid, store, stalled, shared, shape: geometry.map(shape), own_ana_group: ana_group }
     }

@@ -8,6 +8,7 @@ use nvme::Nsid;
 use super::hosts::Hosts;
 use super::namespace::{Facts, ServedNamespace};
 use crate::geometry::Geometry;
+use crate::protection::Protection;
 use crate::reservation::arbiter::Arbiter;
 use crate::topology::{PortId, StoreId, Subsystem};
 
@@ -37,6 +38,7 @@ pub struct Former {
 pub(super) struct Succession<'a> {
     pub last_geometries: &'a mut BTreeMap<[u8; 16], Geometry>,
     pub stalled: &'a BTreeSet<StoreId>,
+    pub protections: &'a BTreeMap<StoreId, Protection>,
     /// The arbiters of the namespaces that are gone.
     pub orphans: &'a mut Vec<Arbiter>,
 }
@@ -62,7 +64,11 @@ impl ServedSubsystem {
                 .or(same.and_then(|same| Some(same.shape?.geometry)))
                 .or(succession.last_geometries.remove(&settings.uuid));
             let stalled = settings.volume.is_some_and(|own| succession.stalled.contains(&own.id));
-            let facts = Facts::new(&settings, geometry, stalled);
+            let protection = match settings.volume {
+                Some(store) => succession.protections.get(&store.id).copied(),
+                None => same.and_then(|same| same.shape?.protection),
+            };
+            let facts = Facts::new(&settings, (geometry, protection), stalled);
             let (arbiter, is_new) = match old_arbiter {
                 Some(kept) if kept.belongs_to(&settings) => (kept, false),
                 other => {

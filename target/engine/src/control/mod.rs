@@ -173,6 +173,7 @@ impl<P: Platform> Control<P> {
 
     /// Adds a store, or changes its size or limit. It must come before a topology that names it.
     pub fn set_store(&mut self, store: &Arc<Store>, geometry: Geometry, rate: Rate) {
+        store.protection().inspect(|&own| self.target.set_protection(store.id, own));
         if let Some(order) = self.stores.set(store, geometry, rate) {
             self.reactors.broadcast(order);
         }

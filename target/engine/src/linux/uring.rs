@@ -15,6 +15,7 @@ use memory::{Memory, Span};
 use zerocopy::IntoBytes;
 
 use super::crew::{Crews, Errand, fallocate_mode};
+use super::polled::Polled;
 use super::socket::Socket;
 use crate::message::ReactorHandle;
 use crate::platform::Platform;
@@ -62,6 +63,7 @@ pub struct Uring {
     files: Vec<Attached>,
     crews: Crews,
     crews_have_results: bool,
+    polled: Polled,
     devices: Vec<Option<RawFd>>,
     sockets: Vec<Option<Box<Socket>>>,
 }
@@ -73,11 +75,13 @@ struct Attached {
     route: Route,
     /// Only if it may need a crew.
     file: Option<Arc<File>>,
+    /// Its drive among those that are polled.
+    polled: Option<u8>,
 }
 
 impl Attached {
     fn none() -> Self {
-        Self { fd: Fd(-1), route: Route::default(), file: None }
+        Self { fd: Fd(-1), route: Route::default(), file: None, polled: None }
     }
 }
 
@@ -108,6 +112,7 @@ impl Uring {
             fixed_bytes: if fixed { pool.bytes() as u32 } else { 0 },
             crews: Crews::new(pool)?,
             crews_have_results: false,
+            polled: Polled::default(),
             system_calls: 0,
             reactor,
             mailbox,
@@ -153,7 +158,11 @@ impl Uring {
         let (fd, route) = own.map_or((-1, Route::default()), |(file, to)| (file.as_raw_fd(), to));
         let file = own.filter(|_| route.threads() > 0).map(|(file, _)| file.clone());
         file.iter().for_each(|_| self.crews.add_store(route));
-        let old = std::mem::replace(&mut self.files[place], Attached { fd: Fd(fd), route, file });
+        let ring = self.ring.as_raw_fd();
+        let polled = route.is_polled().then(|| self.polled.add_store(route.failure_domain(), ring));
+        let new = Attached { fd: Fd(fd), route, file, polled: polled.flatten() };
+        let old = std::mem::replace(&mut self.files[place], new);
+        old.polled.inspect(|&drive| self.polled.remove_store(drive));
         old.file.inspect(|_| self.crews.remove_store(old.route));
     }
 
@@ -164,6 +173,73 @@ impl Uring {
         if !self.crews.start(*route, Errand { request, file, op }) {
             self.postpone(request);
         }
+    }
+
+    #[inline(never)]
+    fn push_polled(&mut self, request: u32, (drive, fd): (u8, Fd), op: Op) {
+        let fixed_bytes = if self.polled.drive(drive).has_pool { self.fixed_bytes } else { 0 };
+        let entry = self.entry(fd, op, fixed_bytes).user_data(DISK | u64::from(request));
+        // SAFETY: an operation points only into the pool.
+        unsafe { self.polled.queue(drive, &entry) };
+    }
+
+    /// `fixed_bytes` of the pool are registered with the ring that gets it.
+    #[inline(always)]
+    fn entry(&self, fd: Fd, op: Op, fixed_bytes: u32) -> Entry128 {
+        match op {
+            Op::Read { to, offset } => {
+                let (fixed, length) = (to.offset < fixed_bytes, to.length);
+                let to = self.pool.pointer(to);
+                match fixed {
+                    true => opcode::ReadFixed::new(fd, to, length, 0).offset(offset).build().into(),
+                    false => opcode::Read::new(fd, to, length).offset(offset).build().into(),
+                }
+            }
+            Op::Write { from, offset, durable } => {
+                let (fixed, length) = (from.offset < fixed_bytes, from.length);
+                let from = self.pool.pointer(from);
+                let flags = if durable { libc::RWF_DSYNC } else { 0 };
+                match fixed {
+                    true => opcode::WriteFixed::new(fd, from, length, 0)
+                        .offset(offset)
+                        .rw_flags(flags)
+                        .build()
+                        .into(),
+                    false => opcode::Write::new(fd, from, length)
+                        .offset(offset)
+                        .rw_flags(flags)
+                        .build()
+                        .into(),
+                }
+            }
+            Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
+            Op::Clear(how, extent) => {
+                let clear = opcode::Fallocate::new(fd, extent.bytes).offset(extent.offset);
+                clear.mode(fallocate_mode(how)).build().into()
+            }
+            Op::Nvme(mut command, data) => {
+                let has_data = data.length > 0;
+                command.addr = if has_data { self.pool.pointer(data) as u64 } else { 0 };
+                let metadata =
+                    Span { offset: command.metadata as u32, length: command.metadata_len };
+                command.data_len = data.length;
+                command.metadata =
+                    if metadata.length > 0 { self.pool.pointer(metadata) as u64 } else { 0 };
+                let mut bytes = [0; 80];
+                bytes[..size_of_val(&command)].copy_from_slice(command.as_bytes());
+                let passthrough = opcode::UringCmd80::new(fd, nvme_sys::NVME_URING_CMD_IO);
+                let fixed = has_data && data.offset < fixed_bytes;
+                passthrough.cmd(bytes).buf_index(fixed.then_some(0)).build()
+            }
+        }
+    }
+
+    /// Returns until when the reactor may still sleep.
+    #[inline(never)]
+    fn poll_drives(&mut self, sleep_until_ns: Option<u64>) -> Option<u64> {
+        self.system_calls += self.polled.poll();
+        let (wished_ns, now_ns) = (sleep_until_ns?, self.now_ns());
+        Some(wished_ns.min(self.polled.may_sleep_until(now_ns)?))
     }
 
     #[cold]
@@ -253,52 +329,14 @@ impl Ring for Uring {
     #[inline(always)]
     fn push(&mut self, request: u32, store: u32, op: Op) {
         let place = store as usize * 2 + usize::from(matches!(op, Op::Sync));
-        let Attached { fd, route, .. } = self.files[place];
+        let Attached { fd, route, polled, .. } = self.files[place];
         if route.needs_thread(&op) {
             return self.hand_to_crew(request, place, op);
         }
-        let entry: Entry128 = match op {
-            Op::Read { to, offset } => {
-                let (fixed, length) = (to.offset < self.fixed_bytes, to.length);
-                let to = self.pool.pointer(to);
-                match fixed {
-                    true => opcode::ReadFixed::new(fd, to, length, 0).offset(offset).build().into(),
-                    false => opcode::Read::new(fd, to, length).offset(offset).build().into(),
-                }
-            }
-            Op::Write { from, offset, durable } => {
-                let (fixed, length) = (from.offset < self.fixed_bytes, from.length);
-                let from = self.pool.pointer(from);
-                let flags = if durable { libc::RWF_DSYNC } else { 0 };
-                match fixed {
-                    true => opcode::WriteFixed::new(fd, from, length, 0)
-                        .offset(offset)
-                        .rw_flags(flags)
-                        .build()
-                        .into(),
-                    false => opcode::Write::new(fd, from, length)
-                        .offset(offset)
-                        .rw_flags(flags)
-                        .build()
-                        .into(),
-                }
-            }
-            Op::Sync => opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build().into(),
-            Op::Clear(how, extent) => {
-                let clear = opcode::Fallocate::new(fd, extent.bytes).offset(extent.offset);
-                clear.mode(fallocate_mode(how)).build().into()
-            }
-            Op::Nvme(mut command, data) => {
-                let has_data = data.length > 0;
-                command.addr = if has_data { self.pool.pointer(data) as u64 } else { 0 };
-                (command.data_len, command.metadata, command.metadata_len) = (data.length, 0, 0);
-                let mut bytes = [0; 80];
-                bytes[..size_of_val(&command)].copy_from_slice(command.as_bytes());
-                let passthrough = opcode::UringCmd80::new(fd, nvme_sys::NVME_URING_CMD_IO);
-                let fixed = has_data && data.offset < self.fixed_bytes;
-                passthrough.cmd(bytes).buf_index(fixed.then_some(0)).build()
-            }
-        };
+        if let Some(drive) = polled.filter(|_| op.is_plain_transfer()) {
+            return self.push_polled(request, (drive, fd), op);
+        }
+        let entry = self.entry(fd, op, self.fixed_bytes);
         self.queue(entry, DISK | u64::from(request));
     }
 
@@ -348,7 +386,10 @@ impl Ring for Uring {
     }
 
     #[inline]
-    fn enter(&mut self, sleep_until_ns: Option<u64>) {
+    fn enter(&mut self, mut sleep_until_ns: Option<u64>) {
+        if self.polled.is_busy() {
+            sleep_until_ns = self.poll_drives(sleep_until_ns);
+        }
         // An error is a timeout, a signal or a passing lack of memory: the next turn tries again.
         let _ = match sleep_until_ns {
             Some(u64::MAX) => self.ring.submit_and_wait(1),
@@ -380,6 +421,10 @@ impl Ring for Uring {
             if let Some(done) = self.done(&entry) {
                 into.push(done);
             }
+        }
+        while self.polled.is_busy() && into.len() < into.capacity() {
+            let Some(entry) = self.polled.take_ended() else { break };
+            into.extend(self.done(&entry));
         }
         if self.crews_have_results {
             self.crews_have_results = self.crews.reap(into);

@@ -167,6 +167,7 @@ impl<P: Platform> Path<P> {
         let (own, request) = (&self.flows[flow], &mut self.requests[index]);
         let (served, access) = (&self.flows[own.store()], own.access());
         let mut io = io::decode(command, length, &served.geometry)
+            .or_else(|status| served.decode_again(command, length, status))
             .map_err(|status| if access.read.is_success() { status } else { access.read })?;
         if own.meets(Obstacles::RIGHTS) {
             access.check(io.kind)?;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use backend::{AnyChannel, Store};
-use controller::{Geometry, StoreId};
+use controller::io::Io;
+use controller::{Geometry, Protection, StoreId};
+use nvme::{Command, Status};
 use rustc_hash::FxHashSet;
 
 use super::flushes::Flushes;
@@ -89,6 +91,20 @@ impl ServedStore {
 
     pub fn past(&self) -> &Counters {
         &self.past
+    }
+
+    /// For a command that `io::decode` has refused with `status`: its length may include tuples.
+    #[cold]
+    pub(super) fn decode_again(
+        &self,
+        command: &Command,
+        length: u32,
+        status: Status,
+    ) -> Result<Io, Status> {
+        if status != Status::DATA_SGL_LENGTH_INVALID || self.shared.protection().is_none() {
+            return Err(status);
+        }
+        Protection::decode_extended(command, length, &self.geometry)
     }
 
     /// One look serves all that the ring had ended when this turn began.

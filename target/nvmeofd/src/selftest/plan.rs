@@ -113,19 +113,21 @@ pub fn serve() -> Result<()> {
     let plan: Plan = serde_json::from_reader(std::io::stdin()).map_err(|error| {
         Failure::failed(format!("no plan came: {error}"), "run `nvmeofd selftest`")
     })?;
-    let (log, backlog) = logging::logger(LogLevel::Warn, LogFormat::Terminal);
     let is_orphan = || parent_id() != plan.parent;
+    // If that fails too, the log has it.
+    let leave_word = |failure: &Failure| {
+        let _ = std::fs::write(plan.failure_file(), serde_json::json!(failure).to_string());
+    };
     // No signal comes for a parent that had gone already.
     let outcome = match is_orphan() {
         true => Ok(()),
-        false => plan.config().and_then(|loaded| serve::run(loaded, None, log)),
+        false => plan.config().inspect_err(leave_word).and_then(|loaded| {
+            let log = logging::logger(LogLevel::Warn, LogFormat::Terminal);
+            serve::run(loaded, None, log, leave_word)
+        }),
     };
-    backlog.finish(|| ());
     if is_orphan() {
         let _ = std::fs::remove_dir_all(&plan.folder);
-    } else if let Err(failure) = &outcome {
-        // If that fails too, the log has it.
-        let _ = std::fs::write(plan.failure_file(), serde_json::json!(failure).to_string());
     }
     outcome
 }

@@ -64,7 +64,7 @@ impl Rate {
     pub fn new(command: &'static str, lanes: &Lanes, mut tally: Tally) -> Self {
         tally.latencies.sort_unstable();
         let percentile =
-            |rank| tally.latencies[tally.latencies.len() * rank / 100].as_nanos() as u64;
+            |rank: usize| tally.latencies[tally.latencies.len() * rank / 100].as_nanos() as u64;
         let iops = tally.commands as f64 / tally.elapsed.as_secs_f64();
         Self {
             command,

@@ -46,7 +46,14 @@ use start::Started;
 use world::Process;
 
 /// Serves, and then writes the rest of the log. The process must end next.
-pub fn run(loaded: Loaded, file: Option<PathBuf>, log: Logger, backlog: Backlog) -> Result<()> {
+///
+/// A failure has been reported by then, so only `failed` gets its words.
+pub fn run(
+    loaded: Loaded,
+    file: Option<PathBuf>,
+    (log, backlog): (Logger, Backlog),
+    failed: impl FnOnce(&Failure),
+) -> Result<()> {
     start::raise_limits();
     let closer = Closer::start().map_err(system("start the closer"));
     let process = Process::new(&log);
@@ -54,7 +61,7 @@ pub fn run(loaded: Loaded, file: Option<PathBuf>, log: Logger, backlog: Backlog)
     let outcome =
         closer.as_ref().map_err(Failure::clone).and_then(|_| live(loaded, file, process, log));
     // Standard error may be unread, so a failure is told along with the log.
-    let failure = outcome.clone().err();
+    let failure = outcome.clone().err().inspect(failed);
     let logged = backlog.finish(move || failure.iter().for_each(|own| _ = own.report()));
     if outcome.is_ok() && logged && workers.are_idle() && !has_opened_remote_store() {
         closer.into_iter().for_each(Closer::dismiss);

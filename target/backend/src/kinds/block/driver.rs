@@ -14,7 +14,7 @@ use crate::kernel::open_device::OpenDevice;
 use crate::kernel::sysfs::Disk;
 use crate::problem::Problem;
 use crate::spec::Spec;
-use crate::store::{Medium, Opened, Store};
+use crate::store::{DriveTraits, Medium, Opened, Store};
 
 pub struct Devices;
 
@@ -48,9 +48,13 @@ impl Driver for Devices {
         let flushers = if direct { 0 } else { reactors };
         let bytes = disk.bytes().map_err(failed)?;
         let descriptors = Descriptors::new(spec, file, None, bytes, flushers)?;
-        let handle = OpenDevice::new("block", descriptors);
-        let backing = Store::with_handle(id, Medium::Block { direct }, handle);
+        let polled = direct && disk.has_poll_queues().map_err(failed)?;
+        let handle = OpenDevice::new("block", descriptors.polled(polled));
         let geometry = disk.geometry(description.block_size).map_err(failed)?;
+        // The kernel would split it on a worker, and not poll for the pieces.
+        let most = disk.most_bytes("max_sectors_kb", geometry.block_shift).map_err(failed)?;
+        let traits = DriveTraits { piece_bytes: direct.then_some(most), ..DriveTraits::default() };
+        let backing = Store::with_handle(id, Medium::Block { direct }, handle).with_drive(traits);
         Ok(Opened { backing, geometry, why_buffered, unsynced: Vec::new() })
     }
 }

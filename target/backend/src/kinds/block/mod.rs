@@ -2,7 +2,7 @@
 
 mod driver;
 
-use controller::io::Extent;
+use controller::io::{Extent, Kind};
 
 use crate::blocks::{Blocks, Durability};
 use crate::composite::Composite;
@@ -17,18 +17,24 @@ pub type Own = Composite<Device>;
 
 pub fn channel(store: &Store) -> Option<Own> {
     let Medium::Block { direct } = store.medium else { return None };
-    Some(Composite(Device { direct }))
+    Some(Composite(Device { direct, piece_bytes: store.drive.piece_bytes.unwrap_or(u32::MAX) }))
 }
 
 #[derive(Clone, Copy)]
 pub struct Device {
     direct: bool,
+    piece_bytes: u32,
 }
 
 impl Blocks for Device {
     #[inline(always)]
     fn durability(&self) -> Durability {
         if self.direct { Durability::Sync } else { Durability::Flush }
+    }
+
+    #[inline(always)]
+    fn piece_bytes(&self, _kind: Kind) -> u32 {
+        self.piece_bytes
     }
 
     fn zero(&self, work: &mut Work, port: &mut impl Port, rest: Extent) -> bool {

@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
-use controller::limits::MAX_TRANSFER_BYTES;
-use controller::{Geometry, Zoned};
+use controller::{Geometry, Protection, Zoned};
 use nvme::identify::{self, Cns, Csi, Oncs};
 use nvme::nvm::Opcode;
 use zerocopy::transmute;
@@ -15,7 +14,6 @@ use crate::problem::Problem;
 use crate::spec::Spec;
 use crate::store::{DriveTraits, Passthrough};
 
-const PAGE_BYTES: u64 = 4096;
 const PRIVILEGE_CURE: &str = "serve its block device, without `passthrough`; or give the service \
     AmbientCapabilities=CAP_SYS_ADMIN and CapabilityBoundingSet=CAP_SYS_ADMIN";
 
@@ -52,11 +50,13 @@ pub fn identify(spec: &Spec, file: &File, disk: &Disk) -> Result<Drive, Problem>
     let node = Node { file, nsid: nvme_sys::namespace_id(file.as_fd()).map_err(failed)? };
     let namespace: identify::Namespace =
         transmute!(node.identify(Cns::NAMESPACE, Csi::NVM).map_err(failed)?);
-    if namespace.lbaf[namespace.format()].ms != 0 {
-        let cure = "serve its block device instead";
-        return Err(Problem::unfit(&spec.path, "is formatted with metadata", cure));
-    }
     let drive = measure(&node, disk, &namespace).map_err(failed)?;
+    if let Some(cause) = unserved_format(&namespace, &drive, disk.takes_metadata().map_err(failed)?)
+    {
+        let cure = "serve its block device, without `passthrough`; or choose a format with no \
+            metadata, or with 8 bytes and protection information";
+        return Err(Problem::unfit(&spec.path, cause, cure));
+    }
     for opcode in needed(drive.geometry.zoned.is_some(), !spec.read_only) {
         if !node.may_send(opcode).map_err(failed)? {
             let cause = format!(
@@ -67,6 +67,25 @@ pub fn identify(spec: &Spec, file: &File, disk: &Disk) -> Result<Drive, Problem>
         }
     }
     Ok(drive)
+}
+
+/// Hosts over a fabric know no metadata but the tuple, and the drive can insert only that.
+fn unserved_format(
+    namespace: &identify::Namespace,
+    drive: &Drive,
+    takes_metadata: bool,
+) -> Option<String> {
+    let (bytes, traits) = (namespace.lbaf[namespace.format()].ms.get(), drive.traits);
+    let what = match bytes {
+        0 => return None,
+        _ if traits.protection.is_none() => "and no protection information",
+        _ if u32::from(bytes) != Protection::TUPLE_BYTES => "which is more than hosts take",
+        _ if traits.zoned => "and is zoned",
+        _ if drive.geometry.block_shift > 12 => "and blocks of over 4096 bytes",
+        _ if !traits.extended_blocks && !takes_metadata => "which this kernel cannot pass on",
+        _ => return None,
+    };
+    Some(format!("has {bytes} bytes of metadata for each block, {what}"))
 }
 
 /// The commands that nothing can stand in for.
@@ -83,13 +102,13 @@ fn needed(zoned: bool, writable: bool) -> impl Iterator<Item = Opcode> {
 
 fn measure(node: &Node, disk: &Disk, namespace: &identify::Namespace) -> io::Result<Drive> {
     let controller: identify::Controller = transmute!(node.identify(Cns::CONTROLLER, Csi::NVM)?);
-    // The pool's pages need not be adjacent, so each may take a segment.
-    let segments = disk.limit("max_segments")?.saturating_sub(1).max(1);
-    let most = (disk.limit("max_hw_sectors_kb")? << 10)
-        .min(segments * PAGE_BYTES)
-        .min(MAX_TRANSFER_BYTES.into());
     let mut geometry = disk.geometry(disk.block_size()?)?;
-    let max_bytes = (1 << most.max(PAGE_BYTES).ilog2()).max(1 << geometry.block_shift);
+    let protection = Protection::from_settings(namespace.dps);
+    let extended_blocks =
+        protection.is_some() && namespace.flbas & identify::Namespace::FLBAS_EXTENDED != 0;
+    let max_bytes = disk.most_bytes("max_hw_sectors_kb", geometry.block_shift)?;
+    // Tuples within the data count against the limit.
+    let max_bytes = (max_bytes >> u32::from(extended_blocks)).max(1 << geometry.block_shift);
     if disk.is_zoned()? {
         let zoned: identify::ZonedNamespace =
             transmute!(node.identify(Cns::CSI_NAMESPACE, Csi::ZONED)?);
@@ -113,6 +132,10 @@ fn measure(node: &Node, disk: &Disk, namespace: &identify::Namespace) -> io::Res
     let traits = DriveTraits {
         flush_refused: !node.may_send(Opcode::FLUSH)?,
         multipath: controller.cmic & identify::Controller::CMIC_MULTI_CONTROLLER != 0,
+        zoned: geometry.zoned.is_some(),
+        protection,
+        extended_blocks,
+        piece_bytes: None,
     };
     Ok(Drive {
         device: Passthrough { nsid: node.nsid, max_bytes, writes_zeroes },

@@ -3,14 +3,17 @@
 mod command;
 mod driver;
 mod identify;
+pub mod protected;
 mod setback;
+mod tuples;
 mod zoned;
 
-use controller::io::{self, Extent};
+use controller::io::{self, Extent, Kind};
 use memory::Span;
 use nvme::nvm::{BlockDword12, DsmDword11, Opcode};
+use nvme_sys::Passthru;
 
-use self::command::{command, transfer};
+use self::command::{blocks_command, command, transfer};
 pub use self::driver::describe;
 use crate::blocks::{Blocks, Durability, Outcome};
 use crate::channel::{Flushed, Step};
@@ -28,7 +31,7 @@ pub type Own = Composite<Namespace>;
 
 pub fn channel(store: &Store) -> Option<Own> {
     let Medium::Nvme(device) = store.medium else { return None };
-    Some(Composite(Namespace { device, traits: store.drive }))
+    store.protection().is_none().then_some(Composite(Namespace { device, traits: store.drive }))
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +40,27 @@ pub struct Namespace {
     traits: DriveTraits,
 }
 
+impl Namespace {
+    /// For as much of `rest` as one command may cover, if the drive takes any.
+    fn write_zeroes(&self, work: &mut Work, shift: u8, rest: Extent) -> Option<Passthru> {
+        self.device.writes_zeroes.then(|| {
+            work.chunk = rest.bytes.min(ZERO_CHUNK_BYTES).min(self.device.max_bytes.into()) as u32;
+            let how = (Opcode::WRITE_ZEROES, false);
+            let command =
+                blocks_command(&self.device, how, rest.offset >> shift, work.chunk >> shift);
+            let dword =
+                BlockDword12::from(command.cdw12).with_deac(work.command.block_dword12().deac());
+            Passthru { cdw12: dword.into(), ..command }
+        })
+    }
+}
+
 impl Blocks for Namespace {
+    #[inline(always)]
+    fn piece_bytes(&self, kind: Kind) -> u32 {
+        if kind == Kind::Write && self.traits.zoned { u32::MAX } else { self.device.max_bytes }
+    }
+
     #[inline(always)]
     fn durability(&self) -> Durability {
         Durability::Device
@@ -54,16 +77,8 @@ impl Blocks for Namespace {
     }
 
     fn zero(&self, work: &mut Work, port: &mut impl Port, rest: Extent) -> bool {
-        if !self.device.writes_zeroes {
-            return false;
-        }
-        let shift = port.geometry().block_shift;
-        work.chunk = rest.bytes.min(ZERO_CHUNK_BYTES).min(self.device.max_bytes.into()) as u32;
-        let dword = BlockDword12::new().with_nlb_0based(((work.chunk >> shift) - 1) as u16);
-        let more = [dword.with_deac(work.command.block_dword12().deac()).into(), 0];
-        let slba = rest.offset >> shift;
-        port.submit(command(&self.device, Opcode::WRITE_ZEROES, slba, more, Span::default()));
-        true
+        let command = self.write_zeroes(work, port.geometry().block_shift, rest);
+        command.inspect(|&command| port.submit(Op::Nvme(command, Span::default()))).is_some()
     }
 
     /// The device takes the whole list.

@@ -111,7 +111,7 @@ impl Link for Rdma {
         let start = Instant::now();
         loop {
             if let Some(&response) = self.responses.front()
-                && !self.sending.get(usize::from(response.cid.get())).ok_or_else(stray)?
+                && !*self.sending.get(usize::from(response.cid.get())).ok_or_else(stray)?
             {
                 self.responses.pop_front();
                 return Ok(response);
