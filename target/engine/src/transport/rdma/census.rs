@@ -15,6 +15,8 @@ pub struct Census {
     /// Taken from the device, and yet to be seen.
     ahead: VecDeque<WorkCompletion>,
     full_polls_left: u32,
+    /// Short after a shortage, since one count may come at the end of a burst and miss the next.
+    period: u32,
     most: u32,
     /// The shared receives that the device should have.
     pub wanted: u32,
@@ -26,7 +28,7 @@ impl Census {
         // With as many sends. It is touched only under load.
         let ahead =
             VecDeque::with_capacity(if most > wanted { 2 * most as usize + BATCH } else { 0 });
-        Self { ahead, full_polls_left: 1, most, wanted }
+        Self { ahead, full_polls_left: 1, period: 1, most, wanted }
     }
 
     #[inline(always)]
@@ -47,7 +49,8 @@ impl Census {
         if self.full_polls_left > 0 {
             return;
         }
-        self.full_polls_left = CENSUS_PERIOD;
+        self.period = (self.period + self.period.div_ceil(4)).min(CENSUS_PERIOD);
+        self.full_polls_left = self.period;
         if self.wanted >= self.most {
             return;
         }
@@ -59,7 +62,8 @@ impl Census {
         let commands = self.ahead.iter().filter(|own| sender(own).is_none()).count() as u32;
         if commands >= self.wanted / 8 * 7 {
             self.wanted = (self.wanted + self.wanted / 4).min(self.most);
-            self.full_polls_left = self.wanted.div_ceil(BATCH as u32);
+            self.period = self.wanted.div_ceil(BATCH as u32);
+            self.full_polls_left = self.period;
         }
         self.next_batch(batch);
     }
