@@ -153,11 +153,13 @@ impl World {
         true
     }
 
-    /// Runs the oldest work of a pair. Returns whether there was any.
+    /// Runs the oldest work of a pair, or as siw may, what follows its READs. Returns whether there was any.
     pub fn work(&mut self, queue: QueueId) -> bool {
-        let broken = self.fault(1500);
+        let (broken, overtakes) = (self.fault(1500), self.fault(3));
         let Some(pair) = self.pairs.get_mut(&queue) else { return false };
-        let (node, Some(work)) = (&mut self.nodes[pair.node], pair.work.pop_front()) else {
+        let waits = |work: &Work| overtakes && matches!(work.kind, Kind::ReadThrough(..));
+        let next = pair.work.iter().position(|work| !waits(work)).unwrap_or(0);
+        let (node, Some(work)) = (&mut self.nodes[pair.node], pair.work.remove(next)) else {
             return false;
         };
         release(node, &work);

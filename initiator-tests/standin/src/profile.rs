@@ -50,6 +50,8 @@ pub struct Profile {
     pub invalidation: Invalidation,
     pub last_wqe_event: bool,
     pub thread_domains: bool,
+    /// The memory of an unsignalled WRITE may be read after later work has completed.
+    pub lends_writes: bool,
     pub work_requests: u32,
     pub completions: u32,
 }
@@ -74,6 +76,7 @@ pub fn named(name: &str) -> Option<Profile> {
         invalidation: Works,
         last_wqe_event: true,
         thread_domains: false,
+        lends_writes: false,
         work_requests: 8192,
         completions: (1 << 20) - 1,
     };
@@ -140,7 +143,7 @@ pub fn named(name: &str) -> Option<Profile> {
             ..usual(0xff_ffff, 0, UpTo(512), 32, 128)
         },
         "siw" => Profile {
-            fabric: Iwarp, last_wqe_event: false,
+            fabric: Iwarp, last_wqe_event: false, invalidation: DropsKey, lends_writes: true,
             ..usual(0x62_6d74, 1, UpTo(80), 6, 128)
         },
         _ => return None,

@@ -45,7 +45,7 @@ fn fio_verifies_every_size_and_depth_with_a_quiet_kernel_log() {
     assert_has(&sh!("nvme discover {} {}", target.endpoint.flags(), kernel::identity(1)), NQN);
     let host = Connection::new(target.endpoint);
     let disk = host.disk(1);
-    assert_has(&sh!("rdma resource show qp link siw0"), "comm nvmeofd");
+    assert_has(&sh!("rdma resource show qp link siw0"), "comm rdma-opening");
     assert_eq!(host.json("id-ctrl")["ioccsz"], 4, "a capsule holds only its command");
     for (sizes, depth, size) in
         [("512-512", 1, "64k"), ("512-16k", 128, "4M"), ("512-1M", 16, "12M"), ("4M-4M", 3, "12M")]
@@ -77,4 +77,7 @@ fn selftest_passes() {
     let _device = add_device();
     let report = Selftest::start(&format!("--address {ADDRESS} --seconds 0.05")).finish(true);
     assert_eq!(report["tests"][0]["device"]["name"], "siw0");
+    let findings = report["findings"].to_string();
+    assert_has(&findings, "siw0 is Soft-iWARP");
+    assert_has(&findings, &format!("{ADDRESS} is on siw0"));
 }

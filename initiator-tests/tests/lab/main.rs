@@ -208,7 +208,7 @@ fn run_in_guest(words: &[String], folder: &Path, iwarp: bool) -> bool {
         .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
         .collect();
     let mut vm = vm(&quoted.join(" "));
-    vm.env("LAB_CABLE", "1").envs(iwarp.then_some(("LAB_IWARP", "1")));
+    vm.env("LAB_CABLE", "1").env("LAB_TIMEOUT", "1500").envs(iwarp.then_some(("LAB_IWARP", "1")));
     for (serial, controller, namespace) in DRIVES {
         add_image(&mut vm, folder, serial);
         vm.args(["-device", &format!("nvme,id=c{serial},serial={serial},{controller}")]);

@@ -45,7 +45,14 @@ static PROVIDERS: &[Provider] = &[
         known: &[(LosesReceives, true, "a pair that fails keeps the one that it was filling")],
         ..plain("rxe", &[SOFT_ROCE_VENDOR])
     },
-    plain("siw", &[0x62_6d74]),
+    Provider {
+        known: &[(
+            SendWithInvalidate,
+            false,
+            "the provider's library refuses it, or drops the key",
+        )],
+        ..plain("siw", &[0x62_6d74])
+    },
 ];
 
 /// Neither fault can be probed without a host, and hosts do well without either feature.

@@ -43,6 +43,7 @@ pub struct Pair {
     /// Its place in its completion queue.
     index: u32,
     invalidation: Invalidation,
+    lends_writes: bool,
     own: Receives,
     /// Counts of work, which wrap.
     posted: u32,
@@ -68,6 +69,7 @@ impl Pair {
             number,
             index,
             invalidation: PROFILE.invalidation,
+            lends_writes: PROFILE.lends_writes,
             own: Receives::new(terms.domain, max_recv_wr, max_recv_sge),
             posted: 0,
             freed: 0,
@@ -245,6 +247,10 @@ impl Pair {
             return self.flush(wire);
         }
         require!(self.state == IBV_QPS_RTS, "work was posted before its pair was ready to send");
+        require!(
+            work.signalled || !matches!(work.operation, Operation::Write(_)) || !self.lends_writes,
+            "a WRITE is unsignalled, so nothing tells when this provider is done with its memory"
+        );
         if self.terms.domain.is_iwarp() && matches!(work.operation, Operation::Send { .. }) {
             self.check_receives_for(self.exchange.depth().saturating_sub(self.unanswered));
         }
@@ -342,8 +348,8 @@ impl Pair {
         require!(self.stream.is_none(), "a pair failed under a measured load");
         wire.packets.retain(|packet| packet.pair != self.index);
         self.stalled.clear();
-        self.exchange.lose("its pair entered the error state");
         self.flush(wire);
+        self.exchange.lose("its pair entered the error state");
         if self.terms.shared.is_some() && PROFILE.last_wqe_event {
             SEEN.last_wqe_events.add(true);
             self.terms.events.raise(self.terms.name);

@@ -83,6 +83,7 @@ const CASES: &[Case] = &[
     ("iwarp_rts", "siw", "only the connection manager", |t| t.modify(IBV_QPS_RTS)),
     ("iwarp_fetch_to_local_memory", "siw", "lacks the access", |t| fetch(t, t.buffer)),
     ("iwarp_answer_before_receives", "siw", "receives are posted", |t| answer(t, IBV_WR_SEND, INLINE)),
+    ("lent_write", "siw", "is unsignalled", |t| t.post(IBV_WR_RDMA_WRITE, 0, t.buffer)),
     ("iwarp_shared_domain", "siw", "several connections", |t| {
         exposed(t);
         t.new_pair(1);
@@ -95,7 +96,7 @@ const CASES: &[Case] = &[
     ("iwarp_work_in_open_memory", "siw", "another connection's host", |t| {
         let memory = memory(1024);
         t.register(t.new_domain(), memory, REMOTE_WRITE);
-        t.post(IBV_WR_RDMA_WRITE, 0, t.register(t.domain, memory, LOCAL).1);
+        t.post(IBV_WR_RDMA_WRITE, SIGNALLED, t.register(t.domain, memory, LOCAL).1);
     }),
     ("iwarp_foreign_data_in_open_memory", "siw", "another connection's data", |t| {
         let memory = memory(1024);

@@ -47,7 +47,7 @@ const PROFILES: [(&str, u8); 21] = [
     ("pvrdma-unshared", 0),
     ("mana", 0),
     ("rxe", USUAL),
-    ("siw", IWARP),
+    ("siw", IWARP & !INVALIDATE),
 ];
 
 pub fn trials() -> Vec<Trial> {

@@ -50,6 +50,15 @@ pub(super) fn children(folder: PathBuf) -> Vec<(String, PathBuf)> {
     all.into_iter().collect()
 }
 
+fn is_iwarp(device: &Path) -> bool {
+    text(device.join("node_type")).contains("RNIC")
+}
+
+/// rxe names the interface that it runs on; siw only lacks hardware.
+fn is_software(device: &Path) -> bool {
+    device.join("parent").exists() || is_iwarp(device) && !device.join("device").exists()
+}
+
 impl Machine {
     pub fn this() -> Self {
         let all = if_addrs::get_if_addrs().unwrap_or_default();
@@ -86,9 +95,8 @@ impl Machine {
         let mut firmware: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for (name, device) in self.all() {
             let (board, version) = (text(device.join("board_id")), text(device.join("fw_ver")));
-            findings.push(if device.join("parent").exists() {
-                let iwarp = text(device.join("node_type")).contains("RNIC");
-                let kind = if iwarp { "Soft-iWARP" } else { "Soft-RoCE" };
+            findings.push(if is_software(&device) {
+                let kind = if is_iwarp(&device) { "Soft-iWARP" } else { "Soft-RoCE" };
                 Finding::warning(
                     format!("{name} is {kind}, which is slow"),
                     "use an RDMA NIC for production",
@@ -127,7 +135,7 @@ impl Machine {
             )];
         }
         let mut findings = vec![Finding::ok(format!("{name} is active: {layer}, {rate}"))];
-        let software = port.join("../../parent").exists();
+        let software = is_software(&port.join("../.."));
         if !software
             && (leading(&rate).is_some_and(|gbits| gbits <= SLOW_GBITS)
                 || layer == "InfiniBand" && rate.contains("(1X"))
@@ -199,12 +207,14 @@ impl Machine {
                 matching.map(|(index, _)| text(port.join("gid_attrs/types").join(index)))
             });
             let types: Vec<_> = types.collect();
+            let iwarp = is_iwarp(&device);
             let is_parent = interface.is_some_and(|own| {
-                device.join("device/net").join(own).exists() || text(device.join("parent")) == *own
+                device.join("device/net").join(own).exists()
+                    || text(device.join("parent")) == *own
+                    || iwarp && text(device.join("ports/1/gid_attrs/ndevs/0")) == *own
             });
             let infiniband =
                 ports.iter().any(|(_, port)| text(port.join("link_layer")) == "InfiniBand");
-            let iwarp = text(device.join("node_type")).contains("RNIC");
             match (types.is_empty(), is_parent) {
                 (true, false) => None,
                 (true, true) if !infiniband && !iwarp => Some((name, vec![String::new()])),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use verbs::WorkCompletion;
 
-use super::sends::{Sends, remote};
+use super::sends::{Sends, count_of, remote};
 use super::window::Window;
 use crate::fabric::Fabric;
 use crate::message::{Failing, RdmaQueue, Report};
@@ -151,10 +151,10 @@ impl<P: Platform> Pair<P> {
         }
     }
 
-    /// All work up to this has succeeded.
+    /// All work up to this has succeeded, unless it has a window.
     #[inline(always)]
     pub fn completed(&mut self, path: &mut Path<P>, completion: &WorkCompletion) {
-        self.sends.complete(completion);
+        self.sends.complete(count_of(completion));
         while let Some(&(index, end)) = self.sent.front()
             && self.sends.has_completed(end)
         {
@@ -167,7 +167,7 @@ impl<P: Platform> Pair<P> {
             }
         }
         let under_way = match (&mut self.window, &self.qp) {
-            (Some(window), Some(qp)) => window.completed(path, qp, &mut self.sends),
+            (Some(window), Some(qp)) => window.completed(path, qp, &mut self.sends, completion),
             _ => false,
         };
         let queue = &path.queues[self.sends.queue];

@@ -19,6 +19,12 @@ pub fn sender(completion: &WorkCompletion) -> Option<QueueIndex> {
     (id & SEND_QUEUE != 0).then(|| QueueIndex::new(((id & !SEND_QUEUE) >> 32) as u32))
 }
 
+/// How much work its queue had posted, with this.
+#[inline(always)]
+pub fn count_of(completion: &WorkCompletion) -> u32 {
+    completion.id() as u32
+}
+
 pub struct Sends {
     pub queue: QueueIndex,
     entries: u32,
@@ -63,10 +69,10 @@ impl Sends {
         self.signalled = self.posted;
     }
 
-    /// All work up to this has succeeded.
+    /// All work up to this count has succeeded.
     #[inline(always)]
-    pub fn complete(&mut self, completion: &WorkCompletion) {
-        self.completed = completion.id() as u32;
+    pub fn complete(&mut self, count: u32) {
+        self.completed = count;
     }
 
     /// Whether the work up to this count has.

@@ -7,8 +7,9 @@
 use std::collections::VecDeque;
 
 use memory::Span;
+use verbs::WorkCompletion;
 
-use super::sends::{Sends, remote};
+use super::sends::{Sends, count_of, remote};
 use crate::fabric::Fabric;
 use crate::path::index::RequestIndex;
 use crate::path::request::Transfer;
@@ -22,10 +23,12 @@ const ALIGNMENT: u32 = 512;
 
 pub struct Window {
     bytes: u32,
-    /// It is a ring, since work completes in order.
+    /// It is a ring, whose pieces are given back in order.
     next: u32,
     used: u32,
     pieces: VecDeque<Piece>,
+    /// The furthest count of work that has completed.
+    furthest: u32,
     /// The transfer in each direction that is under way, and its bytes so far.
     fetching: Option<(RequestIndex, u32)>,
     sending: Option<(RequestIndex, u32)>,
@@ -33,16 +36,24 @@ pub struct Window {
 
 struct Piece {
     place: Span,
-    /// The count of work at which the device is done with it.
+    /// The count of its work.
     end: u32,
+    has_moved: bool,
     /// If it is fetched: for whom, and where in the transfer it starts.
     fetch: Option<(RequestIndex, u32)>,
+}
+
+impl Piece {
+    /// For the work that was last gathered.
+    fn new(place: Span, sends: &Sends, fetch: Option<(RequestIndex, u32)>) -> Self {
+        Self { place, end: sends.posted(), has_moved: false, fetch }
+    }
 }
 
 impl Window {
     pub fn new(bytes: u32, send_entries: u32) -> Self {
         let pieces = VecDeque::with_capacity(send_entries as usize);
-        Self { bytes, next: 0, used: 0, pieces, fetching: None, sending: None }
+        Self { bytes, next: 0, used: 0, pieces, furthest: 0, fetching: None, sending: None }
     }
 
     /// Up to `wanted` bytes. No piece has more than half, so that one can be copied as one moves.
@@ -64,9 +75,9 @@ impl Window {
         invalidates: bool,
     ) {
         self.gather_fetches(path, fabric, qp, sends);
-        let (before, pieces) = (sends.posted(), self.pieces.len());
+        let before = sends.posted();
         self.gather_answers(path, (fabric, qp), sends, invalidates);
-        if sends.posted() != before && (self.pieces.len() > pieces || sends.is_filling()) {
+        if sends.posted() != before && sends.is_filling() {
             sends.signal(fabric);
         }
     }
@@ -87,7 +98,7 @@ impl Window {
             fabric.read_through(sends.take(1), qp, place, remote(&request.work.command, done));
             sends.signal(fabric);
             sends.reads_allowed -= 1;
-            self.pieces.push_back(Piece { place, end: sends.posted(), fetch: self.fetching });
+            self.pieces.push_back(Piece::new(place, sends, self.fetching));
             let done = done + place.length;
             self.fetching = (done < request.data().length).then_some((index, done));
         }
@@ -116,22 +127,32 @@ impl Window {
             let data = path.admission.buffers().bytes(request.data().part(done, place.length));
             let to = remote(&request.work.command, done);
             fabric.write_through(sends.take(1), qp, (place.offset, &data), to);
-            self.pieces.push_back(Piece { place, end: sends.posted(), fetch: None });
+            // siw lends unsignalled data to TCP, which may read it after later work has completed.
+            sends.signal(fabric);
+            self.pieces.push_back(Piece::new(place, sends, None));
             self.sending = Some((index, done + place.length));
         }
     }
 
     /// Returns whether a transfer waits for the room that this has made.
+    ///
+    /// Only a piece's own completion counts, since siw completes later work while a READ is under way.
     #[inline(never)]
     pub fn completed<P: Platform>(
         &mut self,
         path: &mut Path<P>,
         qp: &Qp<P>,
         sends: &mut Sends,
+        completion: &WorkCompletion,
     ) -> bool {
-        while let Some(&Piece { place, end, fetch }) = self.pieces.front()
-            && sends.has_completed(end)
-        {
+        let count = count_of(completion);
+        if let Some(piece) = self.pieces.iter_mut().find(|piece| piece.end == count) {
+            piece.has_moved = true;
+        }
+        if count.wrapping_sub(self.furthest) as i32 > 0 {
+            self.furthest = count;
+        }
+        while let Some(&Piece { place, fetch, has_moved: true, .. }) = self.pieces.front() {
             self.pieces.pop_front();
             self.used -= place.length.next_multiple_of(ALIGNMENT);
             let Some((index, done)) = fetch else { continue };
@@ -144,6 +165,9 @@ impl Window {
                 path.fetched(index);
             }
         }
+        let overtaken = |piece: &&Piece| self.furthest.wrapping_sub(piece.end) as i32 > 0;
+        let oldest = self.pieces.front().filter(overtaken);
+        sends.complete(oldest.map_or(self.furthest, |piece| piece.end.wrapping_sub(1)));
         self.fetching.is_some() || self.sending.is_some()
     }
 
