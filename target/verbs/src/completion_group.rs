@@ -23,7 +23,7 @@ impl CompletionGroup {
     /// Every queue keeps room for all `shared_receives`, since its pairs may take them all.
     pub fn new(first: &Arc<CompletionQueue>, shared_receives: u32) -> Self {
         let wanted = first.device.traits().has(Trait::ThreadDomains);
-        let thread = wanted.then(|| Domain::for_thread(&first.device)).flatten();
+        let thread = wanted.then(|| Domain::for_thread(&first.device.context)).flatten();
         Self { queues: Mutex::new(vec![first.clone()]), shared_receives, thread }
     }
 

@@ -10,15 +10,17 @@ use rdma_sys::*;
 
 use memory::{Memory, Span};
 
+use crate::choices::Traits;
+use crate::context::Context;
 use crate::domain::{Domain, Thread};
+use crate::limits::DeviceLimits;
 use crate::provider::{self, Provider, SOFT_ROCE_VENDOR};
-use crate::traits::{Trait, Traits};
+use crate::traits::Trait;
 use crate::{check, made, set_nonblocking, zeroed};
 
 /// An open device and its main protection domain.
 pub struct Device {
-    pub(crate) context: NonNull<ibv_context>,
-    pub(crate) pd: *mut ibv_pd,
+    pub(crate) context: Arc<Context>,
     name: String,
     limits: DeviceLimits,
     traits: Traits,
@@ -30,23 +32,6 @@ pub struct Device {
 unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
-
-/// What a device says of itself.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct DeviceLimits {
-    pub iwarp: bool,
-    pub soft_roce: bool,
-    pub max_qp_wr: u32,
-    pub max_sge: u32,
-    pub max_cqe: u32,
-    /// Zero without shared receive queues.
-    pub max_srq_wr: u32,
-    pub max_srq_sge: u32,
-    /// RDMA READs that one queue pair may have outstanding.
-    pub max_reads: u8,
-    pub send_with_invalidate: bool,
-    pub completion_vectors: u32,
-}
 
 /// An asynchronous event. A queue pair is named by the number given when it was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,14 +58,12 @@ impl Device {
             let list = made(ibv_get_device_list(&mut count))?.as_ptr();
             let devices = std::slice::from_raw_parts(list, count as usize);
             let found = devices.iter().find(|&&device| name_of(device) == name);
-            let context = found.map(|&device| made(ibv_open_device(device)));
+            let context = found.map(|&device| Context::open(device));
             ibv_free_device_list(list);
-            context.ok_or(io::ErrorKind::NotFound)??
+            Arc::new(context.ok_or(io::ErrorKind::NotFound)??)
         };
         let (name, (limits, traits)) = (name.into(), Default::default());
-        let mut device = Self { context, pd: null_mut(), name, limits, traits, trial: null_mut() };
-        // SAFETY: the context is open.
-        device.pd = made(unsafe { ibv_alloc_pd(context.as_ptr()) })?.as_ptr();
+        let mut device = Self { context, name, limits, traits, trial: null_mut() };
         let (limits, provider) = device.query()?;
         device.limits = limits;
         device.traits = Traits::choose(&limits, provider, wish, |which| device.try_out(which));
@@ -95,10 +78,10 @@ impl Device {
                 let attr = ibv_srq_attr { max_wr: 16, max_sge: 2, srq_limit: 0 };
                 let mut init = ibv_srq_init_attr { srq_context: null_mut(), attr };
                 // SAFETY: the domain is valid, and outlives the queue.
-                self.trial = unsafe { ibv_create_srq(self.pd, &mut init) };
+                self.trial = unsafe { ibv_create_srq(self.context.pd, &mut init) };
                 !self.trial.is_null()
             }
-            Trait::ThreadDomains => Thread::new(self).is_some(),
+            Trait::ThreadDomains => Thread::new(&self.context).is_some(),
             _ => true,
         }
     }
@@ -108,7 +91,8 @@ impl Device {
         let (attr, context, transport) = unsafe {
             let mut attr: ibv_device_attr = zeroed();
             check(ibv_query_device(self.context.as_ptr(), &mut attr))?;
-            (attr, self.context.as_ref(), (*self.context.as_ref().device).transport_type)
+            let context = &*self.context.as_ptr();
+            (attr, context, (*context.device).transport_type)
         };
         let extensions = ibv_device_cap_flags::IBV_DEVICE_MEM_MGT_EXTENSIONS.0;
         let limits = DeviceLimits {
@@ -199,7 +183,7 @@ impl Device {
         mut access: ibv_access_flags,
     ) -> io::Result<Region> {
         let (base, bytes) = (memory.pointer(part).cast(), part.length as usize);
-        let pd = domain.map_or(self.pd, |domain| domain.pd.as_ptr());
+        let pd = domain.map_or(self.context.pd, |domain| domain.pd.as_ptr());
         // Data is looked at only after its completion, whose write no earlier one may lag behind.
         if self.traits.has(Trait::RelaxedOrdering) {
             access |= ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING;
@@ -223,21 +207,15 @@ pub(crate) unsafe fn name_of(device: *mut ibv_device) -> String {
 impl AsRawFd for Device {
     fn as_raw_fd(&self) -> RawFd {
         // SAFETY: the context is open.
-        unsafe { self.context.as_ref().async_fd }
+        unsafe { (*self.context.as_ptr()).async_fd }
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: everything made from the device holds a reference to it, and so is gone.
-        unsafe {
-            if !self.trial.is_null() {
-                ibv_destroy_srq(self.trial);
-            }
-            if !self.pd.is_null() {
-                ibv_dealloc_pd(self.pd);
-            }
-            ibv_close_device(self.context.as_ptr());
+        if !self.trial.is_null() {
+            // SAFETY: no pair uses it.
+            unsafe { ibv_destroy_srq(self.trial) };
         }
     }
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 
-use crate::{Device, made, zeroed};
+use crate::context::Context;
+use crate::{made, zeroed};
 
 /// Queue pairs are made in it.
 pub struct Domain {
     pub(crate) pd: NonNull<ibv_pd>,
     /// Dropped after the domain that names it.
     _thread: Option<Thread>,
-    _device: Arc<Device>,
+    _device: Arc<Context>,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -24,22 +25,22 @@ unsafe impl Sync for Domain {}
 
 impl Domain {
     /// Its pairs can use, and their peers can reach, only what is registered in it.
-    pub(crate) fn apart(device: &Arc<Device>) -> io::Result<Arc<Self>> {
+    pub(crate) fn apart(device: &Arc<Context>) -> io::Result<Arc<Self>> {
         // SAFETY: the context is open.
-        let pd = made(unsafe { ibv_alloc_pd(device.context.as_ptr()) })?;
+        let pd = made(unsafe { ibv_alloc_pd(device.as_ptr()) })?;
         Ok(Arc::new(Self { pd, _thread: None, _device: device.clone() }))
     }
 
     /// Its pairs use the device's regions, and share a doorbell that has no lock. So only one thread
     /// may post sends to them. `None` if the device has no more of those.
-    pub(crate) fn for_thread(device: &Arc<Device>) -> Option<Arc<Self>> {
+    pub(crate) fn for_thread(device: &Arc<Context>) -> Option<Arc<Self>> {
         let thread = Thread::new(device)?;
         // SAFETY: the structure holds only numbers and pointers.
         let mut init: ibv_parent_domain_init_attr = unsafe { zeroed() };
         (init.pd, init.td) = (device.pd, thread.td.as_ptr());
         let allocate = extended(device)?.alloc_parent_domain?;
         // SAFETY: the context and both domains are valid, and outlive this one.
-        let pd = NonNull::new(unsafe { allocate(device.context.as_ptr(), &mut init) })?;
+        let pd = NonNull::new(unsafe { allocate(device.as_ptr(), &mut init) })?;
         Some(Arc::new(Self { pd, _thread: Some(thread), _device: device.clone() }))
     }
 }
@@ -58,13 +59,12 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
-    pub(crate) fn new(device: &Device) -> Option<Self> {
+    pub(crate) fn new(device: &Context) -> Option<Self> {
         let calls = extended(device)?;
         let (allocate, free) = calls.alloc_td.zip(calls.dealloc_td)?;
         let mut init = ibv_td_init_attr { comp_mask: 0 };
         // SAFETY: the context is open.
-        NonNull::new(unsafe { allocate(device.context.as_ptr(), &mut init) })
-            .map(|td| Self { td, free })
+        NonNull::new(unsafe { allocate(device.as_ptr(), &mut init) }).map(|td| Self { td, free })
     }
 }
 
@@ -76,8 +76,8 @@ impl Drop for Thread {
 }
 
 /// The provider's further calls. rdma-sys cannot find them: it tests a marker of 32 bits.
-fn extended(device: &Device) -> Option<&verbs_context> {
-    let context = device.context.as_ptr();
+fn extended(device: &Context) -> Option<&verbs_context> {
+    let context = device.as_ptr();
     // SAFETY: a context with the marker ends a `verbs_context`, whose size stands just before it.
     // That structure grows at its front, and is read only if it has all that ours has.
     unsafe {

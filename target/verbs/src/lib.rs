@@ -7,11 +7,14 @@
 
 mod call;
 mod chain;
+mod choices;
 mod cm;
 mod compat;
 mod completion_group;
+mod context;
 mod device;
 mod domain;
+mod limits;
 mod pair_memory;
 mod provider;
 mod queue_pair;
@@ -24,13 +27,15 @@ use std::ptr::NonNull;
 
 pub use call::Call;
 pub use chain::{Chain, Remote};
+pub use choices::{Choice, Traits};
 pub use cm::{Channel, CmEvent, CmEventKind, Id, IdKey, Peer};
 pub use compat::*;
 pub use completion_group::CompletionGroup;
-pub use device::{Device, DeviceEvent, DeviceLimits, Region};
+pub use device::{Device, DeviceEvent, Region};
+pub use limits::DeviceLimits;
 pub use queue_pair::{Fittings, QueuePair, Receives};
 pub use queues::{CompletionQueue, SharedReceiveQueue, WorkCompletion};
-pub use traits::{Choice, Trait, Traits};
+pub use traits::Trait;
 
 /// For calls that return null and set `errno`.
 fn made<T>(pointer: *mut T) -> io::Result<NonNull<T>> {

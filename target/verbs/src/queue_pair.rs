@@ -76,7 +76,7 @@ impl QueuePair {
         Fittings { commands_from, window_bytes }: Fittings,
     ) -> io::Result<Self> {
         let device = &cq.device;
-        let apart = (window_bytes > 0).then(|| Domain::apart(device)).transpose()?;
+        let apart = (window_bytes > 0).then(|| Domain::apart(&device.context)).transpose()?;
         let domain = apart.as_ref().or(thread);
         let create = |max_inline_data| {
             // SAFETY: the structure holds only numbers and pointers.
@@ -92,7 +92,7 @@ impl QueuePair {
                     (init.cap.max_recv_wr, init.cap.max_recv_sge) = (*count, scatter)
                 }
             }
-            let pd = domain.map_or(device.pd, |domain| domain.pd.as_ptr());
+            let pd = domain.map_or(device.context.pd, |domain| domain.pd.as_ptr());
             // SAFETY: the pair keeps the queues and the domain alive.
             let qp = made(unsafe { ibv_create_qp(pd, &mut init) })?;
             io::Result::Ok((qp, init.cap.max_inline_data.min(max_inline_data) >= SHORT_BYTES))

@@ -231,7 +231,7 @@ impl SharedReceiveQueue {
         let attr = ibv_srq_attr { max_wr: entries, max_sge: 2, srq_limit: 0 };
         let mut init = ibv_srq_init_attr { srq_context: null_mut(), attr };
         // SAFETY: the domain is valid, and outlives the queue.
-        let srq = made(unsafe { ibv_create_srq(device.pd, &mut init) })?;
+        let srq = made(unsafe { ibv_create_srq(device.context.pd, &mut init) })?;
         Ok(Arc::new(Self { srq, _device: device.clone() }))
     }
 

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use controller::Transport;
 
 use super::finding::Finding;
+use super::numa::{self, Home};
+use super::sysfs::{children, text};
 
 /// The Ethernet MTU that holds a 4096-byte RDMA packet with its headers.
 const FULL_MTU: u64 = 4200;
@@ -33,21 +35,9 @@ pub struct Machine {
     pub interfaces: Vec<(String, IpAddr)>,
 }
 
-pub(super) fn text(path: impl AsRef<Path>) -> String {
-    std::fs::read_to_string(path).unwrap_or_default().trim().into()
-}
-
 /// The number that a value such as `16.0 GT/s PCIe` starts with.
 fn leading(text: &str) -> Option<f64> {
     text.split(' ').next()?.parse().ok()
-}
-
-pub(super) fn children(folder: PathBuf) -> Vec<(String, PathBuf)> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let all: BTreeMap<_, _> = entries
-        .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
-        .collect();
-    all.into_iter().collect()
 }
 
 fn is_iwarp(device: &Path) -> bool {
@@ -221,6 +211,46 @@ impl Machine {
                 _ => Some((name, types)),
             }
         })
+    }
+
+    pub fn device_node(&self, name: &str) -> Option<u32> {
+        numa::device_node(&self.sysfs, name)
+    }
+
+    pub fn cpu_node(&self, cpu: usize) -> Option<u32> {
+        numa::cpu_node(&self.sysfs, cpu)
+    }
+
+    /// Where up to `count` reactors belong, to be near the NICs that have these addresses.
+    pub(crate) fn homes(
+        &self,
+        addresses: &[IpAddr],
+        count: usize,
+        allowed: impl Fn(usize) -> bool,
+    ) -> Vec<Home> {
+        let nodes = addresses.iter().flat_map(|&own| self.nic_nodes(own)).collect();
+        numa::homes(&self.sysfs, nodes, count, allowed)
+    }
+
+    fn nic_nodes(&self, address: IpAddr) -> Vec<u32> {
+        let reached = |own: IpAddr| own == address || address.is_unspecified();
+        let interfaces = self.interfaces.iter().filter(|(_, own)| reached(*own));
+        let node = |(name, own): &(String, IpAddr)| match self.device_with(*own) {
+            Some((device, _)) => self.device_node(&device),
+            None => numa::numa_node(&self.sysfs.join("class/net").join(name).join("device")),
+        };
+        interfaces.filter_map(node).collect()
+    }
+
+    /// Whether the NICs of these addresses, these disks and these processors share a NUMA node.
+    pub fn numa(
+        &self,
+        addresses: &[IpAddr],
+        disks: &[u64],
+        cpus: Option<&[usize]>,
+    ) -> Option<Finding> {
+        let nics = addresses.iter().filter_map(|&address| Some(self.device_with(address)?.0));
+        numa::crossing(&self.sysfs, nics, disks, cpus)
     }
 
     pub fn address(&self, transport: Transport, address: IpAddr) -> Finding {

@@ -4,6 +4,7 @@ mod finding;
 mod hardware;
 mod numa;
 mod providers;
+mod sysfs;
 mod system;
 
 use config::{Config, Loaded};

@@ -1,11 +1,10 @@
 //! The NUMA nodes of NICs, drives and processors, from sysfs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::path::Path;
 
 use super::finding::Finding;
-use super::hardware::{Machine, children, text};
+use super::sysfs::{children, text};
 
 /// A node, and its processors that a reactor may run on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,88 +13,67 @@ pub(crate) struct Home {
     pub cpus: Vec<usize>,
 }
 
-impl Machine {
-    pub fn device_node(&self, name: &str) -> Option<u32> {
-        numa_node(&self.sysfs.join("class/infiniband").join(name).join("device"))
-    }
-
-    pub fn cpu_node(&self, cpu: usize) -> Option<u32> {
-        children(self.sysfs.join("devices/system/node")).into_iter().find_map(|(name, node)| {
-            config::parse_cpus(&text(node.join("cpulist")))
-                .ok()
-                .filter(|cpus| cpus.contains(&cpu))?;
-            name.strip_prefix("node")?.parse().ok()
-        })
-    }
-
-    /// Where up to `count` reactors belong: in turn on the node of each NIC that has one of these
-    /// addresses, and no more on a node than it has processors that are `allowed`.
-    pub(crate) fn homes(
-        &self,
-        addresses: &[IpAddr],
-        count: usize,
-        allowed: impl Fn(usize) -> bool,
-    ) -> Vec<Home> {
-        let nodes: BTreeSet<_> = addresses.iter().flat_map(|&own| self.nic_nodes(own)).collect();
-        let home = |node| {
-            let list = text(self.sysfs.join(format!("devices/system/node/node{node}/cpulist")));
-            let cpus = config::parse_cpus(&list).unwrap_or_default();
-            Home { node, cpus: cpus.into_iter().filter(|&cpu| allowed(cpu)).collect() }
-        };
-        let homes: Vec<_> = nodes.into_iter().map(home).collect();
-        let round = |round| homes.iter().filter(move |home| home.cpus.len() > round);
-        (0..count).flat_map(round).take(count).cloned().collect()
-    }
-
-    fn nic_nodes(&self, address: IpAddr) -> Vec<u32> {
-        let reached = |own: IpAddr| own == address || address.is_unspecified();
-        let interfaces = self.interfaces.iter().filter(|(_, own)| reached(*own));
-        let node = |(name, own): &(String, IpAddr)| match self.device_with(*own) {
-            Some((device, _)) => self.device_node(&device),
-            None => numa_node(&self.sysfs.join("class/net").join(name).join("device")),
-        };
-        interfaces.filter_map(node).collect()
-    }
-
-    /// Whether the NICs of these addresses, these disks and these processors share a NUMA node.
-    pub fn numa(
-        &self,
-        addresses: &[IpAddr],
-        disks: &[u64],
-        cpus: Option<&[usize]>,
-    ) -> Option<Finding> {
-        let nics = addresses
-            .iter()
-            .filter_map(|&address| self.device_with(address))
-            .filter_map(|(name, _)| Some((self.device_node(&name)?, name)));
-        let disks = disks.iter().flat_map(|&disk| {
-            let (major, minor) = (rustix::fs::major(disk), rustix::fs::minor(disk));
-            drive_nodes(&self.sysfs.join(format!("dev/block/{major}:{minor}")))
-        });
-        let cpus = cpus
-            .unwrap_or_default()
-            .iter()
-            .filter_map(|&cpu| Some((self.cpu_node(cpu)?, format!("CPU {cpu}"))));
-        let mut nodes: BTreeMap<u32, Vec<String>> = BTreeMap::new();
-        for (node, name) in nics.chain(disks).chain(cpus) {
-            let names = nodes.entry(node).or_default();
-            if !names.contains(&name) {
-                names.push(name);
-            }
-        }
-        let places: Vec<_> = nodes
-            .iter()
-            .map(|(node, names)| format!("{} on node {node}", names.join(", ")))
-            .collect();
-        (places.len() > 1).then(|| {
-            let cure =
-                "set engine.cpus to the NIC's node, and serve the disks of that node through it";
-            Finding::warning(format!("I/O crosses NUMA nodes: {}", places.join("; ")), cure)
-        })
-    }
+pub fn device_node(sysfs: &Path, name: &str) -> Option<u32> {
+    numa_node(&sysfs.join("class/infiniband").join(name).join("device"))
 }
 
-fn numa_node(device: &Path) -> Option<u32> {
+pub fn cpu_node(sysfs: &Path, cpu: usize) -> Option<u32> {
+    children(sysfs.join("devices/system/node")).into_iter().find_map(|(name, node)| {
+        config::parse_cpus(&text(node.join("cpulist"))).ok().filter(|cpus| cpus.contains(&cpu))?;
+        name.strip_prefix("node")?.parse().ok()
+    })
+}
+
+/// Where up to `count` reactors belong: in turn on each of these nodes, and no more on one than
+/// it has processors that are `allowed`.
+pub fn homes(
+    sysfs: &Path,
+    nodes: BTreeSet<u32>,
+    count: usize,
+    allowed: impl Fn(usize) -> bool,
+) -> Vec<Home> {
+    let home = |node| {
+        let list = text(sysfs.join(format!("devices/system/node/node{node}/cpulist")));
+        let cpus = config::parse_cpus(&list).unwrap_or_default();
+        Home { node, cpus: cpus.into_iter().filter(|&cpu| allowed(cpu)).collect() }
+    };
+    let homes: Vec<_> = nodes.into_iter().map(home).collect();
+    let round = |round| homes.iter().filter(move |home| home.cpus.len() > round);
+    (0..count).flat_map(round).take(count).cloned().collect()
+}
+
+/// Whether these NICs, these disks and these processors share a NUMA node.
+pub fn crossing(
+    sysfs: &Path,
+    nics: impl Iterator<Item = String>,
+    disks: &[u64],
+    cpus: Option<&[usize]>,
+) -> Option<Finding> {
+    let nics = nics.filter_map(|name| Some((device_node(sysfs, &name)?, name)));
+    let disks = disks.iter().flat_map(|&disk| {
+        let (major, minor) = (rustix::fs::major(disk), rustix::fs::minor(disk));
+        drive_nodes(&sysfs.join(format!("dev/block/{major}:{minor}")))
+    });
+    let cpus = cpus
+        .unwrap_or_default()
+        .iter()
+        .filter_map(|&cpu| Some((cpu_node(sysfs, cpu)?, format!("CPU {cpu}"))));
+    let mut nodes: BTreeMap<u32, Vec<String>> = BTreeMap::new();
+    for (node, name) in nics.chain(disks).chain(cpus) {
+        let names = nodes.entry(node).or_default();
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    let places: Vec<_> =
+        nodes.iter().map(|(node, names)| format!("{} on node {node}", names.join(", "))).collect();
+    (places.len() > 1).then(|| {
+        let cure = "set engine.cpus to the NIC's node, and serve the disks of that node through it";
+        Finding::warning(format!("I/O crosses NUMA nodes: {}", places.join("; ")), cure)
+    })
+}
+
+pub fn numa_node(device: &Path) -> Option<u32> {
     text(device.join("numa_node")).parse().ok()
 }
 
@@ -123,7 +101,10 @@ fn drive_nodes(link: &Path) -> Vec<(u32, String)> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
+
     use super::*;
+    use crate::doctor::Machine;
 
     #[test]
     fn reactors_go_to_the_nodes_of_the_nics_as_far_as_those_have_processors() {
