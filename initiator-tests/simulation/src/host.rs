@@ -288,6 +288,7 @@ impl Host {
     /// Sends a command of any kind on any queue that has room.
     pub fn act(&mut self, stage: &mut Stage, rng: &mut fastrand::Rng) {
         let number = self.number;
+        let in_capsule_bytes = controller::limits::in_capsule_bytes(self.transport) as usize;
         let mut links: Vec<_> = self.live().filter(|link| link.has_room(2)).collect();
         let Some(link) = rng.choice(0..links.len()).map(|index| links.swap_remove(index)) else {
             return;
@@ -319,7 +320,7 @@ impl Host {
             link.send(
                 stage,
                 command,
-                if inside && bytes.len() <= 8192 {
+                if inside && bytes.len() <= in_capsule_bytes {
                     Data::InCapsule(bytes)
                 } else {
                     Data::Out(bytes)

@@ -107,7 +107,8 @@ fn bad_capsules_get_their_status_or_a_disconnect(transport: Transport) {
         assert_eq!(host.admin.run(identify(1, 0), Data::In(512)).code(), 0x0f);
         assert!(host.read(1, 0, 8192) == [[0; 4096], [2; 4096]].concat());
 
-        for bytes in [vec![1; 63], capsule(write, inside(0, 4096), &[1; 8196])] {
+        let too_much = vec![1; if transport == Transport::Rdma { 8196 } else { 16388 }];
+        for bytes in [vec![1; 63], capsule(write, inside(0, 4096), &too_much)] {
             let mut host = Host::new(target.endpoint, 1);
             host.io.wire.send_raw(&bytes);
             host.io.await_end();

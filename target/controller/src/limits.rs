@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use crate::topology::Transport;
+
 /// The largest transfer (MDTS). Linux sends no more over RDMA.
 pub const MAX_TRANSFER_BYTES: u32 = 1 << 20;
 /// Data that may ride in a command capsule. NVMe/TCP requires this much on admin queues.
 pub const IN_CAPSULE_BYTES: u32 = 8 << 10;
+/// The same over TCP, where it needs no posted buffer, and asking for data costs both ends a send.
+const TCP_IN_CAPSULE_BYTES: u32 = 16 << 10;
 /// Entries in an I/O queue. Linux asks for no more over RDMA.
 pub const MAX_IO_QUEUE_ENTRIES: u16 = 256;
 /// Entries in an admin queue. Hosts ask for 32.
@@ -54,3 +58,11 @@ pub const MAX_NOTIFICATIONS: usize = 255;
 pub const MAX_REGISTRANTS: usize = 256;
 /// Reservation commands that may wait their turn on one namespace.
 pub const MAX_WAITING_RESERVATIONS: usize = 1024;
+
+/// The data that a transport takes in a command capsule (IOCCSZ).
+pub const fn in_capsule_bytes(transport: Transport) -> u32 {
+    match transport {
+        Transport::Rdma => IN_CAPSULE_BYTES,
+        Transport::Tcp => TCP_IN_CAPSULE_BYTES,
+    }
+}

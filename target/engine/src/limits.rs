@@ -83,3 +83,5 @@ pub(crate) const STALL_NOTICE_NS: u64 = 3_000_000_000;
 /// A controller with no more namespaces than this has its flows from the start. With more, each is
 /// made at its first command, which waits for the control plane.
 pub(crate) const EAGER_NAMESPACES: usize = 4;
+/// How long a TCP connection gathers answers while its socket has more to receive.
+pub(crate) const MAX_SEND_DELAY_NS: u64 = 50_000;

@@ -13,7 +13,7 @@ use nvme::reservation::Notice;
 use nvme::{Cntlid, Command, Nqn, Nsid, Qid, Status};
 
 use crate::action::{ControllerId, Event, EventKind, HostId, Origin, Time};
-use crate::limits::{DISCOVERY_DEADLINE, IN_CAPSULE_BYTES, KEEP_ALIVE_STEP_MS};
+use crate::limits::{DISCOVERY_DEADLINE, KEEP_ALIVE_STEP_MS, in_capsule_bytes};
 use crate::outbox::Outbox;
 use events::AsyncEvents;
 use features::Features;
@@ -92,7 +92,7 @@ impl Controller {
 
     /// The most data that its I/O queues take in a capsule.
     pub fn in_capsule_bytes(&self) -> u32 {
-        if self.association.in_capsule_data { IN_CAPSULE_BYTES } else { 0 }
+        if self.association.in_capsule_data { in_capsule_bytes(self.origin().transport) } else { 0 }
     }
 
     pub fn connected_at(&self) -> Time {

@@ -33,6 +33,9 @@ pub struct Socket {
     own_copies: u32,
     header: libc::msghdr,
     parts: [libc::iovec; MAX_SEND_PARTS],
+    /// The room that the last receive had, and whether it filled that.
+    room_bytes: u32,
+    filled: bool,
     receiving: bool,
     sending: bool,
     loans: u32,
@@ -51,6 +54,8 @@ impl Socket {
             own_copies: 0,
             header,
             parts,
+            room_bytes: 0,
+            filled: false,
             receiving: false,
             sending: false,
             loans: 0,
@@ -71,17 +76,19 @@ impl Socket {
     pub fn receive(&mut self, to: Place, whole: bool) -> Entry {
         assert!(!std::mem::replace(&mut self.receiving, true));
         let (fd, (start, length)) = (Fd(self.fd.as_raw_fd()), self.resolve(to));
+        self.room_bytes = length;
         match to {
             Place::Pool(span) if span.offset < self.fixed_bytes => {
                 opcode::ReadFixed::new(fd, start, length, 0).build()
             }
             _ if whole => opcode::Recv::new(fd, start, length).flags(libc::MSG_WAITALL).build(),
+            _ if self.filled => opcode::Recv::new(fd, start, length).build(),
             _ => opcode::Recv::new(fd, start, length).ioprio(RECEIVE_POLL_FIRST).build(),
         }
     }
 
-    pub fn received(&mut self) {
-        self.receiving = false;
+    pub fn received(&mut self, result: i32) {
+        (self.receiving, self.filled) = (false, result == self.room_bytes as i32);
     }
 
     /// Sends a loan alone, or else all that comes before the next.

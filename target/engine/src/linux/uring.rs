@@ -264,7 +264,7 @@ impl Uring {
                 return Some(Done { source: Source::Disk(index), result: -NOT_BEGUN, extra: 0 });
             }
             RECEIVE => {
-                self.socket(index).received();
+                self.socket(index).received(result);
                 (Source::Receive(index), 0)
             }
             SEND if cqueue::notif(entry.flags()) => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use backend::{Channel, Fault, Step};
 use controller::io::{self, Io, Kind};
-use controller::limits::MAX_COPY_BLOCKS;
+use controller::limits::{MAX_COPY_BLOCKS, in_capsule_bytes};
 use controller::{QueueId, Tag, Transport};
 use memory::{Class, Pool, Portion, Span};
 use nvme::{Command, Direction, Fuse, Status};
@@ -783,7 +783,7 @@ impl<P: Platform> Path<P> {
     ) -> std::io::Result<QueueIndex> {
         check_headroom(self.queues.count())?;
         let most_requests = u32::from(entries) + unsent;
-        let spill = Spill::new(entries)?;
+        let spill = Spill::new(entries, in_capsule_bytes(transport))?;
         self.requests.reserve(most_requests).map_err(std::io::Error::other)?;
         let flow = self.add_flow(ControllerIndex::NONE, StoreIndex::NONE);
         let queue = Queue::new(id, transport, (entries, most_requests), flow, spill);

@@ -90,7 +90,7 @@ impl<P: Platform> Reactor<P> {
             !worked && !self.stopped && self.pace.has_spun_enough(now_ns) && self.rdma.arm();
         if sleep {
             self.pace.fall_asleep();
-        } else if !worked && self.pace.is_patient() {
+        } else if !worked && self.pace.gives_way(now_ns) {
             self.path.ring.give_way();
         }
         self.path.ring.enter(sleep.then(|| self.next_deadline_ns()));

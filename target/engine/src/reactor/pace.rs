@@ -8,6 +8,8 @@ use crate::ring::Ring;
 
 /// Short gaps before a reactor becomes patient: more than Keep Alive commands make.
 const STEADY_STREAK: u32 = 16;
+/// Brief gaps in a row that show that the host does not need this processor.
+const BRISK_STREAK: u32 = 256;
 /// An answer may still await its acknowledgement when the next command comes.
 const LONE_COMMANDS: usize = 2;
 /// After spinning has lost it the processor, a reactor is impatient this many times as long.
@@ -24,6 +26,8 @@ pub struct Pace {
     /// Grows with each gap that patience would cover, and halves with each other one.
     streak: u32,
     impatient_until_ns: u64,
+    /// Gaps in a row under `MAX_SPIN_NS`.
+    brisk: u32,
 }
 
 impl Pace {
@@ -46,6 +50,7 @@ impl Pace {
         if slept {
             self.quick = gap_ns < MAX_SPIN_NS;
         }
+        self.brisk = if gap_ns < MAX_SPIN_NS { self.brisk.saturating_add(1) } else { 0 };
         // Sleeping lengthens the gaps, so spinning gets a try at longer ones than it would cover.
         let limit_ns = self.patience_ns * if self.is_patient() { 1 } else { 4 };
         if in_flight > LONE_COMMANDS || now_ns < self.impatient_until_ns {
@@ -63,8 +68,15 @@ impl Pace {
     }
 
     #[inline]
-    pub fn is_patient(&self) -> bool {
+    fn is_patient(&self) -> bool {
         self.streak >= STEADY_STREAK
+    }
+
+    /// Whether to offer the processor to other threads. That delays whatever comes meanwhile.
+    #[inline]
+    pub fn gives_way(&self, now_ns: u64) -> bool {
+        self.is_patient()
+            && (self.brisk < BRISK_STREAK || now_ns - self.worked_at_ns >= MAX_SPIN_NS)
     }
 
     #[inline]
@@ -112,6 +124,16 @@ mod tests {
     #[test]
     fn a_host_at_depth_one_meets_no_wake_ups() {
         assert!(offer(&mut pace(), &[80_000, 20_000], 1).0 < 0.01);
+    }
+
+    #[test]
+    fn it_gives_way_except_in_the_brief_gaps_of_a_quick_host() {
+        let mut pace = pace();
+        offer(&mut pace, &[10_000], 1);
+        assert!(!pace.gives_way(pace.worked_at_ns + 10_000));
+        assert!(pace.gives_way(pace.worked_at_ns + MAX_SPIN_NS));
+        offer(&mut pace, &[80_000, 20_000], 1);
+        assert!(pace.gives_way(pace.worked_at_ns));
     }
 
     #[test]

@@ -15,7 +15,7 @@ use self::receive::Receiver;
 use self::send::{MAX_ANSWERS, Sender};
 use self::stream::Stream;
 use super::links::Links;
-use crate::limits::MAX_LOANS;
+use crate::limits::{BATCH, MAX_LOANS, MAX_SEND_DELAY_NS};
 use crate::message::Report;
 use crate::path::index::{Position, QueueIndex};
 use crate::path::stages::Path;
@@ -25,11 +25,13 @@ use crate::ring::Ring;
 pub struct Tcp {
     links: Links<Link>,
     check_at_ns: u64,
+    /// Those whose send waits for the next turn.
+    delayed: Vec<QueueIndex>,
 }
 
 impl Default for Tcp {
     fn default() -> Self {
-        Self { links: Links::default(), check_at_ns: u64::MAX }
+        Self { links: Links::default(), check_at_ns: u64::MAX, delayed: Vec::with_capacity(BATCH) }
     }
 }
 
@@ -47,9 +49,19 @@ struct Link {
     receiver: Receiver,
     sender: Sender,
     socket: Socket,
+    /// Since when its next send has waited.
+    delayed_at_ns: Option<u64>,
 }
 
 impl Link {
+    /// A send costs both ends much the same however little it holds. So while receives keep coming
+    /// back full, what they give rise to is gathered.
+    #[inline(always)]
+    fn delays_send(&mut self, now_ns: u64) -> bool {
+        self.receiver.take_behind()
+            && now_ns - *self.delayed_at_ns.get_or_insert(now_ns) < MAX_SEND_DELAY_NS
+    }
+
     fn deadline_ns(&self) -> u64 {
         self.sender.deadline_ns().min(self.stream.solicited.deadline_ns())
     }
@@ -77,7 +89,8 @@ impl Tcp {
         path.ring.open_socket(stream.queue.number(), socket, stream.staging.memory());
         let (mut receiver, sender) = (Receiver::default(), Sender::default());
         receiver.receive(path, &mut stream);
-        self.links.insert(stream.queue, Link { stream, receiver, sender, socket: Socket::Open });
+        let link = Link { stream, receiver, sender, socket: Socket::Open, delayed_at_ns: None };
+        self.links.insert(link.stream.queue, link);
     }
 
     #[inline(never)]
@@ -109,6 +122,10 @@ impl Tcp {
     pub fn transmit<P: Platform>(&mut self, path: &mut Path<P>, queue: QueueIndex) {
         let Some(link) = self.links.get(queue) else { return };
         if path.queues[queue].is_open() {
+            if link.delays_send(path.now_ns) && self.delayed.len() < BATCH {
+                return self.delayed.push(queue);
+            }
+            link.delayed_at_ns = None;
             link.sender.send(path, &mut link.stream);
             self.check_at_ns = self.check_at_ns.min(link.deadline_ns());
             return;
@@ -131,9 +148,12 @@ impl Tcp {
         }
     }
 
-    /// Ends the connections that hold buffers and make no progress.
+    /// Takes up the delayed sends, and ends the connections that hold buffers and make no progress.
     #[inline]
     pub fn expire<P: Platform>(&mut self, path: &mut Path<P>) {
+        while let Some(queue) = self.delayed.pop() {
+            self.links.get(queue).inspect(|_| path.queues.mark_dirty(queue));
+        }
         if path.now_ns < self.check_at_ns {
             return;
         }
@@ -149,7 +169,7 @@ impl Tcp {
     }
 
     pub fn next_deadline_ns(&self) -> u64 {
-        self.check_at_ns
+        if self.delayed.is_empty() { self.check_at_ns } else { 0 }
     }
 }
 

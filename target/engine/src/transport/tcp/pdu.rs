@@ -1,10 +1,12 @@
 //! Checks the head of a PDU from a host, before anything in it is trusted.
 
-use controller::limits::{IN_CAPSULE_BYTES, MAX_TRANSFER_BYTES};
+use controller::Transport;
+use controller::limits::{MAX_TRANSFER_BYTES, in_capsule_bytes};
 use nvme::Command;
 use nvme::tcp::{Fes, Header, Initialize, PduType, Transfer};
 use zerocopy::FromBytes;
 
+pub const IN_CAPSULE_BYTES: u32 = in_capsule_bytes(Transport::Tcp);
 pub const DIGEST_BYTES: u32 = 4;
 pub const HEADER_BYTES: u32 = size_of::<Header>() as u32;
 /// The header of every PDU that we send after the first.

@@ -15,7 +15,7 @@ use crate::transport::sgl;
 /// How far to read while large data may come next, since what lands in staging must be copied.
 const CAUTIOUS_BYTES: u32 = 512;
 /// Staging is compacted when less than this is left: the largest command, with room to spare.
-const LOW_ROOM_BYTES: u32 = 16 << 10;
+const LOW_ROOM_BYTES: u32 = 2 * pdu::IN_CAPSULE_BYTES;
 
 #[derive(Default)]
 pub struct Receiver {
@@ -25,6 +25,10 @@ pub struct Receiver {
     incoming: Option<Incoming>,
     /// The ring has a receive.
     busy: bool,
+    /// The room that it was given.
+    room_bytes: u32,
+    /// The last one filled its room, so the socket is likely to have more.
+    behind: bool,
     fatal: Option<Fatal>,
 }
 
@@ -42,6 +46,11 @@ impl Receiver {
         self.busy
     }
 
+    /// Says so only once for each receive.
+    pub fn take_behind(&mut self) -> bool {
+        std::mem::take(&mut self.behind)
+    }
+
     /// What the host is to be told, if it broke the protocol.
     pub fn fatal(&self) -> Option<Fatal> {
         self.fatal
@@ -49,7 +58,7 @@ impl Receiver {
 
     /// `count` bytes have come, where `receive` asked for them. A closed queue uses none.
     pub fn take_in<P: Platform>(&mut self, path: &mut Path<P>, stream: &mut Stream, count: u32) {
-        self.busy = false;
+        (self.busy, self.behind) = (false, count == self.room_bytes);
         match &mut self.incoming {
             Some(incoming) if incoming.filled < incoming.whole.length => incoming.filled += count,
             _ => self.end += count,
@@ -73,6 +82,7 @@ impl Receiver {
             && filled < whole.length
         {
             let rest = whole.part(filled, whole.length - filled);
+            self.room_bytes = rest.length;
             return path.ring.receive(stream.queue.number(), Place::Pool(rest), true);
         }
         if self.start == self.end || RECEIVE_BYTES - self.end < LOW_ROOM_BYTES {
@@ -80,8 +90,8 @@ impl Receiver {
             (self.start, self.end) = (0, self.end - self.start);
         }
         let cautious = !stream.solicited.is_empty() && self.staged().length < CAUTIOUS_BYTES;
-        let length = if cautious { CAUTIOUS_BYTES } else { RECEIVE_BYTES - self.end };
-        let room = Span { offset: self.end, length };
+        self.room_bytes = if cautious { CAUTIOUS_BYTES } else { RECEIVE_BYTES - self.end };
+        let room = Span { offset: self.end, length: self.room_bytes };
         path.ring.receive(stream.queue.number(), Place::Staging(room), false);
     }
 

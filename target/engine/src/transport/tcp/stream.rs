@@ -9,7 +9,7 @@ use super::solicited::Solicited;
 use crate::path::index::QueueIndex;
 
 /// Its staging memory: what has come in, then the headers that are going out.
-pub const RECEIVE_BYTES: u32 = 64 << 10;
+pub const RECEIVE_BYTES: u32 = 128 << 10;
 pub const SEND_BYTES: u32 = 8 << 10;
 
 pub struct Stream {
