@@ -6,6 +6,9 @@ pub use memory::{MAX_POOL_BYTES, MIN_POOL_BYTES};
 
 /// Completions taken at once from a device or the ring.
 pub const BATCH: usize = 128;
+/// Completions that one turn takes from a NIC. With fewer than a deep queue has commands, the first
+/// answers are on the wire while the rest are worked on.
+pub(crate) const POLL_BATCH: usize = 64;
 /// Send slots of an I/O queue pair: 32 reads may await their acknowledgement.
 pub const IO_SEND_ENTRIES: u32 = 64;
 /// The same for a reactor's first `DEEP_QUEUES`. With more queues than that, no one of them has to

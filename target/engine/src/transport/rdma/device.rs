@@ -14,7 +14,7 @@ use super::pair::Pair;
 use super::receives::{Posted, Receives};
 use super::sends::sender;
 use crate::fabric::{COMMAND_RECEIVE, Fabric, FabricTraits};
-use crate::limits::{BATCH, MIN_OWN_RECEIVES};
+use crate::limits::{MIN_OWN_RECEIVES, POLL_BATCH};
 use crate::message::{DeviceId, Failing, RdmaQueue, Report};
 use crate::path::index::{Position, QueueIndex};
 use crate::path::lookup::Lookup;
@@ -56,13 +56,13 @@ pub struct Device<P: Platform> {
 impl<P: Platform> Device<P> {
     pub fn new(id: DeviceId, number: u32, fabric: P::Fabric) -> Self {
         let (traits, census) = (fabric.traits(), Census::new(&fabric));
-        let reposts = Vec::with_capacity(BATCH + fabric.max_shared_receives() as usize);
+        let reposts = Vec::with_capacity(POLL_BATCH + fabric.max_shared_receives() as usize);
         Self {
             id,
             number,
             fabric,
             traits,
-            completions: Vec::with_capacity(BATCH),
+            completions: Vec::with_capacity(POLL_BATCH),
             queues: Lookup::default(),
             reposts,
             missing: traits.shared_receives,
@@ -90,7 +90,7 @@ impl<P: Platform> Device<P> {
         self.fabric.poll(&mut self.completions);
         let count = self.completions.len();
         if self.endings.is_empty() {
-            if count == BATCH {
+            if count == POLL_BATCH {
                 self.census.polled_full(&mut self.fabric, &mut self.completions);
             }
             return count > 0;

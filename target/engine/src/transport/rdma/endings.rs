@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::limits::BATCH;
+use crate::limits::POLL_BATCH;
 use crate::path::index::QueueIndex;
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Endings {
     #[cold]
     pub fn polled(&mut self, count: usize) {
         self.seen = match self.waiting.back() {
-            Some(&(.., due)) if count < BATCH => due.max(self.seen),
+            Some(&(.., due)) if count < POLL_BATCH => due.max(self.seen),
             _ => self.seen + count as u64,
         };
     }
