@@ -79,20 +79,24 @@ def main() -> None:
     stores = {"file": f"{peers.FOLDER}/disk.img"}
     if os.environ.get("DEVICE"):
         stores["block device"] = os.environ["DEVICE"]
+    if os.environ.get("TMPFS"):
+        stores["tmpfs"] = f"{os.environ['TMPFS']}/nvmeofd-bench.img"
+    buffered = stores.get("tmpfs")
     results: dict[str, dict[str, float]] = {}
     with contextlib.ExitStack() as whole:
         peers.install()
-        whole.callback(peers.on_target, f"rm -r {peers.FOLDER}")
+        whole.callback(peers.on_target, f"rm -rf {peers.FOLDER} {buffered or ''}")
         for path in stores.values():
             # nvmeofd has not checked the device yet, so refuse one that is in use.
             peers.on_target(f"""[ ! -b {path} ] || python3 -c 'import os; os.open("{path}", os.O_EXCL)'
-                dd if=/dev/zero of={path} bs=1M count=256 oflag=direct conv=fsync status=none""")
+                dd if=/dev/zero of={path} bs=1M count=256 {"" if path == buffered else "oflag=direct"} conv=fsync status=none""")
         for transport in transports:
             with contextlib.ExitStack() as stack:
                 subprocess.run(["modprobe", f"nvme-{transport}"], check=True)
-                pid = peers.start_nvmeofd(transport, [f"path: {path}, cache: direct" for path in stores.values()])
+                keys = [f"path: {path}, cache: {'buffered' if path == buffered else 'direct'}" for path in stores.values()]
+                pid = peers.start_nvmeofd(transport, keys)
                 stack.callback(peers.stop_nvmeofd, pid)
-                peers.start_nvmet(transport, list(stores.values()))
+                peers.start_nvmet(transport, list(stores.values()), buffered)
                 stack.callback(peers.stop_nvmet, transport)
                 controllers = {peer: peers.connect(peer, transport) for peer in ("nvmeofd", "nvmet")}
                 for controller in controllers.values():

@@ -49,13 +49,14 @@ def stop_nvmeofd(pid: int) -> None:
     on_target(f"kill {pid}; while kill -0 {pid} 2> /dev/null && ! grep -qs zombie /proc/{pid}/status; do sleep 0.1; done")
 
 
-def start_nvmet(transport: str, paths: list[str]) -> None:
+def start_nvmet(transport: str, paths: list[str], buffered: str | None) -> None:
     name, port = nqn("nvmet", transport), PORTS["nvmet"]
     script = f"""modprobe nvmet-{transport} {os.environ.get("NVMET_OPTIONS", "") if transport == "rdma" else ""}
         cd {CONFIGFS}; mkdir subsystems/{name} ports/{port}; echo 1 > subsystems/{name}/attr_allow_any_host"""
     for nsid, path in enumerate(paths, 1):
         own = f"subsystems/{name}/namespaces/{nsid}"
-        script += f"\nmkdir {own}; echo -n {path} > {own}/device_path; echo 1 > {own}/enable"
+        script += f"\nmkdir {own}; echo -n {path} > {own}/device_path"
+        script += f"\necho {int(path == buffered)} > {own}/buffered_io; echo 1 > {own}/enable"
     if os.environ.get("NVMET_INLINE"):
         script += f"\necho {os.environ['NVMET_INLINE']} > ports/{port}/param_inline_data_size"
     on_target(f"""{script}

@@ -17,6 +17,7 @@ const TRACING: &str = "/sys/kernel/tracing";
 pub fn add(suite: &mut Suite) {
     suite.cases(&KINDS, a_large_transfer_is_at_the_drive_all_at_once_and_needs_no_worker);
     suite.cases(&KINDS, a_drive_with_poll_queues_raises_no_interrupts);
+    suite.guest(a_file_on_tmpfs_is_read_without_a_worker);
 }
 
 fn serve(serial: &str, passthrough: bool) -> (Target, Host) {
@@ -31,6 +32,19 @@ fn serve(serial: &str, passthrough: bool) -> (Target, Host) {
 fn workers(target: &Target) -> usize {
     let threads = entries(format!("/proc/{}/task", target.pid()));
     threads.iter().filter(|own| read(own.join("comm")).starts_with("iou-wrk")).count()
+}
+
+fn a_file_on_tmpfs_is_read_without_a_worker() {
+    let (path, data) = ("/dev/shm/pieces.img", pattern(16, 1 << 20));
+    let _undo = Undo(format!("rm {path}"));
+    std::fs::write(path, &data).unwrap();
+    let mut target = Target::serving(Transport::Tcp, &subsystem(&[&format!("path: {path}")]));
+    let mut host = Host::new(target.endpoint, 1);
+    assert!(host.read(1, 0, 1 << 20) == data);
+    assert_eq!(workers(&target), 0);
+    assert_eq!(host.write(1, 1, &data[..8192]), 0);
+    assert!(host.read(1, 1, 8192) == data[..8192]);
+    target.stop();
 }
 
 /// The drive takes 64 KiB at once.

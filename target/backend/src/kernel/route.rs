@@ -43,7 +43,7 @@ impl Route {
         }
         let direct = rustix::fs::fcntl_getfl(file)?.contains(OFlags::DIRECT);
         let (apart, threads) = match rustix::fs::fstatfs(file)?.f_type as u32 {
-            TMPFS => (0, 0),
+            TMPFS => read_without_workers(file).map(|()| (0, 0))?,
             EXT4 | XFS if direct => (CLEARS, THREADS),
             kind if !LOCAL.contains(&kind) => (CLEARS | WRITES | OTHERS, THREADS),
             _ => (CLEARS | WRITES, if direct { THREADS } else { COPYING_THREADS }),
@@ -83,4 +83,14 @@ impl Route {
     pub fn threads(&self) -> u16 {
         self.threads
     }
+}
+
+/// The ring gives each read of tmpfs to a worker, lest it wait for swap, unless the file has O_NONBLOCK.
+fn read_without_workers(file: &File) -> io::Result<()> {
+    let has_no_swap =
+        std::fs::read_to_string("/proc/swaps").is_ok_and(|all| all.lines().count() == 1);
+    if has_no_swap {
+        rustix::fs::fcntl_setfl(file, rustix::fs::fcntl_getfl(file)? | OFlags::NONBLOCK)?;
+    }
+    Ok(())
 }
