@@ -36,12 +36,22 @@ pub fn add(suite: &mut Suite) {
     );
     suite.both(the_kernels_host_verifies_its_data);
     suite.guest(other_metadata_is_refused_with_the_cure);
+    suite.cases(
+        &[("plain", (4, 0, 0)), ("protected", (5, 1, 1))],
+        a_read_after_a_format_returns_no_stale_bytes,
+    );
+    suite.cases(
+        &[("block", false), ("passthrough", true)],
+        an_idle_drive_fails_when_it_is_formatted,
+    );
 }
 
 /// QEMU's formats have 0, 8, 16 and 64 bytes of metadata, with blocks of 512 and then of 4096.
 fn reformat(lbaf: u8, extended: bool, kind: u8) -> String {
     let disk = drive("protected").0;
-    sh!("nvme format --force --lbaf={lbaf} --ms={} --pi={kind} {disk}", u8::from(extended));
+    // `nvme format` reports a failure after it has formatted a drive that is in use.
+    let dword10 = lbaf | u8::from(extended) << 4 | kind << 5;
+    sh!("nvme admin-passthru --opcode=0x80 --namespace-id=1 --cdw10={dword10} {disk}");
     let size = if lbaf < 4 { "512" } else { "4096" };
     until("the kernel knows", || attribute(&disk, "queue/logical_block_size") == size);
     subsystem(&[&format!("path: {disk}, passthrough: true")])
@@ -168,4 +178,28 @@ fn other_metadata_is_refused_with_the_cure() {
         assert_has(&output, cause);
         assert_has(&output, "serve its block device");
     }
+}
+
+fn await_failure(target: &Target) {
+    until("the namespace has failed", || target.log().contains("was given another format"));
+    assert_eq!(target.namespace(1)["state"], "failed");
+}
+
+/// The drive then moves an eighth of what is asked for.
+fn a_read_after_a_format_returns_no_stale_bytes((before, after, kind): (u8, u8, u8)) {
+    let mut target = Target::serving(Transport::Tcp, &reformat(before, false, kind));
+    let mut host = Host::new(target.endpoint, 1);
+    assert_eq!(host.write(1, 0, &pattern(3, 4096)), 0);
+    reformat(after, false, kind);
+    assert_eq!(host.io.run(blocks(READ, 1, 0, 1), Data::In(4096)).code(), 0x302);
+    await_failure(&target);
+    target.stop();
+}
+
+fn an_idle_drive_fails_when_it_is_formatted(passthrough: bool) {
+    let yaml = reformat(4, false, 0).replace("true", &passthrough.to_string());
+    let mut target = Target::serving(Transport::Tcp, &yaml);
+    reformat(0, false, 0);
+    await_failure(&target);
+    target.stop();
 }

@@ -6,6 +6,7 @@ use nvme::Status;
 
 use crate::channel::{Fault, Flushed, Step};
 use crate::operation::{Op, Port};
+use crate::seal::Seal;
 use crate::work::Work;
 
 /// How an operation ended: the bytes that it moved, an error number, or a device's status.
@@ -34,6 +35,12 @@ const UNKNOWN: Step = Step::Failed(Fault::Command(Status::INVALID_OPCODE));
 /// An operation may do less than it is asked. The defaults are those of the ring's plain ones.
 pub trait Blocks {
     fn durability(&self) -> Durability;
+
+    /// For a kind whose results do not say how much was read.
+    #[inline(always)]
+    fn seal(&self) -> Option<Seal> {
+        None
+    }
 
     /// A larger Read or Write goes in pieces of this size, all at once.
     #[inline(always)]

@@ -23,6 +23,12 @@ impl<B: Blocks> Channel for Composite<B> {
 
     #[inline(always)]
     fn start(&self, work: &mut Work, mut port: impl Port) -> Step {
+        // Later on, a part of the buffer has been filled.
+        if let Some(seal) =
+            self.0.seal().filter(|_| work.io.kind == Kind::Read && work.progress == 0)
+        {
+            seal.set(work, &mut port);
+        }
         match work.io.kind {
             kind @ (Kind::Read | Kind::Write) if work.data.length > self.0.piece_bytes(kind) => {
                 self.start_large(work, port)
@@ -35,16 +41,14 @@ impl<B: Blocks> Channel for Composite<B> {
     }
 
     #[inline(always)]
-    fn ended(&self, work: &mut Work, port: impl Port, result: i32, extra: u64) -> Step {
-        if self.0.piece_bytes(Kind::Read) < u32::MAX && work.phase == Phase::Pieces {
-            return self.piece_ended(work, port, result);
+    fn ended(&self, work: &mut Work, mut port: impl Port, result: i32, extra: u64) -> Step {
+        let Some(seal) = self.0.seal() else { return self.take_in(work, port, result, extra) };
+        match self.take_in(work, &mut port, result, extra) {
+            Step::Done if work.io.kind == Kind::Read && seal.is_intact(work, &mut port) => {
+                Step::Failed(Fault::EndedEarly)
+            }
+            step => step,
         }
-        let outcome = self.0.outcome(work, result);
-        let transfers = matches!(work.io.kind, Kind::Read | Kind::Write) && !work.doubts_sync();
-        if transfers && outcome == Outcome::Moved(work.rest_of_blocks().length) {
-            return Step::Done;
-        }
-        self.advance(work, port, outcome, extra)
     }
 
     #[inline(always)]
@@ -74,6 +78,19 @@ pub fn check_ranges(work: &Work, port: &mut impl Port) -> Result<(), Status> {
 }
 
 impl<B: Blocks> Composite<B> {
+    #[inline(always)]
+    fn take_in(&self, work: &mut Work, port: impl Port, result: i32, extra: u64) -> Step {
+        if self.0.piece_bytes(Kind::Read) < u32::MAX && work.phase == Phase::Pieces {
+            return self.piece_ended(work, port, result);
+        }
+        let outcome = self.0.outcome(work, result);
+        let transfers = matches!(work.io.kind, Kind::Read | Kind::Write) && !work.doubts_sync();
+        if transfers && outcome == Outcome::Moved(work.rest_of_blocks().length) {
+            return Step::Done;
+        }
+        self.advance(work, port, outcome, extra)
+    }
+
     #[inline(always)]
     fn write(&self, work: &mut Work, port: &mut impl Port, from: Span, offset: u64) {
         let durable = work.io.fua && self.is_durable(Kind::Write) && !work.doubts_sync();

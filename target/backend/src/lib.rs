@@ -21,6 +21,7 @@ mod opening;
 mod operation;
 mod pieces;
 mod problem;
+mod seal;
 mod spec;
 mod store;
 mod work;

@@ -11,7 +11,7 @@ use controller::io::Extent;
 
 use super::anchor::Anchor;
 use super::descriptors::Descriptors;
-use super::sysfs::Disk;
+use super::sysfs::{Disk, Format};
 use crate::description::Reading;
 use crate::handle::{Grown, Handle};
 use crate::problem::Problem;
@@ -21,6 +21,8 @@ use crate::spec::Spec;
 pub struct OpenDevice {
     name: &'static str,
     descriptors: Descriptors,
+    /// When it was opened.
+    format: Option<Format>,
     has_smart_log: bool,
     hold: ArcSwapOption<Hold>,
 }
@@ -34,8 +36,8 @@ struct Hold {
 }
 
 impl OpenDevice {
-    pub fn new(name: &'static str, descriptors: Descriptors) -> Self {
-        Self { name, descriptors, has_smart_log: false, hold: ArcSwapOption::empty() }
+    pub fn new(name: &'static str, descriptors: Descriptors, format: Option<Format>) -> Self {
+        Self { name, descriptors, format, has_smart_log: false, hold: ArcSwapOption::empty() }
     }
 
     pub fn with_smart_log(self) -> Self {
@@ -90,6 +92,10 @@ impl Handle for OpenDevice {
         let removed = disk.as_ref().map_or_else(is_absence, Option::is_none);
         if removed || bytes == 0 {
             return Err(anchor.gone("its device was removed"));
+        }
+        let format = disk.as_ref().ok().and_then(|disk| disk.as_ref()?.format().ok()?);
+        if format.is_some() && self.format.is_some() && format != self.format {
+            return Err(anchor.changed("was given another format while it was served"));
         }
         let renamed_to = match anchor.path().metadata() {
             Ok(named) if hold.is_named_by(&named).is_ok_and(|same| !same) => {

@@ -43,6 +43,10 @@ fn unsaid(folder: &Path, name: &str) -> io::Error {
     io::Error::other(format!("{} gives no number", folder.join(name).display()))
 }
 
+/// The bytes of a namespace's blocks, and those of their metadata if the kernel tells.
+#[derive(PartialEq, Eq)]
+pub struct Format(u32, Option<String>);
+
 impl Disk {
     pub fn of_block(device: u64) -> io::Result<Self> {
         Self::at(format!("/sys/dev/block/{}:{}", major(device), minor(device)).as_ref())
@@ -155,6 +159,12 @@ impl Disk {
     /// Whether the kernel takes a buffer of metadata with a command.
     pub fn takes_metadata(&self) -> io::Result<bool> {
         Ok(text(&self.whole, "integrity/format")?.is_some_and(|format| format != "none"))
+    }
+
+    /// `None` unless it is on an NVMe namespace.
+    pub fn format(&self) -> io::Result<Option<Format>> {
+        let Some(_) = text(&self.whole, "nsid")? else { return Ok(None) };
+        Ok(Some(Format(self.block_size()?, text(&self.whole, "metadata_bytes")?)))
     }
 
     /// The WWID, or the most lasting name that the device has.

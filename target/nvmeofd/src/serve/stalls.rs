@@ -28,6 +28,10 @@ impl StallLog {
     }
 
     pub fn each_second(&mut self) {
+        // The engine then forgets its stores, which is no recovery.
+        if self.catalog.is_stopping() {
+            return;
+        }
         self.in_engine.extend(std::iter::from_fn(|| self.reactors.next_stall()));
         self.in_engine.retain(|&id| self.reactors.stall(id).is_some());
         let stalled: BTreeSet<_> = self.catalog.stalled().into_iter().collect();

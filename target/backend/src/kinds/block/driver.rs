@@ -49,7 +49,8 @@ impl Driver for Devices {
         let bytes = disk.bytes().map_err(failed)?;
         let descriptors = Descriptors::new(spec, file, None, bytes, flushers)?;
         let polled = direct && disk.has_poll_queues().map_err(failed)?;
-        let handle = OpenDevice::new("block", descriptors.polled(polled));
+        let handle =
+            OpenDevice::new("block", descriptors.polled(polled), disk.format().map_err(failed)?);
         let geometry = disk.geometry(description.block_size).map_err(failed)?;
         // The kernel would split it on a worker, and not poll for the pieces.
         let most = disk.most_bytes("max_sectors_kb", geometry.block_shift).map_err(failed)?;

@@ -80,11 +80,12 @@ impl Driver for Namespaces {
             return Err(Problem::raced(&spec.path));
         }
         let claim = device::claim(spec, &disk.node())?;
+        let format = disk.format().map_err(failed)?;
         let Drive { device, traits, geometry } = identify(spec, &file, &disk)?;
         let bytes = disk.bytes().map_err(failed)?;
         let descriptors = Descriptors::new(spec, file, Some(claim), bytes, 0)?;
         let descriptors = descriptors.polled(disk.has_poll_queues().map_err(failed)?);
-        let handle = OpenDevice::new("passthrough", descriptors).with_smart_log();
+        let handle = OpenDevice::new("passthrough", descriptors, format).with_smart_log();
         let backing = Store::with_handle(id, Medium::Nvme(device), handle).with_drive(traits);
         Ok(Opened { backing, geometry, why_buffered: None, unsynced: Vec::new() })
     }

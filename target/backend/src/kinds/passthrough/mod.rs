@@ -20,6 +20,7 @@ use crate::channel::{Flushed, Step};
 use crate::composite::Composite;
 use crate::driver::Driver;
 use crate::operation::{Op, Port};
+use crate::seal::Seal;
 use crate::store::{DriveTraits, Medium, Passthrough, Store};
 use crate::work::Work;
 
@@ -31,16 +32,21 @@ pub type Own = Composite<Namespace>;
 
 pub fn channel(store: &Store) -> Option<Own> {
     let Medium::Nvme(device) = store.medium else { return None };
-    store.protection().is_none().then_some(Composite(Namespace { device, traits: store.drive }))
+    store.protection().is_none().then_some(Composite(Namespace::new(device, store.drive)))
 }
 
 #[derive(Clone, Copy)]
 pub struct Namespace {
     device: Passthrough,
     traits: DriveTraits,
+    seal: Seal,
 }
 
 impl Namespace {
+    fn new(device: Passthrough, traits: DriveTraits) -> Self {
+        Self { device, traits, seal: Seal::random() }
+    }
+
     /// For as much of `rest` as one command may cover, if the drive takes any.
     fn write_zeroes(&self, work: &mut Work, shift: u8, rest: Extent) -> Option<Passthru> {
         self.device.writes_zeroes.then(|| {
@@ -56,6 +62,11 @@ impl Namespace {
 }
 
 impl Blocks for Namespace {
+    #[inline(always)]
+    fn seal(&self) -> Option<Seal> {
+        Some(self.seal)
+    }
+
     #[inline(always)]
     fn piece_bytes(&self, kind: Kind) -> u32 {
         if kind == Kind::Write && self.traits.zoned { u32::MAX } else { self.device.max_bytes }

@@ -14,6 +14,7 @@ use crate::channel::{Channel, Flushed, Step};
 use crate::composite::Composite;
 use crate::driver::Driver;
 use crate::operation::{Op, Port};
+use crate::seal::Seal;
 use crate::store::{Medium, Store};
 use crate::work::Work;
 
@@ -22,7 +23,7 @@ pub const DRIVER: Option<&dyn Driver> = None;
 
 pub fn channel(store: &Store) -> Option<Own> {
     let (Medium::Nvme(device), traits) = (store.medium, store.drive) else { return None };
-    let (plain, protection) = (Namespace { device, traits }, traits.protection?);
+    let (plain, protection) = (Namespace::new(device, traits), traits.protection?);
     Some(Own(Composite(Checked { plain, protection })))
 }
 
@@ -143,6 +144,10 @@ impl Checked {
 }
 
 impl Blocks for Checked {
+    fn seal(&self) -> Option<Seal> {
+        self.plain.seal()
+    }
+
     fn durability(&self) -> Durability {
         self.plain.durability()
     }
