@@ -27,7 +27,7 @@ test-newest-kernel:
 	@scripts/setup build lab
 	rm -rf "$${LAB_CACHE:-build/lab}/default@$(NEWEST_SUITE)"
 	LAB_SUITE=$(NEWEST_SUITE) initiator-tests/lab/vm 'uname -sr'
-	LAB_SUITE=$(NEWEST_SUITE) cargo test --locked -p initiator-tests --test lab -- --skip iwarp:: $(ONLY)
+	LAB_SUITE=$(NEWEST_SUITE) cargo test --locked --workspace --test lab -- --skip iwarp:: $(ONLY)
 
 lint:
 	@scripts/setup build lint
