@@ -9,6 +9,7 @@
 //! Each kind is a folder of `kinds`, and a line of `kinds/mod.rs`.
 
 mod blocks;
+mod changes;
 mod channel;
 mod composite;
 mod description;
@@ -26,12 +27,14 @@ mod spec;
 mod store;
 mod work;
 
+pub use changes::{Changed, Changes};
 pub use channel::{Channel, Fault, Flushed, Step};
 pub use description::{Abilities, Description, Details, Kind, Reading, Room, Site};
 pub use kernel::byte_lock::{has_locked_byte, lock_byte};
 pub use kernel::route::Route;
 pub use kinds::AnyChannel;
 pub use kinds::file::driver::direct_obstacle;
+pub use kinds::file::images;
 pub use opening::{abilities, describe, describe_passthrough, details, open, why_buffered};
 pub use operation::{Clear, Job, NOT_BEGUN, Op, Port};
 pub use problem::{Problem, ProblemKind};

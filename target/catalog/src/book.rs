@@ -30,6 +30,8 @@ pub struct Book {
     pub openings: BTreeMap<StoreId, Rc<Opening>>,
     /// Those of them that serve no namespace.
     pub closing: BTreeSet<StoreId>,
+    /// The volumes that should be served, and are not.
+    pub unserved: BTreeSet<Uuid>,
     pub domains: BTreeMap<u64, Rc<Domain>>,
     pub syncs: Syncs,
     /// Shared with the workers that read them, and copied only to be changed meanwhile.

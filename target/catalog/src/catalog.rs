@@ -31,10 +31,10 @@ use crate::world::{Machine, World};
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Catalog<W> {
-    common: Rc<Common<W>>,
-    recorder: Rc<Recorder<W>>,
-    watcher: Rc<Watcher<W>>,
-    flusher: Rc<Flusher<W>>,
+    pub(crate) common: Rc<Common<W>>,
+    pub(crate) recorder: Rc<Recorder<W>>,
+    pub(crate) watcher: Rc<Watcher<W>>,
+    pub(crate) flusher: Rc<Flusher<W>>,
     registrar: Rc<Registrar<W>>,
     retrier: Rc<Retrier<W>>,
     changer: Rc<Changer<W>>,
@@ -222,6 +222,13 @@ impl<W: World> Catalog<W> {
     /// Side by side. Returns whether all succeeded.
     pub fn flush_all(&self, stores: Vec<Arc<Store>>) -> impl Future<Output = bool> + use<W> {
         self.flusher.flush_all(stores)
+    }
+
+    /// So that a stop has little left to flush. A failure is remembered, as any is.
+    pub async fn flush_served(&self) {
+        let stores =
+            self.common.book.borrow().openings.values().filter_map(|own| own.to_flush()).collect();
+        self.flusher.flush_all(stores).await;
     }
 
     /// Returns once the failure would outlast this process, so that a host may hear of it.

@@ -219,7 +219,7 @@ impl<W: World> Changer<W> {
     /// kind, is the same.
     fn suitable(&self, wanted: &Wanted) -> Option<(Open, bool)> {
         let book = self.common.book.borrow();
-        let entry = book.entries.get(&wanted.uuid())?;
+        let entry = book.entries.get(&wanted.uuid()).filter(|own| !own.wanted.pooled)?;
         let (old, new) = (&entry.wanted.namespace.store, &wanted.namespace.store);
         let open = entry.open().filter(|open| open.suits(old, new))?;
         let [old, new] = [&entry.wanted, wanted]
@@ -336,7 +336,8 @@ impl<W: World> Changer<W> {
     pub fn adopt(self: &Rc<Self>, opened: &mut Opened) {
         let staying: BTreeSet<_> = opened.config().namespaces().map(|(_, ns)| ns.uuid).collect();
         let entries = std::mem::take(&mut self.common.book.borrow_mut().entries);
-        let (entries, removed) = entries.into_iter().partition(|(uuid, _)| staying.contains(uuid));
+        let stays = |(uuid, own): &(Uuid, Entry)| own.wanted.pooled || staying.contains(uuid);
+        let (entries, removed) = entries.into_iter().partition(stays);
         self.common.book.borrow_mut().entries = entries;
         for (_, entry) in BTreeMap::<Uuid, Entry>::into_iter(removed) {
             entry.open().inspect(|open| self.watcher.unwatch(open.store.id));

@@ -78,7 +78,7 @@ impl<W: World> Common<W> {
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let book = self.book.borrow();
         let claims = book.entries.values().filter_map(|entry| {
-            let open = entry.open()?;
+            let open = entry.open().filter(|_| !entry.wanted.pooled)?;
             let room = book.openings[&open.store.id].reading.borrow().room?;
             Claim::new(entry.wanted.spec()?, open.bytes(), room)
         });

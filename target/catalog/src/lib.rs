@@ -25,6 +25,7 @@ mod rounds;
 mod state;
 mod survey;
 mod syncs;
+pub mod volumes;
 mod wanted;
 mod watch;
 mod workers;

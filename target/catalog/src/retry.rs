@@ -65,6 +65,7 @@ impl<W: World> Retrier<W> {
     pub fn retry_all(self: &Rc<Self>, patience: Duration) -> impl Future<Output = ()> + use<W> {
         let idle = |entry: &&Entry| {
             entry.failed().is_some_and(|failed| failed.retrying.is_none())
+                && !entry.wanted.pooled
                 && entry.wanted.spec().is_none_or(|spec| !self.common.is_overdue(&spec.path))
         };
         let book = self.common.book.borrow();
@@ -86,7 +87,7 @@ impl<W: World> Retrier<W> {
         let mut book = self.common.book.borrow_mut();
         let (id, stopping) = (book.next_id(), book.stopping);
         let Entry { wanted, state: State::Failed(failed) } =
-            book.entries.get_mut(&uuid).filter(|_| !stopping)?
+            book.entries.get_mut(&uuid).filter(|own| !stopping && !own.wanted.pooled)?
         else {
             return None;
         };

@@ -14,6 +14,8 @@ pub struct Wanted {
     pub options: Options,
     /// It stands in an included file.
     pub included: bool,
+    /// It is a volume, and so no part of the configuration.
+    pub pooled: bool,
 }
 
 /// A namespace as `nvmeofd confirm` takes it.
@@ -34,6 +36,7 @@ impl Wanted {
             options: (loaded.options.get(&(subsystem.nqn.clone(), namespace.id)).copied())
                 .unwrap_or_default(),
             included: loaded.is_included(subsystem.location.as_ref()),
+            pooled: false,
         })
     }
 

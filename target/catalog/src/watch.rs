@@ -61,7 +61,12 @@ impl<W: World> Watcher<W> {
             error!(self.common.log_for(&entry.wanted.title), "namespace has failed, and will be tried again";
                 "reason" => reason, "cure" => printable(&failed.problem.cure));
         }
-        self.common.book.borrow_mut().entries.insert(entry.wanted.uuid(), entry);
+        let (mut book, uuid) = (self.common.book.borrow_mut(), entry.wanted.uuid());
+        match entry.wanted.pooled && entry.failed().is_some() {
+            true => book.unserved.insert(uuid),
+            false => book.unserved.remove(&uuid),
+        };
+        book.entries.insert(uuid, entry);
     }
 
     fn begin_serving(self: &Rc<Self>, wanted: &Wanted, open: &Open) {

@@ -14,6 +14,8 @@ pub enum Kind {
     Text,
     Flag,
     Size,
+    /// A number above zero, with or without a fraction.
+    Ratio,
     Number(u64, u64),
     /// A number that may also be written as `100k`.
     Count(u64, u64),
@@ -48,6 +50,8 @@ const SUBSYSTEMS: Key = key("subsystems", Sections(SUBSYSTEM), "What is served."
 pub const TOP: &[Key] = &[
     required("listen", Sections(LISTENER), "Where hosts connect. Discovery answers on each."),
     SUBSYSTEMS,
+    key("pools", Sections(POOL), "Where the API makes volumes."),
+    key("api", Section(API), "The API on TCP; by default it is only on api.sock."),
     key("include", Text, "A folder whose *.yaml files add subsystems."),
     key("referrals", Sections(REFERRAL), "Other discovery services to tell hosts of."),
     key("state_dir", Text, "Holds identities, reservations and the admin socket."),
@@ -59,6 +63,23 @@ pub const DROP_IN: &[Key] = &[SUBSYSTEMS];
 pub const REFERRAL: &[Key] = &[ADDRESS, TRANSPORT, PORT];
 pub const METRICS: &[Key] =
     &[required("listen", Text, "An address and port, such as 127.0.0.1:9420.")];
+
+pub const POOL: &[Key] = &[
+    required("name", Text, "Letters, digits, `.`, `_` and `-`."),
+    required("path", Text, "A folder of its own. Snapshots need XFS or Btrfs."),
+    key(
+        "overcommit",
+        Ratio,
+        "How many times its file system its volumes may add up to; 20 by default.",
+    ),
+];
+
+pub const API: &[Key] = &[
+    required("listen", Text, "An address and port, such as 192.0.2.1:9421."),
+    required("certificate_file", Text, "The target's certificate chain, as PEM."),
+    required("key_file", Text, "Its private key, as PEM."),
+    required("client_ca_file", Text, "The authorities whose clients may call, as PEM."),
+];
 
 pub const LISTENER: &[Key] = &[
     ADDRESS,
@@ -191,6 +212,7 @@ fn describe(kind: &Kind) -> Value {
         Flag => json!({"type": "boolean"}),
         Null => json!({"type": "null"}),
         Size => json!({"type": ["string", "integer"]}),
+        Ratio => json!({"type": ["number", "string"], "exclusiveMinimum": 0}),
         Number(least, most) | Count(least, most) => {
             json!({"type": ["integer", "string"], "minimum": least, "maximum": most})
         }

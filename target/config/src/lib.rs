@@ -7,6 +7,7 @@ mod identity;
 pub mod import;
 mod keys;
 mod model;
+mod name;
 mod read;
 mod text_file;
 mod units;
@@ -16,8 +17,9 @@ pub use diagnostic::{Diagnostic, Location, printable};
 pub use identity::nqn_for_path;
 pub use keys::schema;
 pub use model::{
-    Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, EngineOptions, Host, Listener, Namespace,
-    Options, RdmaOverrides, Store, Subsystem, transport_name,
+    Api, Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, EngineOptions, Host, Listener, Namespace,
+    Options, Pool, RdmaOverrides, Store, Subsystem, transport_name,
 };
+pub use name::{MAX_NAME_BYTES, check_name};
 pub use read::{Loaded, Reader, Skipped, load, parse};
-pub use units::{format_size, parse_address, parse_cpus, parse_size};
+pub use units::{format_size, parse_address, parse_byte_rate, parse_count, parse_cpus, parse_size};

@@ -56,6 +56,33 @@ impl Default for EngineOptions {
     }
 }
 
+/// A folder in which the API makes volumes.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Pool {
+    pub name: String,
+    pub path: PathBuf,
+    /// Its volumes may add up to this many times the size of its file system.
+    pub overcommit: f64,
+    pub location: Option<Location>,
+}
+
+impl Pool {
+    pub fn new(name: String, path: PathBuf) -> Self {
+        Self { name, path, overcommit: 20.0, location: None }
+    }
+}
+
+/// The API's listener on TCP.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Api {
+    pub address: SocketAddr,
+    pub certificate_file: PathBuf,
+    pub key_file: PathBuf,
+    pub client_ca_file: PathBuf,
+}
+
 /// What the file says of how RDMA devices are used.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RdmaOverrides(pub(crate) BTreeMap<(Option<String>, &'static str), bool>);

@@ -74,6 +74,11 @@ pub fn parse_bandwidth(text: &str) -> Result<Bandwidth, String> {
     Ok(Bandwidth { bytes: bytes(size)?, may_mean_bits: size.ends_with('b') })
 }
 
+/// As a bandwidth in the file, in bytes a second.
+pub fn parse_byte_rate(text: &str) -> Result<u64, String> {
+    parse_bandwidth(text).map(|bandwidth| bandwidth.bytes)
+}
+
 pub fn format_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10) as usize;
     let (unit, scale) =

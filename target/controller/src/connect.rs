@@ -144,7 +144,8 @@ fn check_names(served: &Served, data: &ConnectData, origin: &Origin) -> Result<(
             true => "the host sent no NQN; give it one, and add it to the subsystem's `hosts`",
             false => "the host is not allowed; add its NQN to the subsystem's `hosts`",
         };
-        return Err(Denial::new(Status::CONNECT_INVALID_HOST, reason));
+        let denial = Denial::new(Status::CONNECT_INVALID_HOST, reason);
+        return Err(if served.is_incomplete { denial.passing() } else { denial });
     }
     Ok((subsystem, host))
 }

@@ -10,7 +10,7 @@ use nvme::log::GetLogPage;
 use nvme::{Nqn, Status};
 use zerocopy::IntoBytes;
 
-use crate::action::Origin;
+use crate::action::{ControllerId, Origin};
 use crate::connections::Connections;
 use crate::controller::Controller;
 use crate::outbox::Outbox;
@@ -24,6 +24,8 @@ const ADMIN_ENTRIES: u16 = 32;
 /// The header is as long as an entry.
 const RECORD_BYTES: usize = size_of::<DiscoveryEntry>();
 const _: () = assert!(size_of::<DiscoveryHeader>() == RECORD_BYTES);
+
+type Shown = BTreeMap<ControllerId, Vec<Listing>>;
 
 /// Tells the hosts whose entries differ from those in `old`.
 pub fn tell(old: &Directory, served: &Served, connections: &mut Connections, outbox: &mut Outbox) {
@@ -39,6 +41,34 @@ pub fn tell(old: &Directory, served: &Served, connections: &mut Connections, out
     });
     for id in affected.map(Controller::id).collect::<Vec<_>>() {
         connections.controller_mut(id).events_mut().raise(AsyncEvent::DISCOVERY_CHANGED, outbox);
+    }
+}
+
+/// What each discovery controller is shown of one subsystem.
+pub fn shown(served: &Served, connections: &Connections, nqn: &Nqn) -> Shown {
+    let discovery = Nqn::DISCOVERY.parse().expect("the well-known NQN is valid");
+    let listings = |watcher: &Controller| {
+        served.directory().listings(Family::of(watcher.origin())).of_subsystem(nqn, watcher.host())
+    };
+    connections
+        .controllers()
+        .of_subsystem(&discovery)
+        .map(|own| (own.id(), listings(own)))
+        .collect()
+}
+
+/// Tells the hosts whose entries for one subsystem differ from those in `old`.
+pub fn tell_of(
+    (nqn, old): (&Nqn, Shown),
+    served: &Served,
+    connections: &mut Connections,
+    outbox: &mut Outbox,
+) {
+    for (id, new) in shown(served, connections, nqn) {
+        if old.get(&id) != Some(&new) {
+            let events = connections.controller_mut(id).events_mut();
+            events.raise(AsyncEvent::DISCOVERY_CHANGED, outbox);
+        }
     }
 }
 

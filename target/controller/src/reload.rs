@@ -14,7 +14,7 @@ use crate::reservation::sequence::abandon;
 use crate::served::Served;
 use crate::served::subsystem::Former;
 use crate::sight::Viewpoint;
-use crate::topology::{Port, PortId, StoreId, Topology};
+use crate::topology::{Port, PortId, StoreId, Subsystem, Topology};
 
 pub fn apply(
     served: &mut Served,
@@ -43,6 +43,31 @@ pub fn apply(
         connections.close(id, "its listener was removed", outbox);
     }
     discovery::tell(&replaced.directory, served, connections, outbox);
+}
+
+/// As [`apply`], for one subsystem.
+pub fn amend(
+    served: &mut Served,
+    connections: &mut Connections,
+    (nqn, subsystem): (&Nqn, Option<Subsystem>),
+    outbox: &mut Outbox,
+) {
+    let listed = discovery::shown(served, connections, nqn);
+    let (former, orphans) = served.amend(nqn, subsystem);
+    for arbiter in orphans {
+        abandon(arbiter, served, connections, outbox);
+    }
+    let cut_off = connections.controllers().of_subsystem(nqn).filter_map(|controller| {
+        Some((controller.id(), why_cut_off(served, former.as_ref(), connections, controller)?))
+    });
+    for (id, reason) in cut_off.collect::<Vec<_>>() {
+        connections.remove_controller(id, reason, outbox);
+    }
+    match &former {
+        Some(own) => tell_controllers(served, connections, (nqn, own), &BTreeMap::new(), outbox),
+        None => connections.forget_subsystem(nqn),
+    }
+    discovery::tell_of((nqn, listed), served, connections, outbox);
 }
 
 pub fn set_waiting_ports(

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nvme::{Command, Nsid, Status};
+use nvme::admin::AsyncEvent;
+use nvme::{Command, Nqn, Nsid, Status};
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::SeedableRng;
 
@@ -16,7 +17,7 @@ use crate::request::Request;
 use crate::reservation::sequence::{self, Sequence};
 use crate::served::Served;
 use crate::sight::Sight;
-use crate::topology::{PortId, StoreId, Topology};
+use crate::topology::{PortId, StoreId, Subsystem, Topology};
 use crate::view::{self, ControllerView};
 use crate::{admin, auth, property, refresh, reload};
 
@@ -50,6 +51,45 @@ impl Target {
         self.now = now;
         self.apply_stalls();
         reload::apply(&mut self.served, &mut self.connections, topology, &mut self.outbox);
+    }
+
+    /// As [`apply`](Self::apply) with a topology that differs in one subsystem, at the cost of
+    /// that one. `None` removes it. Its stores must be in no other subsystem.
+    pub fn amend(&mut self, nqn: &Nqn, subsystem: Option<Subsystem>, now: Time) {
+        self.now = now;
+        self.apply_stalls();
+        reload::amend(&mut self.served, &mut self.connections, (nqn, subsystem), &mut self.outbox);
+    }
+
+    /// While some of the topology could not be read, a host that is not listed is told to try again.
+    pub fn set_incomplete(&mut self, is_incomplete: bool) {
+        self.served.is_incomplete = is_incomplete;
+    }
+
+    pub fn stores_of(&self, subsystem: &Nqn) -> Vec<StoreId> {
+        self.served.stores_of(subsystem)
+    }
+
+    /// The hosts that are connected, and may see this namespace.
+    pub fn hosts_using(&self, subsystem: &Nqn, nsid: Nsid) -> BTreeSet<Nqn> {
+        let hosts = self.connections.controllers().of_subsystem(subsystem).map(|own| own.host());
+        let sees = |host: &&Nqn| self.served.subsystem(subsystem).hosts().rights(host).shows(nsid);
+        hosts.filter(sees).cloned().collect()
+    }
+
+    /// Reports a persistent internal error to every host, on which Linux resets its controller and
+    /// connects again at once.
+    pub fn ask_for_reset(&mut self) {
+        let ids: Vec<_> = self.connections.controllers().iter().map(|own| own.id()).collect();
+        for id in ids {
+            let events = self.connections.controller_mut(id).events_mut();
+            events.raise(AsyncEvent::PERSISTENT_INTERNAL_ERROR, &mut self.outbox);
+        }
+    }
+
+    /// By namespace UUID, for [`Namespace::stored_reservations`](crate::Namespace) in the next process.
+    pub fn reservations(&self) -> Vec<([u8; 16], Vec<u8>)> {
+        self.served.arbiters().filter_map(|own| Some((own.uuid(), own.record()?))).collect()
     }
 
     /// Leaves these ports out of the discovery log, in this topology and later ones, until the

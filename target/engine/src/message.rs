@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use backend::{Job, Store};
+use backend::{Changes, Job, Store};
 use controller::io::Extent;
 use controller::{Attachment, ControllerId, Geometry, QueueId, StoreId, Tag};
 use nvme::{Command, Nsid, Qid, Status};
@@ -131,6 +131,10 @@ pub(crate) enum Order {
     SetStore(Arc<Store>, Geometry, Option<Arc<Limiter>>),
     /// Answered by `Retired` once its commands have ended.
     RemoveStore(StoreId),
+    /// The second takes the place of the first, whose barrier is reached. Answered by `Retired`.
+    ReplaceStore(StoreId, Arc<Store>),
+    /// Writes that start from now on are marked there.
+    Track(StoreId, Option<Arc<Changes>>),
     /// Answered by `Reached`.
     Raise {
         barrier: u64,

@@ -108,5 +108,6 @@ impl AsyncEvent {
     pub const ANA_CHANGED: Self = Self::new().with_kind(2).with_information(3).with_lid(0x0c);
     pub const DISCOVERY_CHANGED: Self =
         Self::new().with_kind(2).with_information(0xf0).with_lid(0x70);
+    pub const PERSISTENT_INTERNAL_ERROR: Self = Self::new().with_information(3).with_lid(0x01);
     pub const RESERVATION_LOG: Self = Self::new().with_kind(6).with_lid(0x80);
 }

@@ -6,22 +6,38 @@ use clap::CommandFactory;
 use config::{Reader, printable};
 
 use crate::admin::{Request, client};
-use crate::cli::{Cli, Command, Instance};
+use crate::cli::{Cli, Command, Instance, Role};
 use crate::failure::{Failure, Result};
-use crate::output::print;
+use crate::output::{pretty, print};
+use crate::upgrade::{self, Succession};
 use crate::view::{Notice, Report};
-use crate::{check, doctor, logging, quick, selftest, serve, view};
+use crate::{api, check, doctor, logging, quick, selftest, serve, view, volume_commands};
 
 pub fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Serve(arguments) => {
-            let config = match &arguments.config {
-                Some(file) => Reader::new().tolerant().load(file)?,
-                None => quick::config(&arguments.quick)?,
+            let succession = match cli.upgrade_role {
+                None => Succession::None,
+                Some(Role::Successor) => Succession::successor()?,
+                Some(Role::Relay) => match upgrade::relay()? {
+                    Some(fallback) => fallback,
+                    None => return Ok(()),
+                },
             };
+            let failed = succession.reporter();
+            let config = match &arguments.config {
+                Some(file) => Reader::new().tolerant().load(file).map_err(Failure::from),
+                None => quick::config(&arguments.quick),
+            };
+            let config = config.inspect_err(&failed)?;
             let log = logging::logger(cli.log_level, cli.log_format);
-            serve::run(config, arguments.config, log, |_| ())
+            serve::run(config, arguments.config, succession, log, failed)
         }
+        Command::Volume(call) => volume_commands::volume(call),
+        Command::Snapshot(call) => volume_commands::snapshot(call),
+        Command::Pool(call) => volume_commands::pool(call),
+        Command::Upgrade { instance, json } => upgrade::command(&instance, json),
+        Command::Openapi => print(&pretty(&api::document())),
         Command::Check { file, offline } => print(&check::command(&file, offline)?),
         Command::Status { instance, json } => {
             let status = client::status(&instance)?;
@@ -104,8 +120,4 @@ fn examine(file: Option<&Path>, json: bool) -> Result<()> {
     })?;
     let sound = findings.iter().all(|finding| finding.level != doctor::Level::Error);
     if sound { Ok(()) } else { Err(Failure { status: 1, errors: Vec::new() }) }
-}
-
-fn pretty(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("keys are strings") + "\n"
 }

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod api;
 mod cgroup;
 mod check;
 mod cli;
@@ -19,7 +20,9 @@ mod shortage;
 mod sizing;
 mod state;
 mod tasks;
+mod upgrade;
 mod view;
+mod volume_commands;
 mod workers;
 
 use std::process::ExitCode;

@@ -4,6 +4,10 @@ use std::io::Write;
 
 use crate::failure::{Failure, Result};
 
+pub fn pretty(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("keys are strings") + "\n"
+}
+
 /// A reader that has gone, as `head` does, is no error worth a message.
 pub fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();

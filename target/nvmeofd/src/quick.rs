@@ -79,12 +79,19 @@ pub fn connect_lines(config: &Config) -> String {
     let line = |listener: &Listener| {
         let (ip, port) = (listener.address.ip(), listener.address.port());
         let address = if ip.is_unspecified() { "ADDRESS".into() } else { ip.to_string() };
-        let (transport, nqn) =
-            (transport_name(listener.transport), config.subsystems[0].nqn.as_str());
-        let plain = nqn.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-:_".contains(&byte));
-        let nqn =
-            if plain { nqn.into() } else { format!("'{}'", printable(nqn).replace('\'', r"'\''")) };
-        format!("nvme connect -t {transport} -a {address} -s {port} -n {nqn}\n")
+        connect_line(
+            transport_name(listener.transport),
+            &address,
+            port,
+            config.subsystems[0].nqn.as_str(),
+        ) + "\n"
     };
     config.listeners.iter().map(line).collect()
+}
+
+pub fn connect_line(transport: &str, address: &str, port: u16, nqn: &str) -> String {
+    let plain = nqn.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-:_".contains(&byte));
+    let nqn =
+        if plain { nqn.into() } else { format!("'{}'", printable(nqn).replace('\'', r"'\''")) };
+    format!("nvme connect -t {transport} -a {address} -s {port} -n {nqn}")
 }

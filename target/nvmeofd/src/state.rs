@@ -9,6 +9,10 @@ pub fn socket(folder: &Path) -> PathBuf {
     folder.join("admin.sock")
 }
 
+pub fn api_socket(folder: &Path) -> PathBuf {
+    folder.join("api.sock")
+}
+
 /// Creates the folder, and keeps other targets out of it. The file is never dropped, since a change
 /// to the folder may still be under way when the process ends.
 pub fn lock(folder: &Path) -> io::Result<&'static File> {

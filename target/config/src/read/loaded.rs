@@ -7,7 +7,7 @@ use nvme::{Nqn, Nsid};
 
 use super::field::Result;
 use crate::diagnostic::{Diagnostic, Location};
-use crate::model::{Config, EngineOptions, Options};
+use crate::model::{Api, Config, EngineOptions, Options, Pool};
 
 /// An included file that is not served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Loaded {
     pub options: HashMap<(Nqn, Nsid), Options>,
     pub engine_options: EngineOptions,
     pub rdma_overrides: crate::RdmaOverrides,
+    pub pools: Vec<Pool>,
+    pub api: Option<Api>,
     pub(super) included: HashSet<PathBuf>,
 }
 
@@ -35,7 +37,18 @@ impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
         let (warnings, skipped, options, engine_options, rdma_overrides, included) =
             Default::default();
-        Self { config, warnings, skipped, options, engine_options, rdma_overrides, included }
+        let (pools, api) = Default::default();
+        Self {
+            config,
+            warnings,
+            skipped,
+            options,
+            engine_options,
+            rdma_overrides,
+            pools,
+            api,
+            included,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod listener;
 mod loaded;
 mod namespace;
 mod notes;
+mod pool;
 mod rate;
 mod subsystem;
 mod unique;
@@ -69,6 +70,9 @@ impl Reader {
         let mut loaded = Loaded::from(main_file(&top, &mut notes)?);
         loaded.engine_options = top.read("engine", engine::options)?.unwrap_or_default();
         loaded.rdma_overrides = top.read("engine", engine::rdma_overrides)?.unwrap_or_default();
+        loaded.pools = top.each("pools", keys::POOL, pool::read)?;
+        unique::check_pools(&loaded.pools)?;
+        loaded.api = top.read("api", pool::api)?;
         for file in top.read("include", include::list)?.unwrap_or_default() {
             match include::read(&file, &loaded.config.listeners, &mut notes) {
                 Ok(subsystems) => {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::field::Result;
-use crate::{Config, Diagnostic, Location};
+use crate::{Config, Diagnostic, Location, Pool};
 
 pub fn check(config: &Config) -> Result<()> {
     let listeners = || config.listeners.iter();
@@ -43,6 +43,13 @@ pub fn check(config: &Config) -> Result<()> {
     once(nguids.filter(|(id, _)| *id != 0), |id| format!("the NGUID {id:032x}"))?;
     let eui64s = all().map(|own| (u64::from_be_bytes(own.eui64), &own.location));
     once(eui64s.filter(|(id, _)| *id != 0), |id| format!("the EUI-64 {id:016x}"))
+}
+
+pub fn check_pools(pools: &[Pool]) -> Result<()> {
+    once(pools.iter().map(|own| (&own.name, &own.location)), |name| format!("the pool `{name}`"))?;
+    once(pools.iter().map(|own| (&own.path, &own.location)), |path| {
+        format!("the folder {}", path.display())
+    })
 }
 
 fn once<'a, K: Hash + Eq + Copy>(

@@ -84,6 +84,10 @@ impl Controllers {
         self.rosters.retain(|nqn, _| is_served(nqn));
     }
 
+    pub fn forget_subsystem(&mut self, nqn: &Nqn) {
+        self.rosters.remove(nqn);
+    }
+
     pub fn set_attached(&mut self, id: ControllerId, nsid: Nsid, seen: Option<Seen>) {
         let Some(controller) = self.all.get_mut(&id) else { return };
         let Some(roster) = self.rosters.get_mut(controller.subsystem()) else { return };

@@ -221,6 +221,10 @@ impl Connections {
         self.controllers.retain_subsystems(is_served);
     }
 
+    pub fn forget_subsystem(&mut self, nqn: &Nqn) {
+        self.controllers.forget_subsystem(nqn);
+    }
+
     fn end_controller(
         &mut self,
         id: ControllerId,

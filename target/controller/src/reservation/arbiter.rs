@@ -89,6 +89,11 @@ impl Arbiter {
         &self.state
     }
 
+    /// Of reservations that persist or not. `None` if there have been none.
+    pub fn record(&self) -> Option<Vec<u8>> {
+        (self.state != State::default()).then(|| record::encode(self.uuid, &self.state))
+    }
+
     pub fn running_mut(&mut self) -> Option<&mut Running> {
         self.running.as_deref_mut()
     }

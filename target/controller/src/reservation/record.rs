@@ -16,6 +16,9 @@ struct Record {
     generation: u32,
     registrants: Vec<Registrant>,
     reservation: Option<Reservation>,
+    /// They do not persist, and are only passed from one process to the next.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    volatile: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +57,7 @@ pub fn encode(namespace: [u8; 16], state: &State) -> Vec<u8> {
         reservation: state
             .reservation
             .map(|(host, rtype)| Reservation { host_id: Uuid::from_bytes(host), rtype: rtype.0 }),
+        volatile: !state.ptpl,
     };
     serde_json::to_vec_pretty(&record).expect("a record has no maps")
 }
@@ -70,7 +74,7 @@ pub fn decode(bytes: &[u8]) -> Result<([u8; 16], State), InvalidRecord> {
     let record: Record = serde_json::from_slice(bytes).or(Err(InvalidRecord::Damaged))?;
     let state = State {
         generation: record.generation,
-        ptpl: true,
+        ptpl: !record.volatile,
         registrants: record
             .registrants
             .iter()

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use nvme::Nqn;
 
@@ -42,19 +43,34 @@ impl Directory {
     ) -> Self {
         let mut directory = Self { referrals, ..Self::default() };
         for (nqn, subsystem) in subsystems {
-            let listening = subsystem.ports().iter().filter(|id| !waiting_ports.contains(id));
-            for &Port { id, transport, address, .. } in listening.filter_map(|id| ports.get(id)) {
-                let listing = Listing { subsystem: nqn.clone(), port: id, transport, address };
-                let is_wildcard = address.ip().is_unspecified();
-                if !is_wildcard || address.is_ipv4() {
-                    directory.for_ipv4.add(&listing, subsystem);
-                }
-                if !is_wildcard || address.is_ipv6() {
-                    directory.for_ipv6.add(&listing, subsystem);
-                }
-            }
+            directory.add(nqn, subsystem, ports, waiting_ports);
         }
         directory
+    }
+
+    pub(super) fn add(
+        &mut self,
+        nqn: &Nqn,
+        subsystem: &ServedSubsystem,
+        ports: &BTreeMap<PortId, Port>,
+        waiting_ports: &BTreeSet<PortId>,
+    ) {
+        let listening = subsystem.ports().iter().filter(|id| !waiting_ports.contains(id));
+        for &Port { id, transport, address, .. } in listening.filter_map(|id| ports.get(id)) {
+            let listing = Listing { subsystem: nqn.clone(), port: id, transport, address };
+            let is_wildcard = address.ip().is_unspecified();
+            if !is_wildcard || address.is_ipv4() {
+                self.for_ipv4.add(&listing, subsystem);
+            }
+            if !is_wildcard || address.is_ipv6() {
+                self.for_ipv6.add(&listing, subsystem);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, nqn: &Nqn, subsystem: &ServedSubsystem) {
+        self.for_ipv4.remove(nqn, subsystem);
+        self.for_ipv6.remove(nqn, subsystem);
     }
 
     pub fn listings(&self, family: Family) -> &Listings {
@@ -72,11 +88,29 @@ impl Directory {
 impl Listings {
     fn add(&mut self, listing: &Listing, subsystem: &ServedSubsystem) {
         let Some(hosts) = subsystem.hosts().listed() else {
-            return self.for_any_host.push(listing.clone());
+            return insert(&mut self.for_any_host, listing);
         };
         for host in hosts {
-            self.by_host.entry(host.clone()).or_default().push(listing.clone());
+            insert(self.by_host.entry(host.clone()).or_default(), listing);
         }
+    }
+
+    fn remove(&mut self, nqn: &Nqn, subsystem: &ServedSubsystem) {
+        let Some(hosts) = subsystem.hosts().listed() else {
+            return drop(self.for_any_host.drain(places(&self.for_any_host, nqn)));
+        };
+        for host in hosts {
+            let Some(listings) = self.by_host.get_mut(host) else { continue };
+            listings.drain(places(listings, nqn));
+            if listings.is_empty() {
+                self.by_host.remove(host);
+            }
+        }
+    }
+
+    /// What a host is shown of one subsystem.
+    pub fn of_subsystem(&self, nqn: &Nqn, host: &Nqn) -> Vec<Listing> {
+        [self.for_any_host(), self.for_host(host)].map(|all| &all[places(all, nqn)]).concat()
     }
 
     pub fn for_any_host(&self) -> &[Listing] {
@@ -87,6 +121,16 @@ impl Listings {
     pub fn for_host(&self, host: &Nqn) -> &[Listing] {
         self.by_host.get(host).map_or(&[], Vec::as_slice)
     }
+}
+
+/// Listings are in the order of their subsystems.
+fn places(all: &[Listing], nqn: &Nqn) -> Range<usize> {
+    all.partition_point(|own| own.subsystem < *nqn)
+        ..all.partition_point(|own| own.subsystem <= *nqn)
+}
+
+fn insert(all: &mut Vec<Listing>, listing: &Listing) {
+    all.insert(places(all, &listing.subsystem).end, listing.clone());
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

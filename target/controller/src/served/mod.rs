@@ -36,6 +36,8 @@ pub struct Served {
     on_demand_above: Option<usize>,
     /// By UUID, the namespaces that went while their reservations were being stored.
     stray_records: BTreeSet<[u8; 16]>,
+    /// A host that is not listed may yet turn out to be.
+    pub is_incomplete: bool,
 }
 
 /// What a new topology took the place of.
@@ -72,6 +74,52 @@ impl Served {
         orphans.extend(old.into_values().flat_map(ServedSubsystem::into_arbiters));
         self.index_stores();
         Replaced { ports, subsystems, directory: self.list(topology.referrals), orphans }
+    }
+
+    /// Replaces, adds or removes one subsystem. Returns what it was, unless it is gone now, and the
+    /// arbiters of the namespaces that went.
+    #[must_use]
+    pub fn amend(&mut self, nqn: &Nqn, new: Option<Subsystem>) -> (Option<Former>, Vec<Arbiter>) {
+        let (old_stores, mut before) = (self.stores_of(nqn), self.subsystems.remove(nqn));
+        before.iter().for_each(|own| self.directory.remove(nqn, own));
+        for store in &old_stores {
+            self.users.entry(*store).or_default().retain(|(own, _)| own != nqn);
+        }
+        let mut orphans = Vec::new();
+        let former = new.map(|subsystem| {
+            let mut succession = Succession {
+                last_geometries: &mut self.last_geometries,
+                stalled: &self.stalled,
+                protections: &self.protections,
+                orphans: &mut orphans,
+            };
+            let (served, former) = ServedSubsystem::new(subsystem, before.take(), &mut succession);
+            self.directory.add(nqn, &served, &self.ports, &self.waiting_ports);
+            index(&mut self.users, nqn, &served);
+            self.subsystems.insert(nqn.clone(), served);
+            former
+        });
+        orphans.extend(before.into_iter().flat_map(ServedSubsystem::into_arbiters));
+        for store in &old_stores {
+            if self.users.get(store).is_some_and(Vec::is_empty) {
+                self.users.remove(store);
+                self.allocated_bytes.remove(store);
+                self.protections.remove(store);
+                self.stalled.remove(store);
+            }
+        }
+        self.generation += 1;
+        (former, orphans)
+    }
+
+    pub fn arbiters(&self) -> impl Iterator<Item = &Arbiter> {
+        let all = self.subsystems.values();
+        all.flat_map(|own| own.namespaces_after(None).map(|(nsid, _)| own.arbiter(nsid)))
+    }
+
+    pub fn stores_of(&self, nqn: &Nqn) -> Vec<StoreId> {
+        let namespaces = self.subsystems.get(nqn).map(|own| own.namespaces_after(None));
+        namespaces.into_iter().flatten().filter_map(|(_, facts)| facts.store).collect()
     }
 
     /// Returns the directory from before.
@@ -177,12 +225,7 @@ impl Served {
     /// Also forgets what was said of stores that are gone.
     fn index_stores(&mut self) {
         self.users.clear();
-        for (nqn, subsystem) in &self.subsystems {
-            for (nsid, facts) in subsystem.namespaces_after(None) {
-                let Some(store) = facts.store else { continue };
-                self.users.entry(store).or_default().push((nqn.clone(), nsid));
-            }
-        }
+        self.subsystems.iter().for_each(|(nqn, own)| index(&mut self.users, nqn, own));
         self.allocated_bytes.retain(|store, _| self.users.contains_key(store));
         self.protections.retain(|store, _| self.users.contains_key(store));
         self.stalled.retain(|store| self.users.contains_key(store));
@@ -193,6 +236,13 @@ impl Served {
         self.generation += 1;
         let new = Directory::new(&self.subsystems, &self.ports, &self.waiting_ports, referrals);
         std::mem::replace(&mut self.directory, new)
+    }
+}
+
+fn index(users: &mut BTreeMap<StoreId, Vec<(Nqn, Nsid)>>, nqn: &Nqn, subsystem: &ServedSubsystem) {
+    for (nsid, facts) in subsystem.namespaces_after(None) {
+        let Some(store) = facts.store else { continue };
+        users.entry(store).or_default().push((nqn.clone(), nsid));
     }
 }
 

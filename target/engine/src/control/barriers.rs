@@ -19,6 +19,8 @@ pub enum Purpose {
     Fused(JobId),
     /// A change of topology, which only needs to see it reached.
     Change(u64),
+    /// The caller's, on several stores at once, until it withdraws them.
+    Hold(u64),
 }
 
 /// A purpose that waits no longer, and whether its barriers were reached in time.
@@ -37,7 +39,7 @@ struct Barrier {
 pub struct Barriers {
     /// The first of each line is raised.
     lines: BTreeMap<StoreId, VecDeque<Barrier>>,
-    /// For each change, what it still waits for, and whether all was in time.
+    /// For each change or hold, what it still waits for, and whether all was in time.
     changes: BTreeMap<u64, (usize, bool)>,
     last_number: u64,
 }
@@ -76,6 +78,34 @@ impl Barriers {
         number
     }
 
+    /// Returns the hold's number.
+    pub fn hold<P: Platform>(
+        &mut self,
+        reactors: &mut Reactors<P>,
+        stores: BTreeSet<StoreId>,
+        now: Time,
+    ) -> u64 {
+        self.last_number += 1;
+        let number = self.last_number;
+        self.changes.insert(number, (stores.len(), true));
+        for store in stores {
+            self.want(reactors, Purpose::Hold(number), (store, Extent::ALL), now);
+        }
+        number
+    }
+
+    /// Returns whether it had no verdict yet.
+    pub fn release<P: Platform>(&mut self, reactors: &mut Reactors<P>, number: u64) -> bool {
+        while self.withdraw(reactors, Purpose::Hold(number)) {}
+        self.changes.remove(&number).is_some()
+    }
+
+    /// The first in its line must be reached.
+    pub fn pass_line_on(&mut self, from: StoreId, to: StoreId) {
+        let line = self.lines.remove(&from);
+        self.lines.extend(line.map(|line| (to, line)));
+    }
+
     /// One reactor has reached a barrier.
     pub fn reached<P: Platform>(
         &mut self,
@@ -93,7 +123,9 @@ impl Barriers {
     }
 
     fn verdict(&mut self, purpose: Purpose, in_time: bool) -> Option<Verdict> {
-        let Purpose::Change(number) = purpose else { return Some((purpose, in_time)) };
+        let (Purpose::Change(number) | Purpose::Hold(number)) = purpose else {
+            return Some((purpose, in_time));
+        };
         let (left, all_in_time) = self.changes.get_mut(&number)?;
         (*left, *all_in_time) = (*left - 1, *all_in_time && in_time);
         let (_, all_in_time) =
@@ -105,11 +137,11 @@ impl Barriers {
         self.remove(reactors, store, 0);
     }
 
-    /// Raised or not.
-    pub fn withdraw<P: Platform>(&mut self, reactors: &mut Reactors<P>, purpose: Purpose) {
+    /// Raised or not. Returns whether there was one.
+    pub fn withdraw<P: Platform>(&mut self, reactors: &mut Reactors<P>, purpose: Purpose) -> bool {
         let place = |line: &VecDeque<Barrier>| line.iter().position(|own| own.purpose == purpose);
         let found = self.lines.iter().find_map(|(&store, line)| Some((store, place(line)?)));
-        found.inspect(|&(store, place)| self.remove(reactors, store, place));
+        found.inspect(|&(store, place)| self.remove(reactors, store, place)).is_some()
     }
 
     fn remove<P: Platform>(&mut self, reactors: &mut Reactors<P>, store: StoreId, place: usize) {

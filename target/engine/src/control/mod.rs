@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use backend::Store;
+use backend::{Changes, Store};
 use controller::io::Extent;
-use controller::{Action, Geometry, QueueId, StoreId, Target, Time, Topology};
+use controller::{Action, Geometry, QueueId, StoreId, Subsystem, Target, Time, Topology};
 use nvme::{Nqn, Qid};
 
 use self::barriers::{Barriers, Purpose, Verdict};
@@ -28,7 +28,7 @@ use self::counting::Counting;
 use self::output::{Output, Task};
 use self::reactors::Reactors;
 use self::stalls::Stalls;
-use self::stores::Stores;
+use self::stores::{Stores, writable};
 use crate::fabric::{Chore, Fabric};
 use crate::limiter::Rate;
 use crate::limits::EAGER_NAMESPACES;
@@ -53,6 +53,8 @@ pub struct Control<P: Platform> {
     barriers: Barriers,
     counting: Counting,
     stalls: Stalls,
+    /// For each store that was replaced: by which, and the reactors that may still name it.
+    successors: BTreeMap<StoreId, (StoreId, usize)>,
     /// For each job that is out, whether it has been cancelled.
     jobs: BTreeMap<JobId, Arc<AtomicBool>>,
     outputs: VecDeque<Output>,
@@ -79,6 +81,7 @@ impl<P: Platform> Control<P> {
             barriers: Barriers::default(),
             counting: Counting::default(),
             stalls: Stalls::default(),
+            successors: BTreeMap::new(),
             jobs: BTreeMap::new(),
             outputs: VecDeque::new(),
             inspections: VecDeque::new(),
@@ -155,22 +158,6 @@ impl<P: Platform> Control<P> {
         self.reactors.order(job.reactor, Order::JobDone(job.request, result));
     }
 
-    /// Returns the number that [`Output::Counted`] will have.
-    pub fn count(&mut self) -> u64 {
-        self.counting.start(&mut self.reactors, None)
-    }
-
-    /// As [`count`](Self::count), but of no flow: it shows that every reactor turns.
-    pub fn ping(&mut self) -> u64 {
-        self.counting.start(&mut self.reactors, Some([].into()))
-    }
-
-    /// Tells the reactors to return.
-    pub fn stop(&mut self) {
-        self.reactors.send_all(|| Message::Stop);
-        self.reactors.wake();
-    }
-
     /// Adds a store, or changes its size or limit. It must come before a topology that names it.
     pub fn set_store(&mut self, store: &Arc<Store>, geometry: Geometry, rate: Rate) {
         store.protection().inspect(|&own| self.target.set_protection(store.id, own));
@@ -187,25 +174,67 @@ impl<P: Platform> Control<P> {
         rates: BTreeMap<(Nqn, Nqn), Rate>,
         now: Time,
     ) -> u64 {
-        self.now = now;
-        self.carry_out();
-        self.controllers.take_touched();
-        let namespaces = topology.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
-        let writable: BTreeMap<_, _> =
-            namespaces.filter_map(|own| Some((own.volume?.id, !own.read_only))).collect();
+        self.begin_change(now);
+        let writable = writable(&topology.subsystems);
         self.target.apply(topology, now);
         self.carry_out();
         self.controllers.set_rates(&mut self.reactors, rates);
-        let mut touched = self.controllers.take_touched();
-        // Even with no host attached, one that has gone may have writes at the store.
-        touched.extend(self.stores.set_writable(|id| writable.get(&id) == Some(&true)));
-        let number = self.barriers.settle(&mut self.reactors, touched, now);
-        for store in self.stores.keep(|id| writable.contains_key(&id)) {
-            self.reactors.broadcast(Order::RemoveStore(store.id));
-            self.stalls.forget(store.id);
-            self.outputs.push_back(Output::Retired(store));
+        self.settle(self.stores.ids(), &writable)
+    }
+
+    /// As [`apply`](Self::apply), for [`Target::amend`](controller::Target::amend). The limits of
+    /// hosts stay as they are.
+    pub fn amend(&mut self, nqn: &Nqn, subsystem: Option<Subsystem>, now: Time) -> u64 {
+        self.begin_change(now);
+        let (writable, mut stores) = (writable(subsystem.as_slice()), self.target.stores_of(nqn));
+        stores.extend(writable.keys());
+        self.target.amend(nqn, subsystem, now);
+        self.carry_out();
+        self.settle(stores, &writable)
+    }
+
+    /// From the next barrier on, every write to the store is marked there.
+    pub fn track(&mut self, store: StoreId, changes: Option<Arc<Changes>>) {
+        self.reactors.broadcast(Order::Track(store, changes));
+    }
+
+    /// Keeps commands from these stores until [`release`](Self::release), which must follow.
+    /// Returns the number that [`Output::Settled`] will have once none is left at any of them.
+    pub fn hold(&mut self, stores: &[StoreId], now: Time) -> u64 {
+        self.barriers.hold(&mut self.reactors, stores.iter().copied().collect(), now)
+    }
+
+    pub fn release(&mut self, hold: u64) {
+        if self.barriers.release(&mut self.reactors, hold) {
+            self.outputs.push_back(Output::Settled(hold, false));
         }
-        number
+    }
+
+    /// Under a hold that has settled, sends a store's waiting and later commands to another with the
+    /// same contents, and retires it. A topology that names the new one must follow at once.
+    pub fn replace_store(&mut self, id: StoreId, new: &Arc<Store>) {
+        let Some(old) = self.stores.replace(id, new) else { return };
+        self.reactors.broadcast(Order::ReplaceStore(id, new.clone()));
+        self.barriers.pass_line_on(id, new.id);
+        self.successors.insert(id, (new.id, self.reactors.for_io().len()));
+        self.stalls.forget(id);
+        self.outputs.push_back(Output::Retired(old));
+    }
+
+    /// Returns the number that [`Output::Counted`] will have.
+    pub fn count(&mut self) -> u64 {
+        self.counting.start(&mut self.reactors, None)
+    }
+
+    /// As [`count`](Self::count), but of no flow: it shows that every reactor turns.
+    pub fn ping(&mut self) -> u64 {
+        self.counting.start(&mut self.reactors, Some([].into()))
+    }
+
+    /// Tells the reactors to return.
+    pub fn stop(&mut self) {
+        self.reactors.send_all(|| Message::Stop);
+        self.reactors.wake();
     }
 
     /// Gives one reactor its share of a device.
@@ -279,6 +308,37 @@ impl<P: Platform> Control<P> {
         self.connections.count()
     }
 
+    fn retired(&mut self, store: Arc<Store>) {
+        if let Some((_, left)) = self.successors.get_mut(&store.id) {
+            *left -= 1;
+            self.successors.retain(|_, (_, left)| *left > 0);
+        }
+        self.outputs.push_back(Output::Retired(store));
+    }
+
+    fn begin_change(&mut self, now: Time) {
+        self.now = now;
+        self.carry_out();
+        self.controllers.take_touched();
+    }
+
+    /// Of `stores`, those that `writable` does not name are retired.
+    fn settle(&mut self, stores: Vec<StoreId>, writable: &BTreeMap<StoreId, bool>) -> u64 {
+        let mut touched = self.controllers.take_touched();
+        // Even with no host attached, one that has gone may have writes at the store.
+        let closes =
+            |id: &&StoreId| self.stores.set_writable(**id, writable.get(id) == Some(&true));
+        touched.extend(stores.iter().filter(closes));
+        let number = self.barriers.settle(&mut self.reactors, touched, self.now);
+        for &id in stores.iter().filter(|id| !writable.contains_key(id)) {
+            let Some(store) = self.stores.remove(id) else { continue };
+            self.reactors.broadcast(Order::RemoveStore(id));
+            self.stalls.forget(id);
+            self.outputs.push_back(Output::Retired(store));
+        }
+        number
+    }
+
     fn take(&mut self, report: Report<P>) {
         let Self { target, reactors, connections, barriers, outputs, now, .. } = self;
         match report {
@@ -296,11 +356,12 @@ impl<P: Platform> Control<P> {
             Report::FailPair(queue, qp) => _ = connections.pairs.add_chore(Chore::Fail(queue, qp)),
             Report::Drained(queue, qp) => outputs.extend(connections.drained(reactors, queue, qp)),
             Report::DeviceRemoved(fabric) => _ = connections.pairs.add_chore(Chore::Close(fabric)),
-            Report::Retired(store) => outputs.push_back(Output::Retired(store)),
+            Report::Retired(store) => self.retired(store),
             Report::Reached(barrier, store) => {
                 barriers.reached(reactors, barrier, store).inspect(|&own| self.pass_on(own));
             }
             Report::WantBarrier(job, store, extent) => {
+                let store = self.successors.get(&store).map_or(store, |&(own, _)| own);
                 barriers.want(reactors, Purpose::Fused(job), (store, extent), *now)
             }
             Report::DoneWithBarrier(store) => barriers.lift(reactors, store),
@@ -344,7 +405,9 @@ impl<P: Platform> Control<P> {
             Purpose::Fused(job) => {
                 self.reactors.order(job.reactor, Order::Grant(job.request, in_time))
             }
-            Purpose::Change(number) => self.outputs.push_back(Output::Settled(number, in_time)),
+            Purpose::Change(number) | Purpose::Hold(number) => {
+                self.outputs.push_back(Output::Settled(number, in_time))
+            }
         }
     }
 
@@ -391,7 +454,7 @@ impl<P: Platform> Control<P> {
                 self.now,
             ),
             Action::LiftBarrier { ticket } => {
-                barriers.withdraw(reactors, Purpose::Reservation(ticket))
+                barriers.withdraw(reactors, Purpose::Reservation(ticket));
             }
             Action::AbortCommands { volume: store, controllers } => {
                 reactors.broadcast(Order::Abort(store, controllers.into()))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use backend::Store;
-use controller::{Geometry, StoreId};
+use controller::{Geometry, StoreId, Subsystem};
 
 use crate::limiter::{Limiter, Rate};
 use crate::message::Order;
@@ -45,19 +45,31 @@ impl Stores {
         ids.into_iter().filter_map(|id| Some(self.0.get(&id)?.store.clone())).collect()
     }
 
-    /// Returns those that were writable until now.
-    pub fn set_writable(&mut self, is_writable: impl Fn(StoreId) -> bool) -> Vec<StoreId> {
-        let closed = self.0.iter_mut().filter_map(|(&id, told)| {
-            let before = std::mem::replace(&mut told.writable, is_writable(id));
-            (before && !told.writable).then_some(id)
-        });
-        closed.collect()
+    pub fn ids(&self) -> Vec<StoreId> {
+        self.0.keys().copied().collect()
     }
 
-    /// Returns the others.
-    pub fn keep(&mut self, stays: impl Fn(StoreId) -> bool) -> Vec<Arc<Store>> {
-        let gone = self.get(self.0.keys().copied().filter(|&id| !stays(id)));
-        self.0.retain(|&id, _| stays(id));
-        gone
+    /// Returns whether it was writable until now, and is not.
+    pub fn set_writable(&mut self, id: StoreId, writable: bool) -> bool {
+        let before =
+            self.0.get_mut(&id).map(|told| std::mem::replace(&mut told.writable, writable));
+        before == Some(true) && !writable
     }
+
+    pub fn remove(&mut self, id: StoreId) -> Option<Arc<Store>> {
+        Some(self.0.remove(&id)?.store)
+    }
+
+    /// The new one has the old one's settings. Returns the old one.
+    pub fn replace(&mut self, id: StoreId, store: &Arc<Store>) -> Option<Arc<Store>> {
+        let old = self.0.remove(&id)?;
+        self.0.insert(store.id, Told { store: store.clone(), ..old });
+        Some(old.store)
+    }
+}
+
+/// Each store that they name, and whether it may be written.
+pub fn writable(subsystems: &[Subsystem]) -> BTreeMap<StoreId, bool> {
+    let namespaces = subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
+    namespaces.filter_map(|own| Some((own.volume?.id, !own.read_only))).collect()
 }

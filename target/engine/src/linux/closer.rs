@@ -13,6 +13,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -38,8 +39,7 @@ static PLAN: OnceLock<Plan> = OnceLock::new();
 static ENDED: AtomicBool = AtomicBool::new(false);
 static LAST_DESCRIPTOR: AtomicI32 = AtomicI32::new(0);
 static SWEEPERS: [Sweeper; MAX_SWEEPERS] = [const { Sweeper::new() }; MAX_SWEEPERS];
-/// The IDs of the threads that are in [`Closer::changing_folder`]; the rest are 0.
-static CHANGERS: [AtomicI32; MAX_CHANGERS] = [const { AtomicI32::new(0) }; MAX_CHANGERS];
+static CHANGERS: [Changer; MAX_CHANGERS] = [const { Changer::new() }; MAX_CHANGERS];
 
 struct Plan {
     parent: Pid,
@@ -54,6 +54,14 @@ struct Plan {
 struct Sweeper {
     descriptor: AtomicI32,
     /// The file system or device of which it is closing a file.
+    domain: AtomicU64,
+}
+
+/// A place for a thread that is changing a folder.
+struct Changer {
+    /// 0 if it is free.
+    thread: AtomicI32,
+    /// That folder's file system. If it is not known, it may be any.
     domain: AtomicU64,
 }
 
@@ -83,15 +91,13 @@ impl Closer {
 
     /// If the process ends during `work`, its folders stay open and locked until this thread has gone.
     pub fn changing_folder<T>(work: impl FnOnce() -> T) -> T {
-        let thread = rustix::thread::gettid().as_raw_pid();
-        let take = |place: &&AtomicI32| place.compare_exchange(0, thread, SeqCst, SeqCst).is_ok();
-        loop {
-            // The closer sets `ENDED` and then reads the places, so one of the two sees the other.
-            if let Some(place) = CHANGERS.iter().find(take).filter(|_| !ENDED.load(SeqCst)) {
-                return (work(), place.store(0, SeqCst)).0;
-            }
-            std::thread::sleep(THREAD_POLL);
-        }
+        Changer::run(NO_DOMAIN, work)
+    }
+
+    /// As [`changing_folder`](Self::changing_folder), but only those on this file's file system stay.
+    pub fn changing_file<T>(file: &Path, work: impl FnOnce() -> T) -> T {
+        let folder = file.parent().and_then(|own| rustix::fs::stat(own).ok());
+        Changer::run(folder.map_or(NO_DOMAIN, |own| own.st_dev), work)
     }
 
     /// For an end that nothing can hold up. All is then closed by the time of the exit status.
@@ -149,17 +155,51 @@ extern "C" fn outlive(_: *mut c_void) -> c_int {
         }
     }
     unmap_rings();
-    for changer in &CHANGERS {
-        while exists(plan.parent, changer.load(SeqCst)) {
-            sleep(THREAD_POLL);
-        }
-    }
-    for fd in 0..=LAST_DESCRIPTOR.load(SeqCst) {
-        if inspect(fd) == Some(Open::Folder) {
-            revoke(plan, fd);
+    let mut before = usize::MAX;
+    while before > 0 {
+        let left = CHANGERS.iter().filter(|own| own.is_alive(plan)).count();
+        match std::mem::replace(&mut before, left) == left {
+            true => sleep(THREAD_POLL),
+            false => close_folders(plan),
         }
     }
     0
+}
+
+/// All but those that a thread may still be changing.
+fn close_folders(plan: &Plan) {
+    for fd in 0..=LAST_DESCRIPTOR.load(SeqCst) {
+        let Some(Open::Folder { domain }) = inspect(fd) else { continue };
+        let holds = |own: &Changer| {
+            [domain, NO_DOMAIN].contains(&own.domain.load(SeqCst)) && own.is_alive(plan)
+        };
+        if !CHANGERS.iter().any(holds) {
+            revoke(plan, fd);
+        }
+    }
+}
+
+impl Changer {
+    const fn new() -> Self {
+        Self { thread: AtomicI32::new(0), domain: AtomicU64::new(NO_DOMAIN) }
+    }
+
+    fn run<T>(domain: u64, work: impl FnOnce() -> T) -> T {
+        let thread = rustix::thread::gettid().as_raw_pid();
+        let take = |place: &&Self| place.thread.compare_exchange(0, thread, SeqCst, SeqCst).is_ok();
+        loop {
+            let place = CHANGERS.iter().find(take).inspect(|own| own.domain.store(domain, SeqCst));
+            // The closer sets `ENDED` and then reads the places, so one of the two sees the other.
+            if let Some(place) = place.filter(|_| !ENDED.load(SeqCst)) {
+                return (work(), place.thread.store(0, SeqCst)).0;
+            }
+            std::thread::sleep(THREAD_POLL);
+        }
+    }
+
+    fn is_alive(&self, plan: &Plan) -> bool {
+        exists(plan.parent, self.thread.load(SeqCst))
+    }
 }
 
 /// Returns whether the main thread has ended, which it does only with all others killed.
@@ -221,7 +261,7 @@ impl Sweeper {
 
 #[derive(PartialEq, Eq)]
 enum Open {
-    Folder,
+    Folder { domain: u64 },
     Other { domain: u64 },
 }
 
@@ -240,7 +280,9 @@ fn inspect(fd: RawFd) -> Option<Open> {
     };
     let device = makedev(file.stx_rdev_major, file.stx_rdev_minor);
     Some(match FileType::from_raw_mode(file.stx_mode.into()) {
-        FileType::Directory => Open::Folder,
+        FileType::Directory => {
+            Open::Folder { domain: makedev(file.stx_dev_major, file.stx_dev_minor) }
+        }
         FileType::BlockDevice => Open::Other { domain: device },
         FileType::CharacterDevice => Open::Other { domain: device | 1 << 63 },
         _ => Open::Other { domain: makedev(file.stx_dev_major, file.stx_dev_minor) },

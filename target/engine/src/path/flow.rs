@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const WAITERS = 4;
         /// Its store has a barrier.
         const BARRIER = 8;
+        /// Its store is being copied, so writes are marked.
+        const TRACKED = 16;
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use backend::Store;
+use backend::{Changes, Store};
 use controller::io::Extent;
 use controller::{ControllerId, Geometry, StoreId};
 use memory::{CLASSES, Class};
@@ -123,6 +123,20 @@ impl Flows {
         self.review_store(index);
     }
 
+    /// Its flows, and the requests that its barrier holds back, stay. Returns the old store.
+    pub(super) fn replace_store(&mut self, index: StoreIndex, store: Arc<Store>) -> Arc<Store> {
+        self.store_ids.insert(store.id, index);
+        let old = self.stores[index].replace(store);
+        self.store_ids.remove(&old.id);
+        self.review_store(index);
+        old
+    }
+
+    pub fn track(&mut self, index: StoreIndex, changes: Option<Arc<Changes>>) {
+        self.stores[index].changes = changes;
+        self.review_store(index);
+    }
+
     pub(super) fn remove_store(&mut self, index: StoreIndex) -> Option<Retired> {
         self.stores[index].mark_removed();
         self.retire_if_spent(index)
@@ -162,6 +176,7 @@ impl Flows {
         let flow = &mut self.flows[index];
         flow.set_obstacle(Obstacles::LIMIT, limited);
         flow.set_obstacle(Obstacles::BARRIER, self.stores[flow.store()].gate.has_barrier());
+        flow.set_obstacle(Obstacles::TRACKED, self.stores[flow.store()].changes.is_some());
     }
 
     pub(super) fn limiters(&self, index: FlowIndex) -> impl Iterator<Item = &Arc<Limiter>> {

@@ -30,3 +30,4 @@ pub mod stages;
 pub mod store;
 mod table;
 mod tally;
+mod tracking;

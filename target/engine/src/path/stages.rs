@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use backend::{Channel, Fault, Step};
+use backend::{Channel, Fault, Step, Store};
 use controller::io::{self, Io, Kind};
 use controller::limits::{MAX_COPY_BLOCKS, in_capsule_bytes};
 use controller::{QueueId, Tag, Transport};
@@ -28,6 +28,7 @@ use super::queues::Queues;
 use super::request::{Buffer, Duties, Request, Role, State, Transfer};
 use super::requests::Requests;
 use super::spill::Spill;
+use super::tracking;
 use crate::mailbox::Mailbox;
 use crate::message::{Event, Report};
 use crate::platform::Platform;
@@ -419,7 +420,7 @@ impl<P: Platform> Path<P> {
             self.flows[store].shared().is_fenced()
                 || self.flows[own.controller()].has_expired(self.now_ns)
         };
-        let in_doubt = own.meets(Obstacles::RIGHTS | Obstacles::BARRIER | Obstacles::LIMIT)
+        let in_doubt = own.meets(Obstacles::all().difference(Obstacles::WAITERS))
             || request.status != Status::SUCCESS
             || (request.io().kind.writes() || request.has(Duties::PAIRED)) && write_in_doubt();
         if !in_doubt || self.may_pass(index, store) {
@@ -450,6 +451,10 @@ impl<P: Platform> Path<P> {
             self.flows[store].gate.hold(&mut self.requests, index);
         } else {
             self.charge_for_copy(index, store);
+            if let Some(changes) = &served.changes {
+                let list = || self.admission.buffers().bytes(request.data());
+                tracking::mark(changes, &request.work, list, &served.geometry);
+            }
             return true;
         }
         false
@@ -810,6 +815,12 @@ impl<P: Platform> Path<P> {
 
     pub fn remove_store(&mut self, store: StoreIndex) {
         self.flows.remove_store(store).into_iter().for_each(|own| self.give_back(own));
+    }
+
+    pub fn replace_store(&mut self, index: StoreIndex, store: Arc<Store>) {
+        let old = self.flows.replace_store(index, store);
+        self.give_back((index, old));
+        self.ring.attach(index.number(), self.flows[index].shared());
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use backend::{AnyChannel, Store};
+use backend::{AnyChannel, Changes, Store};
 use controller::io::Io;
 use controller::{Geometry, Protection, StoreId};
 use nvme::{Command, Status};
@@ -25,6 +25,7 @@ pub struct ServedStore {
     pub on_hold: List,
     pub(super) geometry: Geometry,
     pub(super) limiter: Option<Arc<Limiter>>,
+    pub(super) changes: Option<Arc<Changes>>,
     pub(super) held: Held,
     pub pulse: Pulse,
     shared: Arc<Store>,
@@ -55,6 +56,7 @@ impl ServedStore {
             on_hold: List::default(),
             geometry: Geometry::default(),
             limiter: None,
+            changes: None,
             held: Held::default(),
             pulse: Pulse::default(),
             domain: shared.route().failure_domain(),
@@ -65,6 +67,13 @@ impl ServedStore {
             removed: false,
             past: Counters::default(),
         }
+    }
+
+    /// Nothing may be at the old one, which is returned.
+    pub(super) fn replace(&mut self, shared: Arc<Store>) -> Arc<Store> {
+        (self.domain, self.channel) = (shared.route().failure_domain(), AnyChannel::new(&shared));
+        (self.seen_in_place_ns, self.changes) = (u64::MAX, None);
+        std::mem::replace(&mut self.shared, shared)
     }
 
     /// What all reactors have of it.

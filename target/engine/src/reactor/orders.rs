@@ -57,6 +57,12 @@ pub fn obey<P: Platform>(path: &mut Path<P>, order: Order) {
         }
         Order::SetStore(store, geometry, limiter) => set_store(path, store, geometry, limiter),
         Order::RemoveStore(id) => _ = path.flows.find_store(id).map(|own| path.remove_store(own)),
+        Order::ReplaceStore(id, store) => {
+            path.flows.find_store(id).inspect(|&own| path.replace_store(own, store));
+        }
+        Order::Track(id, changes) => {
+            path.flows.find_store(id).inspect(|&own| path.flows.track(own, changes));
+        }
         Order::Raise { barrier, store, extent } => {
             let reached = path.flows.find_store(store).is_none_or(|own| {
                 let idle = path.flows[own].pulse.is_idle();

@@ -46,7 +46,7 @@ fn unexpected(response: Response) -> Failure {
     }
 }
 
-fn socket(instance: &Instance) -> PathBuf {
+pub fn socket(instance: &Instance) -> PathBuf {
     let own = Some(state::socket(&crate::quick::own_state_dir())).filter(|own| own.exists());
     let path = instance.socket.clone().or(own).unwrap_or(config::DEFAULT_STATE_DIR.into());
     if path.is_dir() || path == Path::new(config::DEFAULT_STATE_DIR) {
@@ -56,7 +56,7 @@ fn socket(instance: &Instance) -> PathBuf {
     }
 }
 
-fn ask(instance: &Instance, request: &Request) -> Result<Response> {
+pub fn ask(instance: &Instance, request: &Request) -> Result<Response> {
     let path = socket(instance);
     let exchange = || -> io::Result<Response> {
         let mut stream = by_short_name(&path, |path| UnixStream::connect(path))?;
@@ -65,12 +65,14 @@ fn ask(instance: &Instance, request: &Request) -> Result<Response> {
         Ok(serde_json::from_reader(BufReader::new(stream))?)
     };
     exchange().map_err(|error| {
-        let cure = match error.kind() {
-            io::ErrorKind::PermissionDenied => "run this as root, or as the target's user",
-            _ => {
-                "start the target, or name its socket with --socket: admin.sock in its state folder"
-            }
-        };
-        Failure::failed(format!("no answer from a target at {}: {error}", path.display()), cure)
+        let cause = format!("no answer from a target at {}: {error}", path.display());
+        Failure::failed(cause, cure(&error))
     })
+}
+
+pub fn cure(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => "run this as root, or as the target's user",
+        _ => "start the target, or name its socket with --socket: admin.sock in its state folder",
+    }
 }

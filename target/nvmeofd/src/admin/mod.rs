@@ -34,6 +34,8 @@ pub enum Request {
         nqn: String,
         nsid: u32,
     },
+    /// Answered once the new program has all that it can have while this one serves.
+    Upgrade,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +48,7 @@ pub enum Response {
 }
 
 /// Calls `open` with a short name for `path`, since a socket's address holds only 107 bytes.
-fn by_short_name<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn by_short_name<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let (Some(folder), Some(name), 100..) =
         (path.parent(), path.file_name(), path.as_os_str().len())
     else {

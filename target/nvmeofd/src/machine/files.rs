@@ -25,21 +25,21 @@ impl Files for Local {
     }
 
     fn write(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        Closer::changing_folder(|| std::fs::write(file, bytes))
+        Closer::changing_file(file, || std::fs::write(file, bytes))
     }
 
     fn overwrite(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
-        Closer::changing_folder(|| {
+        Closer::changing_file(file, || {
             File::options().write(true).create(true).truncate(false).open(file)?.write_all(bytes)
         })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        Closer::changing_folder(|| std::fs::rename(from, to))
+        Closer::changing_file(to, || std::fs::rename(from, to))
     }
 
     fn remove(&self, file: &Path) -> io::Result<()> {
-        Closer::changing_folder(|| std::fs::remove_file(file))
+        Closer::changing_file(file, || std::fs::remove_file(file))
     }
 
     fn sync(&self, paths: &[PathBuf]) -> io::Result<()> {

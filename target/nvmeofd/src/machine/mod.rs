@@ -1,6 +1,7 @@
 //! This machine's stores and files, as the catalog asks for them.
 
 mod files;
+mod images;
 mod mark;
 mod mounts;
 mod walk;

@@ -123,7 +123,7 @@ pub fn serve() -> Result<()> {
         true => Ok(()),
         false => plan.config().inspect_err(leave_word).and_then(|loaded| {
             let log = logging::logger(LogLevel::Warn, LogFormat::Terminal);
-            serve::run(loaded, None, log, leave_word)
+            serve::run(loaded, None, crate::upgrade::Succession::None, log, leave_word)
         }),
     };
     if is_orphan() {

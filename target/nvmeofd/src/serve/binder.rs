@@ -1,5 +1,6 @@
 //! Binds listeners of both transports. One that cannot bind yet waits, and is tried again.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
@@ -24,6 +25,8 @@ pub struct Binder {
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
     shortages: Rc<Shortages>,
+    /// The addresses are a successor's to take.
+    has_let_go: Cell<bool>,
 }
 
 impl Binder {
@@ -40,6 +43,7 @@ impl Binder {
             reactors: reactors.clone(),
             journal: journal.clone(),
             shortages: shortages.clone(),
+            has_let_go: false.into(),
         }
     }
 
@@ -72,7 +76,21 @@ impl Binder {
         Ok(new)
     }
 
+    /// Closes every listener. Their connections stay.
+    pub fn let_go(&self) {
+        self.has_let_go.set(true);
+        self.listeners.unbind_all("it is being handed to the new program");
+    }
+
+    pub fn take_back(&self) {
+        self.has_let_go.set(false);
+        self.retry_waiting();
+    }
+
     pub fn retry_waiting(&self) {
+        if self.has_let_go.get() {
+            return;
+        }
         for listener @ Listener { key, .. } in self.listeners.waiting() {
             let bound = self.bind(listener).unwrap_or_else(|error| waiting(&explain(key, &error)));
             self.listeners.set_bound(key, bound);

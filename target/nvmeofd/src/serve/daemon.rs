@@ -1,19 +1,24 @@
 //! Joins the parts of a running target, and hands each request to the one that it is for.
 
-use std::net::SocketAddr;
+use std::cell::{OnceCell, RefCell};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use catalog::Opened;
 use config::{Config, Diagnostic, printable};
+use nvme::Nsid;
 use slog::{Logger, info, warn};
 use tokio::io::unix::AsyncFd;
 use tokio::net::UnixListener;
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::spawn_local;
 
 use super::binder::Binder;
 use super::drain::Drainer;
+use super::handover::{Handover, Heir};
 use super::journal::Journal;
 use super::listeners::{Bound, Listener, Listeners};
 use super::outputs::Outputs;
@@ -27,12 +32,15 @@ use super::status::Observer;
 use super::stop::stop;
 use super::store_work::StoreWork;
 use super::watchdog;
-use super::world::{Catalog, Process, Publisher};
+use super::world::{Catalog, Process, Publisher, Volumes};
 use crate::admin::{self, Request, Response};
-use crate::failure::{Failure, Refused, Result};
+use crate::api::{self, server::Credentials, service::Service};
+use crate::failure::{Failure, Refused, Result, system};
+use crate::machine::Local;
 use crate::output::print;
 use crate::quick;
 use crate::tasks::Running;
+use crate::upgrade::{Inheritance, Succession};
 use crate::workers::Workers;
 
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
@@ -41,6 +49,7 @@ pub struct Daemon {
     settings: Rc<Settings>,
     listeners: Rc<Listeners>,
     catalog: Rc<Catalog>,
+    volumes: Rc<Volumes>,
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
     rdma: Rc<Rdma>,
@@ -49,15 +58,21 @@ pub struct Daemon {
     observer: Rc<Observer>,
     workers: Workers,
     log: Logger,
+    credentials: OnceCell<watch::Sender<Credentials>>,
+    /// Held while an upgrade is being prepared.
+    upgrading: Mutex<()>,
+    heir: RefCell<Option<Heir>>,
+    has_heir: Notify,
 }
 
 impl Daemon {
     /// `process` is the catalog's.
     pub fn new(
         settings: Settings,
-        catalog: Rc<Catalog>,
+        (catalog, machine): (Rc<Catalog>, Arc<Local>),
         process: &Process,
         reactors: Reactors,
+        succession: &Succession,
         log: Logger,
     ) -> Self {
         let (settings, reactors) = (Rc::new(settings), Rc::new(reactors));
@@ -73,11 +88,26 @@ impl Daemon {
             &log,
         ));
         let binder = Binder::new(&listeners, &rdma, &reactors, &journal, workers.shortages());
-        let publisher = Rc::new(Publisher::new(&settings, &listeners, &catalog, &reactors));
-        let observer =
-            Rc::new(Observer::new(&settings, &listeners, &catalog, &reactors, &journal, &workers));
+        let volumes = Rc::new(Volumes::new(&catalog, machine, settings.config()));
+        let publisher =
+            Rc::new(Publisher::new(&settings, &listeners, &catalog, &volumes, &reactors));
+        let observer = Rc::new(Observer::new(
+            &volumes,
+            &listeners,
+            &catalog,
+            &reactors,
+            &journal,
+            &workers,
+            succession.failure(),
+        ));
         process.join(&publisher, &reactors);
+        let (credentials, upgrading, heir, has_heir) = Default::default();
         Self {
+            credentials,
+            upgrading,
+            heir,
+            has_heir,
+            volumes,
             settings,
             listeners,
             catalog,
@@ -107,13 +137,38 @@ impl Daemon {
     /// `events` is the mailbox that the reactors report to.
     pub fn drive(&self, events: AsyncFd<impl AsRawFd + 'static>) -> Running {
         let Self { settings, catalog, reactors, journal, rdma, log, .. } = self;
-        let work = StoreWork::new(settings, catalog, reactors, log);
+        let work = StoreWork::new(settings, catalog, &self.volumes, reactors, log);
         Running::new(Outputs::new(reactors, rdma, catalog, journal, work).run(events))
     }
 
-    /// No command is at a disk yet, so there is nothing to wait for.
-    pub fn adopt_first(&self, opened: &mut Opened, listeners: Vec<(Listener, Bound)>) {
-        drop(self.publisher.adopt(opened, listeners));
+    pub fn serve_api(
+        &self,
+        socket: std::os::unix::net::UnixListener,
+        tcp: Option<(TcpListener, Credentials)>,
+    ) -> Result<Running> {
+        let tcp = tcp.map(|(listener, own)| {
+            (listener, self.credentials.get_or_init(|| watch::Sender::new(own)).subscribe())
+        });
+        let (service, calls) = Service::new(self.log.clone());
+        api::server::start(service, socket, tcp).map_err(system("start the API"))?;
+        Ok(Running::new(calls.answer(self.volumes.clone())))
+    }
+
+    /// Returns once the pools' volumes are served too.
+    pub async fn adopt_first(
+        &self,
+        mut opened: Opened,
+        mut listeners: Vec<(Listener, Bound)>,
+        inheritance: Inheritance,
+    ) {
+        let drained =
+            opened.config().listeners.iter().filter(|own| inheritance.drained.contains(&own.name));
+        let drained: Vec<_> = drained.map(config::Listener::key).collect();
+        listeners.iter_mut().for_each(|(own, _)| own.drained = drained.contains(&own.key));
+        self.publisher.inherit(inheritance.reservations);
+        // No command is at a disk yet, so there is nothing to wait for.
+        drop(self.publisher.adopt(&mut opened, listeners));
+        self.volumes.await_pools().await;
     }
 
     /// The tasks must be held for as long as the target serves.
@@ -135,9 +190,37 @@ impl Daemon {
         let _ = self.reloader().reload(false, false).await;
     }
 
+    /// Ends once an upgrade has a successor that waits for this process to stop.
+    pub async fn superseded(&self) {
+        self.has_heir.notified().await;
+    }
+
+    pub async fn hand_over(&self) -> Result<()> {
+        let heir = self.heir.take().expect("it has been superseded");
+        let inheritance = self.handover().dismiss_hosts().await;
+        // A failed flush is in the state folder, and for the successor to report.
+        let stopped = self.stop_serving().await;
+        self.workers.blocking(heir.bequeath(inheritance)).await;
+        stopped
+    }
+
     pub async fn stop(&self) -> Result<()> {
+        drop(self.workers.apart(|| sd_notify::notify(false, &[sd_notify::NotifyState::Stopping])));
+        self.stop_serving().await
+    }
+
+    async fn stop_serving(&self) -> Result<()> {
         let Self { settings, listeners, catalog, reactors, workers, log, .. } = self;
         stop(settings, listeners, catalog, reactors, workers, log).await
+    }
+
+    async fn upgrade(&self) -> Result<Vec<String>> {
+        let busy = |_| Failure::failed("an upgrade is under way", "wait for it");
+        let upgrading = self.upgrading.try_lock().map_err(busy)?;
+        self.heir.replace(Some(self.handover().prepare(self.reloader()).await?));
+        std::mem::forget(upgrading);
+        self.has_heir.notify_one();
+        Ok(vec!["Handing over.".into()])
     }
 
     fn announce(&self) {
@@ -147,7 +230,7 @@ impl Daemon {
                 "subsystem" => printable(subsystem.nqn.as_str()));
         }
         info!(self.log, "ready";
-            "reactors" => self.reactors.pools().len() - 1, "namespaces" => config.namespaces().count());
+            "reactors" => self.reactors.pools().len() - 1, "namespaces" => self.volumes.served().namespaces().count());
         if is_quick {
             // Nobody reading it is no reason to stop serving.
             let lines = quick::connect_lines(&config);
@@ -192,6 +275,7 @@ impl Daemon {
             Request::Drain { listeners, timeout, undo } => {
                 self.drainer().drain(&listeners, timeout, undo).await
             }
+            Request::Upgrade => self.upgrade().await,
             Request::Confirm { nqn, nsid } => self.confirm(&nqn, nsid).await,
         };
         lines.map_or_else(Response::Failure, Response::Lines)
@@ -201,6 +285,13 @@ impl Daemon {
         let unknown = || {
             Diagnostic::new(format!("{nqn} has no namespace {nsid}"), "`nvmeofd status` lists them")
         };
+        let place = nqn.parse().ok().zip(Nsid::new(nsid));
+        if let Some(volume) = place.and_then(|(nqn, nsid)| self.volumes.at(&nqn, nsid)) {
+            self.volumes
+                .confirm(&volume)
+                .await
+                .map_err(|own| Failure::failed(own.cause, own.cure))?;
+        }
         let outcome = self.catalog.confirm(&format!("{nqn} {nsid}")).await.ok_or_else(unknown)?;
         outcome.map_err(|error| Failure::from(error).at_run_time())?;
         // A store that stalls only writes, as a frozen file system does, answers the catalog.
@@ -212,7 +303,7 @@ impl Daemon {
     }
 
     fn has_stalled(&self, nqn: &str, nsid: u32) -> bool {
-        let config = self.settings.config();
+        let config = self.volumes.served();
         let named = config.namespaces().find(|(subsystem, namespace)| {
             (subsystem.nqn.as_str(), namespace.id.get()) == (nqn, nsid)
         });
@@ -221,11 +312,30 @@ impl Daemon {
     }
 
     fn reloader(&self) -> Reloader<'_> {
-        let Self { settings, listeners, catalog, reactors, binder, publisher, log, .. } = self;
-        Reloader::new(settings, listeners, catalog, reactors, binder, publisher, log)
+        let Self {
+            settings, listeners, catalog, volumes, reactors, binder, publisher, log, ..
+        } = self;
+        let credentials = self.credentials.get();
+        Reloader {
+            settings,
+            listeners,
+            catalog,
+            volumes,
+            reactors,
+            binder,
+            publisher,
+            credentials,
+            log,
+        }
+    }
+
+    fn handover(&self) -> Handover<'_> {
+        let Self { settings, listeners, catalog, volumes, reactors, binder, workers, log, .. } =
+            self;
+        Handover { settings, listeners, catalog, volumes, reactors, binder, workers, log }
     }
 
     fn drainer(&self) -> Drainer<'_> {
-        Drainer::new(&self.settings, &self.listeners, &self.reactors, &self.publisher, &self.log)
+        Drainer::new(&self.volumes, &self.listeners, &self.reactors, &self.publisher, &self.log)
     }
 }

@@ -11,15 +11,14 @@ use tokio::time::{Instant, sleep};
 
 use super::listeners::Listeners;
 use super::reactors::Reactors;
-use super::settings::Settings;
-use super::world::Publisher;
+use super::world::{Publisher, Volumes};
 use crate::failure::{Failure, Result};
 
 const POLL: Duration = Duration::from_millis(20);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 pub struct Drainer<'a> {
-    settings: &'a Settings,
+    volumes: &'a Volumes,
     listeners: &'a Listeners,
     reactors: &'a Reactors,
     publisher: &'a Publisher,
@@ -28,13 +27,13 @@ pub struct Drainer<'a> {
 
 impl<'a> Drainer<'a> {
     pub fn new(
-        settings: &'a Settings,
+        volumes: &'a Volumes,
         listeners: &'a Listeners,
         reactors: &'a Reactors,
         publisher: &'a Publisher,
         log: &'a Logger,
     ) -> Self {
-        Self { settings, listeners, reactors, publisher, log }
+        Self { volumes, listeners, reactors, publisher, log }
     }
 
     /// With no names, it drains every listener.
@@ -57,7 +56,7 @@ impl<'a> Drainer<'a> {
     }
 
     fn mark(&self, names: &[String], undo: bool) -> Result<Vec<PortId>> {
-        let config = self.settings.config();
+        let config = self.volumes.served();
         let is_known = |name: &String| config.listeners.iter().any(|own| own.name == *name);
         if let Some(name) = names.iter().find(|name| !is_known(name)) {
             let cause = format!("there is no listener `{name}`");
@@ -77,7 +76,7 @@ impl<'a> Drainer<'a> {
     /// Returns how many controllers have read the new state.
     async fn await_hosts(&self, ports: &[PortId], timeout: Duration) -> Result<usize> {
         let deadline = Instant::now() + timeout.min(LONGEST_TIMEOUT);
-        let config = self.settings.config();
+        let config = self.volumes.served();
         let offered = offered(&config);
         let has_disk = |own: &ControllerView| {
             let offer = |host| offered.get(&(&own.subsystem, host));

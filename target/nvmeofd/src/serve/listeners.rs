@@ -114,6 +114,14 @@ impl Listeners {
         Some(listener.port)
     }
 
+    /// Discovery goes on naming them, since another process is about to listen there.
+    pub fn unbind_all(&self, why: &str) {
+        self.all
+            .borrow_mut()
+            .values_mut()
+            .for_each(|(_, bound)| *bound = Bound::Waiting(why.into()));
+    }
+
     pub fn close_all(&self) {
         self.all.take();
     }

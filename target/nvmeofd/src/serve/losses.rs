@@ -2,25 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use catalog::Change;
 use config::{Config, Namespace, Subsystem};
 use controller::{ControllerView, Host};
 use nvme::{Nqn, Nsid};
+use uuid::Uuid;
 
 use super::listeners::Listeners;
 use super::plan::same_identity;
 use super::world::Catalog;
 
+/// Both configurations have the volumes. `keeps` tells whether a namespace keeps its store.
 pub fn losses(
-    old: &Config,
-    change: &Change,
+    (old, new): (&Config, &Config),
+    keeps: &dyn Fn(Uuid) -> bool,
     catalog: &Catalog,
     listeners: &Listeners,
     controllers: &[ControllerView],
 ) -> Vec<String> {
     let before: HashMap<_, _> = old.subsystems.iter().map(|own| (&own.nqn, own)).collect();
-    let differences = change.config().subsystems.iter().filter_map(|new| {
-        Some((&new.nqn, Difference::new(before.get(&new.nqn)?, new, change, catalog)))
+    let differences = new.subsystems.iter().filter_map(|new| {
+        Some((&new.nqn, Difference::new(before.get(&new.nqn)?, new, keeps, catalog)))
     });
     let differences: HashMap<_, _> = differences.collect();
     let loss = |controller: &ControllerView| {
@@ -28,8 +29,8 @@ pub fn losses(
         let Some(difference) = differences.get(nqn) else {
             return Some(format!("subsystem {nqn}"));
         };
-        let (key, new) = (listeners.by_port(controller.port)?.key, difference.subsystem);
-        if !change.config().listeners.iter().any(|own| own.key() == key && new.is_on(own)) {
+        let (key, after) = (listeners.by_port(controller.port)?.key, difference.subsystem);
+        if !new.listeners.iter().any(|own| own.key() == key && after.is_on(own)) {
             return Some(format!("its path to {nqn} through {}", key.1));
         }
         if !difference.hosts_after.admit(controller) {
@@ -78,14 +79,14 @@ impl<'a> Difference<'a> {
     fn new(
         before: &'a Subsystem,
         after: &'a Subsystem,
-        change: &Change,
+        keeps: &dyn Fn(Uuid) -> bool,
         catalog: &Catalog,
     ) -> Self {
         let by_nsid: HashMap<_, _> = after.namespaces.iter().map(|own| (own.id, own)).collect();
         let fate = |old: &Namespace| {
             let view = catalog.view(old.uuid);
             // One that is not being served has nothing to lose but its identity.
-            let keeps_store = change.kept(old.uuid).is_some() || view.open.is_none();
+            let keeps_store = keeps(old.uuid) || view.open.is_none();
             let stays =
                 keeps_store && by_nsid.get(&old.id).is_some_and(|new| same_identity(old, new));
             (view.open.is_some() || view.last_geometry.is_some()).then_some((old.id, stays))

@@ -6,6 +6,7 @@
 mod binder;
 mod daemon;
 mod drain;
+mod handover;
 mod journal;
 mod listeners;
 mod losses;
@@ -26,22 +27,23 @@ mod tally;
 mod tcp;
 mod threads;
 mod watchdog;
-mod world;
+pub mod world;
 
 use std::future::poll_fn;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 
-use config::Loaded;
+use config::{Loaded, printable};
 use engine::Closer;
-use slog::{Logger, info};
+use slog::{Logger, error, info};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::failure::{Failure, Result, system};
 use crate::logging::Backlog;
 use crate::machine::has_opened_remote_store;
+use crate::upgrade::Succession;
 use start::Started;
 use world::Process;
 
@@ -51,6 +53,7 @@ use world::Process;
 pub fn run(
     loaded: Loaded,
     file: Option<PathBuf>,
+    succession: Succession,
     (log, backlog): (Logger, Backlog),
     failed: impl FnOnce(&Failure),
 ) -> Result<()> {
@@ -58,8 +61,10 @@ pub fn run(
     let closer = Closer::start().map_err(system("start the closer"));
     let process = Process::new(&log);
     let workers = process.workers.clone();
-    let outcome =
-        closer.as_ref().map_err(Failure::clone).and_then(|_| live(loaded, file, process, log));
+    let outcome = closer
+        .as_ref()
+        .map_err(Failure::clone)
+        .and_then(|_| live(loaded, file, &succession, process, log));
     // Standard error may be unread, so a failure is told along with the log.
     let failure = outcome.clone().err().inspect(failed);
     let logged = backlog.finish(move || failure.iter().for_each(|own| _ = own.report()));
@@ -69,13 +74,20 @@ pub fn run(
     outcome.map_err(|failure| Failure { errors: Vec::new(), ..failure })
 }
 
-fn live(loaded: Loaded, file: Option<PathBuf>, process: Process, log: Logger) -> Result<()> {
+fn live(
+    loaded: Loaded,
+    file: Option<PathBuf>,
+    succession: &Succession,
+    process: Process,
+    log: Logger,
+) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(system("start the control plane"))?;
     let tasks = LocalSet::new();
     let life = async {
         let mut signals = Signals::new()?;
-        let mut starting = pin!(start::start(loaded, file, process.clone(), log.clone()));
+        let mut starting =
+            pin!(start::start(loaded, file, succession, process.clone(), log.clone()));
         // Only the catalog's tasks run before the start is over, so a host that comes early waits
         // in the backlog.
         let starting = poll_fn(|context| {
@@ -83,7 +95,12 @@ fn live(loaded: Loaded, file: Option<PathBuf>, process: Process, log: Logger) ->
             starting.as_mut().poll(context)
         });
         tokio::select! {
-            started = starting => tasks.run_until(serve(signals, started?)).await,
+            started = starting => {
+                let started = started?;
+                succession.serving();
+                succession.failure().inspect(|failure| error!(log, "{}", printable(failure)));
+                tasks.run_until(serve(signals, started)).await
+            }
             () = signals.end.asked() => {
                 info!(log, "stopped before it was ready");
                 Ok(())
@@ -134,6 +151,7 @@ async fn serve(mut signals: Signals, started: Started) -> Result<()> {
     loop {
         tokio::select! {
             () = signals.end.asked() => break,
+            () = daemon.superseded() => return daemon.hand_over().await,
             _ = signals.hang_up.recv() => drop(spawn_local(daemon.clone().reload_on_signal())),
         }
     }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::path::Path;
 
 use catalog::Change;
-use config::{Config, Host, Listener, Namespace, Store, Subsystem, format_size};
+use config::{Config, Host, Listener, Namespace, Pool, Store, Subsystem, format_size};
 use controller::StoreId;
 
 use super::settings::Settings;
@@ -23,6 +23,7 @@ impl Plan {
         let stall_timeout = change.examination().loaded.engine_options.stall_timeout;
         let (old, new, mut plan) = (settings.config(), change.config(), Self::default());
         plan.listeners(&old.listeners, &new.listeners);
+        plan.pools(&settings.pools(), &change.examination().loaded.pools);
         let name = |subsystem: &Subsystem| format!("subsystem {}", subsystem.nqn);
         for (old, new) in plan.compare(&old.subsystems, &new.subsystems, |own| &own.nqn, name) {
             plan.subsystem(old, new);
@@ -46,6 +47,15 @@ impl Plan {
                 ("type of service", old.tos != new.tos),
                 ("ANA states", old.ana != new.ana),
             ];
+            self.note(&name(new), &aspects);
+        }
+    }
+
+    fn pools(&mut self, old: &[Pool], new: &[Pool]) {
+        let name = |pool: &Pool| format!("pool {}", pool.name);
+        for (old, new) in self.compare(old, new, |own| &own.path, name) {
+            let aspects =
+                [("name", old.name != new.name), ("overcommit", old.overcommit != new.overcommit)];
             self.note(&name(new), &aspects);
         }
     }

@@ -1,39 +1,52 @@
 //! Tells the engine what follows from the configuration, the listeners and the catalog.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use catalog::{Catalog, Opened, View, World};
+use catalog::volumes::{Front, Volumes};
+use catalog::{Catalog, Opened, View};
 use config::{Config, Namespace, Subsystem};
 use controller::limits::MAX_ANA_GROUP;
 use controller::{AnaState, Port, Store, Topology};
 use engine::Rate;
 use nvme::Nqn;
+use uuid::Uuid;
 
 use super::listeners::{Bound, Listener, Listeners};
 use super::reactors::Reactors;
 use super::settings::Settings;
 
-pub struct Publisher<W: World> {
+pub struct Publisher<W: Front> {
     settings: Rc<Settings>,
     listeners: Rc<Listeners>,
     catalog: Rc<Catalog<W>>,
+    volumes: Rc<Volumes<W>>,
     reactors: Rc<Reactors>,
+    /// The last process's reservations, each until its namespace first appears.
+    inherited: RefCell<BTreeMap<Uuid, String>>,
 }
 
-impl<W: World> Publisher<W> {
+impl<W: Front> Publisher<W> {
     pub fn new(
         settings: &Rc<Settings>,
         listeners: &Rc<Listeners>,
         catalog: &Rc<Catalog<W>>,
+        volumes: &Rc<Volumes<W>>,
         reactors: &Rc<Reactors>,
     ) -> Self {
         Self {
             settings: settings.clone(),
             listeners: listeners.clone(),
             catalog: catalog.clone(),
+            volumes: volumes.clone(),
             reactors: reactors.clone(),
+            inherited: RefCell::default(),
         }
+    }
+
+    pub fn inherit(&self, reservations: BTreeMap<Uuid, String>) {
+        self.inherited.replace(reservations);
     }
 
     /// Serves a change from now on. All parts take it in one step, so no task sees them disagree.
@@ -44,6 +57,7 @@ impl<W: World> Publisher<W> {
     ) -> impl Future<Output = bool> + use<W> {
         self.catalog.adopt(opened);
         self.settings.replace(opened.loaded());
+        self.volumes.declare(self.settings.config(), &opened.loaded().pools);
         self.reactors.ask(|control| control.set_stall_deadline(self.settings.stall_timeout()));
         self.listeners.adopt(opened.config(), listeners);
         self.publish()
@@ -54,8 +68,34 @@ impl<W: World> Publisher<W> {
         if self.catalog.is_stopping() {
             return self.reactors.apply(Topology::default(), BTreeMap::new());
         }
-        let config = self.settings.config();
+        let config = self.volumes.served();
+        self.publish_completeness();
         self.reactors.apply(self.topology(&config), host_rates(&config))
+    }
+
+    /// As [`publish`](Self::publish), for one subsystem.
+    pub fn amend(
+        &self,
+        nqn: &Nqn,
+        subsystem: Option<Subsystem>,
+    ) -> impl Future<Output = bool> + use<W> {
+        self.publish_completeness();
+        let (config, subsystem) =
+            (self.settings.config(), subsystem.filter(|_| !self.catalog.is_stopping()));
+        self.reactors
+            .amend(nqn, subsystem.map(|own| self.subsystem(&own, &self.listeners(&config))))
+    }
+
+    fn publish_completeness(&self) {
+        self.reactors.ask(|control| control.target.set_incomplete(self.volumes.is_incomplete()));
+    }
+
+    fn listeners<'a>(&self, config: &'a Config) -> Vec<(&'a config::Listener, Listener)> {
+        config
+            .listeners
+            .iter()
+            .filter_map(|wanted| Some((wanted, self.listeners.get(wanted.key())?)))
+            .collect()
     }
 
     fn publish_store(&self, namespace: &Namespace, view: &View) {
@@ -73,9 +113,7 @@ impl<W: World> Publisher<W> {
 
     /// Also tells the engine of each store that it names.
     fn topology(&self, config: &Config) -> Topology {
-        let listeners: Vec<_> = (config.listeners.iter())
-            .filter_map(|wanted| Some((wanted, self.listeners.get(wanted.key())?)))
-            .collect();
+        let listeners = self.listeners(config);
         let subsystems = config.subsystems.iter().map(|own| self.subsystem(own, &listeners));
         Topology {
             ports: listeners.iter().map(|(wanted, listener)| port(wanted, listener)).collect(),
@@ -106,7 +144,7 @@ impl<W: World> Publisher<W> {
     fn namespace(&self, namespace: &Namespace) -> controller::Namespace {
         let view = self.catalog.view(namespace.uuid);
         self.publish_store(namespace, &view);
-        let open = view.open;
+        let (open, inherited) = (view.open, self.inherited.borrow_mut().remove(&namespace.uuid));
         controller::Namespace {
             id: namespace.id,
             uuid: namespace.uuid.into_bytes(),
@@ -116,7 +154,9 @@ impl<W: World> Publisher<W> {
             read_only: namespace.read_only,
             shared: namespace.shared,
             volume: open.as_ref().map(|open| Store { id: open.store.id, geometry: open.geometry }),
-            stored_reservations: open.and_then(|open| open.reservations),
+            stored_reservations: inherited
+                .map(Vec::from)
+                .or(open.and_then(|open| open.reservations)),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use controller::{ControllerId, ControllerView, QueueId, StoreId, Topology};
+use controller::{ControllerId, ControllerView, QueueId, StoreId, Subsystem, Topology};
 use engine::{Chore, Control, Inspection, Linux, Output, Rate, Snapshot, Stall, Verbs, monotonic};
 use memory::Memory;
 use nvme::{Nqn, Nsid};
@@ -95,6 +95,25 @@ impl Reactors {
         rates: BTreeMap<(Nqn, Nqn), Rate>,
     ) -> impl Future<Output = bool> + use<> {
         self.changes.expect(self.ask(|control| control.apply(topology, rates, monotonic())))
+    }
+
+    /// As [`apply`](Self::apply), for one subsystem.
+    pub fn amend(
+        &self,
+        nqn: &Nqn,
+        subsystem: Option<Subsystem>,
+    ) -> impl Future<Output = bool> + use<> {
+        self.changes.expect(self.ask(|control| control.amend(nqn, subsystem, monotonic())))
+    }
+
+    /// The future ends once the stores have no command left, with false if that took too long.
+    pub fn hold(&self, stores: &[StoreId]) -> (u64, impl Future<Output = bool> + use<>) {
+        let number = self.ask(|control| control.hold(stores, monotonic()));
+        (number, self.changes.expect(number))
+    }
+
+    pub fn hosts_using(&self, nqn: &Nqn, nsid: Nsid) -> Vec<Nqn> {
+        self.control.borrow().target.hosts_using(nqn, nsid).into_iter().collect()
     }
 
     pub fn turn(&self) {

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
+use catalog::volumes::Intent;
 use catalog::{Change, Occasion};
 use config::{Config, Diagnostic, Reader, printable};
 use slog::{Logger, error, info};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::yield_now;
 
 use super::binder::Binder;
@@ -14,32 +15,58 @@ use super::losses::losses;
 use super::plan::{Plan, Sizes};
 use super::reactors::Reactors;
 use super::settings::{Settings, keep_fixed};
-use super::world::{Catalog, Publisher};
+use super::world::{Catalog, Process, Publisher, Volumes};
+use crate::api::server::Credentials;
 use crate::failure::{Failure, Result};
 use crate::sizing;
 use crate::view::{Notice, Report};
 
 pub struct Reloader<'a> {
-    settings: &'a Settings,
-    listeners: &'a Listeners,
-    catalog: &'a Rc<Catalog>,
-    reactors: &'a Reactors,
-    binder: &'a Binder,
-    publisher: &'a Publisher,
-    log: &'a Logger,
+    pub settings: &'a Settings,
+    pub listeners: &'a Listeners,
+    pub catalog: &'a Rc<Catalog>,
+    pub volumes: &'a Volumes,
+    pub reactors: &'a Reactors,
+    pub binder: &'a Binder,
+    pub publisher: &'a Publisher,
+    /// The API's, if it is on TCP.
+    pub credentials: Option<&'a watch::Sender<Credentials>>,
+    pub log: &'a Logger,
 }
 
-impl<'a> Reloader<'a> {
-    pub fn new(
-        settings: &'a Settings,
-        listeners: &'a Listeners,
-        catalog: &'a Rc<Catalog>,
-        reactors: &'a Reactors,
-        binder: &'a Binder,
-        publisher: &'a Publisher,
-        log: &'a Logger,
-    ) -> Self {
-        Self { settings, listeners, catalog, reactors, binder, publisher, log }
+/// No reload begins until this is dropped.
+pub struct Standstill {
+    _change: Change,
+}
+
+/// What reading the file gives beyond the configuration.
+#[derive(Default)]
+struct Extras {
+    /// The settings that only a restart can change, and that the file changes.
+    needs_restart: Vec<String>,
+    credentials: Option<Credentials>,
+}
+
+impl Reloader<'_> {
+    /// Fails unless a process that starts now would serve what this one does. `None` without a file.
+    pub async fn standstill(&self) -> Result<Option<Standstill>> {
+        if self.settings.file().is_none() {
+            return Ok(None);
+        }
+        let (change, Extras { needs_restart, .. }) = self.examine(false).await?;
+        if needs_restart.iter().any(|key| key == "state_dir") {
+            return Err(Failure::failed(
+                "the file has another `state_dir`",
+                "change it back, or restart",
+            ));
+        }
+        match Plan::new(self.settings, &change, self.catalog).changes.first() {
+            None => Ok(Some(Standstill { _change: change })),
+            Some(first) => Err(Failure::failed(
+                format!("the file has changes that are not in force, such as: {first}"),
+                "run `nvmeofd reload` first",
+            )),
+        }
     }
 
     pub async fn reload(&self, dry_run: bool, force: bool) -> Result<Report> {
@@ -61,13 +88,16 @@ impl<'a> Reloader<'a> {
     }
 
     async fn attempt(&self, dry_run: bool, force: bool) -> Result<Report> {
-        let (change, needs_restart) = self.examine(force).await?;
+        let (change, Extras { needs_restart, credentials }) = self.examine(force).await?;
+        let intent = self.volumes.check(change.config(), &change.examination().loaded.pools)?;
         // Each step passes over all namespaces, so other tasks get a turn in between.
         yield_now().await;
         let plan = Plan::new(self.settings, &change, self.catalog);
         yield_now().await;
-        let (old, controllers) = (self.settings.config(), self.reactors.controllers());
-        let losses = losses(&old, &change, self.catalog, self.listeners, &controllers);
+        let (old, controllers) = (self.volumes.served(), self.reactors.controllers());
+        let keeps = |uuid| change.kept(uuid).is_some() || self.volumes.name_of(uuid).is_some();
+        let losses =
+            losses((&old, &intent.config()), &keeps, self.catalog, self.listeners, &controllers);
         let mut report = Report { changes: plan.changes, needs_restart, ..Report::new() };
         if dry_run {
             let examination = change.examination();
@@ -83,22 +113,26 @@ impl<'a> Reloader<'a> {
             return Err(Failure::from(losses).at_run_time());
         }
         yield_now().await;
-        self.apply(change, report).await
+        let report = self.apply(change, intent, report).await?;
+        self.credentials.zip(credentials).map(|(sender, new)| sender.send_replace(new));
+        Ok(report)
     }
 
-    /// Also returns the settings that only a restart can change, and that the file changes.
-    async fn examine(&self, force: bool) -> Result<(Change, Vec<String>)> {
+    async fn examine(&self, force: bool) -> Result<(Change, Extras)> {
         let file = self.settings.file().ok_or(Diagnostic::new(
             "this target has no configuration file",
             "start it with `serve --config FILE`",
         ))?;
         let (file, old) = (file.to_owned(), Config::clone(&self.settings.config()));
         let ((tell, told), nics) = (oneshot::channel(), self.settings.nics().clone());
+        let api = self.settings.api().cloned();
         let load = move || {
             let mut loaded = Reader::new().tolerant().load(&file)?;
             sizing::reactors(&loaded.config.engine)?;
             sizing::fit_limits(&mut loaded);
-            let _ = tell.send(keep_fixed(&old, &nics, &mut loaded));
+            let needs_restart = keep_fixed(&old, &nics, &api, &mut loaded);
+            let credentials = api.as_ref().map(Credentials::read).transpose()?;
+            let _ = tell.send(Extras { needs_restart, credentials });
             Ok(loaded)
         };
         let occasion = if force { Occasion::ForcedReload } else { Occasion::Reload };
@@ -107,7 +141,12 @@ impl<'a> Reloader<'a> {
         Ok((change, told.await.unwrap_or_default()))
     }
 
-    async fn apply(&self, change: Change, mut report: Report) -> Result<Report> {
+    async fn apply(
+        &self,
+        change: Change,
+        intent: Intent<Process>,
+        mut report: Report,
+    ) -> Result<Report> {
         let (catalog, sizes) = (self.catalog, Sizes::before(&change));
         let listeners =
             self.binder.bind_new(change.config(), false).map_err(|refused| refused.failure)?;
@@ -118,7 +157,9 @@ impl<'a> Reloader<'a> {
             return Err(Failure::failed("the target is stopping", "start it again"));
         }
         let settled = self.publisher.adopt(&mut opened, listeners);
+        drop(intent);
         report.stalled = !settled.await;
+        self.volumes.await_pools().await;
         report.changes.extend(sizes.growth(opened.config(), catalog));
         self.binder.retry_waiting();
         let unanswered = opened.unanswered().to_vec();
@@ -135,7 +176,7 @@ impl<'a> Reloader<'a> {
             let problem = self.catalog.view(namespace.uuid).problem?;
             Some(Notice { cause: problem.cause, cure: problem.cure })
         });
-        skipped.chain(failed).collect()
+        skipped.chain(failed).chain(notices(self.volumes.problems())).collect()
     }
 }
 

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use config::{Config, Loaded};
+use config::{Api, Config, Loaded, Pool};
 
 use crate::nic::Wishes;
 
 pub struct Settings {
     nics: Wishes,
+    api: Option<Api>,
+    pools: RefCell<Vec<Pool>>,
     file: Option<PathBuf>,
     config: RefCell<Rc<Config>>,
     stall_timeout: Cell<Option<Duration>>,
@@ -25,6 +27,8 @@ impl Settings {
             config: Rc::new(loaded.config.clone()).into(),
             stall_timeout,
             nics: Wishes::new(loaded),
+            api: loaded.api.clone(),
+            pools: loaded.pools.clone().into(),
         }
     }
 
@@ -42,18 +46,33 @@ impl Settings {
         &self.nics
     }
 
+    /// As it was at the start.
+    pub fn api(&self) -> Option<&Api> {
+        self.api.as_ref()
+    }
+
+    pub fn pools(&self) -> Vec<Pool> {
+        self.pools.borrow().clone()
+    }
+
     pub fn stall_timeout(&self) -> Option<Duration> {
         self.stall_timeout.get()
     }
 
     pub fn replace(&self, loaded: &Loaded) {
         self.config.replace(Rc::new(loaded.config.clone()));
+        self.pools.replace(loaded.pools.clone());
         self.stall_timeout.set(loaded.engine_options.stall_timeout);
     }
 }
 
 /// Puts back what only a restart can change, and says which.
-pub fn keep_fixed(old: &Config, nics: &Wishes, loaded: &mut Loaded) -> Vec<String> {
+pub fn keep_fixed(
+    old: &Config,
+    nics: &Wishes,
+    api: &Option<Api>,
+    loaded: &mut Loaded,
+) -> Vec<String> {
     fn keep<T: Clone + PartialEq>(name: &str, old: &T, new: &mut T) -> Option<String> {
         (std::mem::replace(new, old.clone()) != *old).then(|| name.into())
     }
@@ -61,6 +80,7 @@ pub fn keep_fixed(old: &Config, nics: &Wishes, loaded: &mut Loaded) -> Vec<Strin
     let kept = [
         keep("state_dir", &old.state_dir, &mut new.state_dir),
         keep("metrics", &old.metrics, &mut new.metrics),
+        keep("api", api, &mut loaded.api),
         keep("engine.cpus", &old.engine.cpus, &mut new.engine.cpus),
         keep("engine.memory", &old.engine.memory, &mut new.engine.memory),
         keep(

@@ -1,14 +1,15 @@
 //! The start: everything is checked before anything is created.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::net::TcpListener;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use catalog::Occasion;
-use config::{Config, Loaded};
+use config::{Api, Config, Loaded};
 use controller::Transport;
 use engine::{Closer, Mailbox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -21,15 +22,19 @@ use super::daemon::Daemon;
 use super::settings::Settings;
 use super::threads;
 use super::world::{self, Catalog, Process};
+use crate::api::server::Credentials;
 use crate::failure::{Failure, Refused, Result, system};
 use crate::machine::{Local, Mark, Watches};
 use crate::tasks::{Running, register};
+use crate::upgrade::Succession;
 use crate::workers::Workers;
 use crate::{admin, doctor, sizing, state};
 
 /// How long to wait for what a killed target may still hold.
 const PATIENCE: Duration = Duration::from_secs(5);
-const PATIENCE_STEP: Duration = Duration::from_millis(50);
+/// For an old process that is known to be ending.
+const SUCCESSION_PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE_STEP: Duration = Duration::from_millis(10);
 /// Longer, so that the wait for its lock does not pass for a stall.
 const FOLDER_PATIENCE: Duration = Duration::from_secs(6);
 
@@ -44,6 +49,7 @@ pub struct Started {
 pub async fn start(
     mut loaded: Loaded,
     file: Option<PathBuf>,
+    succession: &Succession,
     process: Process,
     log: Logger,
 ) -> Result<Started> {
@@ -58,15 +64,32 @@ pub async fn start(
     in_state_folder(&log, catalog.load()).await?;
     let mut change = examine(loaded.clone()).await?;
     check_machine(config, &sizes)?;
+    let api = loaded.api.clone();
+    let credentials =
+        workers.blocking(move || api.as_ref().map(Credentials::read).transpose()).await?;
 
     let events = Mailbox::new().map_err(system("make a mailbox"))?;
     let reactors = threads::spawn(&sizes, &config.listeners, &events, &log)?;
     let settings = Settings::new(&change.examination().loaded, file);
-    let daemon = Daemon::new(settings, catalog.clone(), &process, reactors, log.clone());
+    let daemon = Daemon::new(
+        settings,
+        (catalog.clone(), machine.clone()),
+        &process,
+        reactors,
+        succession,
+        log.clone(),
+    );
+    succession.checked(workers).await?;
     let deadline = Instant::now() + PATIENCE;
     let listeners = patiently(deadline, async || daemon.bind_listeners(config, is_quick)).await?;
+    let inheritance = succession.bound(workers).await?;
+    let deadline = match succession {
+        Succession::None => deadline,
+        _ => Instant::now() + SUCCESSION_PATIENCE,
+    };
     let metrics = async || config.metrics.map(|address| daemon.serve_metrics(address)).transpose();
     let metrics = patiently(deadline, metrics).await?;
+    let api = patiently(deadline, async || loaded.api.as_ref().map(bind_api).transpose()).await?;
     let locking = patiently(deadline, async || lock(workers, folder.clone()).await);
     machine.set_mark(in_state_folder(&log, locking).await?);
     // The last target may have been writing until the lock was had.
@@ -75,13 +98,16 @@ pub async fn start(
         change = examine(loaded.clone()).await?;
     }
 
-    let socket = in_state_folder(&log, admin_socket(workers, folder)).await?;
+    let socket = in_state_folder(&log, bind_socket(workers, state::socket(folder))).await?;
+    let socket = UnixListener::from_std(socket).map_err(system("watch for events"))?;
+    let api_socket = in_state_folder(&log, bind_socket(workers, state::api_socket(folder))).await?;
     let mut tasks = watch(&catalog, machine).map_err(system("watch for events"))?;
     let events = register(events, Interest::READABLE).map_err(system("watch for events"))?;
     tasks.extend(metrics.into_iter().chain([daemon.drive(events)]));
-    let mut opened =
+    let opened =
         catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
-    daemon.adopt_first(&mut opened, listeners);
+    daemon.adopt_first(opened, listeners, inheritance).await;
+    tasks.push(daemon.serve_api(api_socket, api.zip(credentials))?);
     Ok(Started { daemon, socket, tasks })
 }
 
@@ -160,12 +186,21 @@ async fn lock(workers: &Workers, path: PathBuf) -> std::result::Result<Mark, Ref
     })
 }
 
-async fn admin_socket(workers: &Workers, folder: &Path) -> Result<UnixListener> {
-    let (path, own) = (state::socket(folder), state::socket(folder));
-    let bound =
-        workers.blocking(move || Closer::changing_folder(|| admin::server::bind(&own))).await;
-    bound.and_then(UnixListener::from_std).map_err(|error| {
+async fn bind_socket(workers: &Workers, path: PathBuf) -> Result<std::os::unix::net::UnixListener> {
+    let own = path.clone();
+    let bound = workers.blocking(move || Closer::changing_folder(|| admin::server::bind(&own)));
+    bound.await.map_err(|error| {
         let cause = format!("cannot make {}: {error}", path.display());
         Failure::failed(cause, "choose another `state_dir`")
+    })
+}
+
+fn bind_api(api: &Api) -> std::result::Result<TcpListener, Refused> {
+    TcpListener::bind(api.address).map_err(|error| Refused {
+        failure: Failure::failed(
+            format!("cannot serve the API on {}: {error}", api.address),
+            "correct api.listen",
+        ),
+        in_use: error.kind() == ErrorKind::AddrInUse,
     })
 }

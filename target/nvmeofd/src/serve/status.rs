@@ -14,41 +14,43 @@ use uuid::Uuid;
 use super::journal::Journal;
 use super::listeners::Listeners;
 use super::reactors::Reactors;
-use super::settings::Settings;
 use super::stalls;
 use super::tally::{Places, add_counters};
-use super::world::Catalog;
+use super::world::{Catalog, Volumes};
 use crate::logging;
 use crate::view::{self, Status};
 use crate::workers::Workers;
 
 pub struct Observer {
-    settings: Rc<Settings>,
+    volumes: Rc<Volumes>,
     listeners: Rc<Listeners>,
     catalog: Rc<Catalog>,
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
     workers: Workers,
     started: Duration,
+    upgrade_failure: Option<String>,
 }
 
 impl Observer {
     pub fn new(
-        settings: &Rc<Settings>,
+        volumes: &Rc<Volumes>,
         listeners: &Rc<Listeners>,
         catalog: &Rc<Catalog>,
         reactors: &Rc<Reactors>,
         journal: &Rc<Journal>,
         workers: &Workers,
+        upgrade_failure: Option<String>,
     ) -> Self {
         Self {
-            settings: settings.clone(),
+            volumes: volumes.clone(),
             listeners: listeners.clone(),
             catalog: catalog.clone(),
             reactors: reactors.clone(),
             journal: journal.clone(),
             workers: workers.clone(),
             started: monotonic(),
+            upgrade_failure,
         }
     }
 
@@ -56,18 +58,19 @@ impl Observer {
     /// answered, so that a stuck one fails a health check too.
     pub async fn count_problems(&self) -> usize {
         self.reactors.ping().await;
-        let (config, mut namespaces) = (self.settings.config(), 0);
+        let (config, mut namespaces) = (self.volumes.served(), 0);
         for (subsystem, namespace) in config.namespaces() {
             namespaces += usize::from(self.namespace(subsystem, namespace).0.problem.is_some());
             consume_budget().await;
         }
         let (waiting, skipped) = (self.listeners.waiting(), self.catalog.skipped());
-        waiting.len() + namespaces + skipped.len() + usize::from(self.catalog.is_stopping())
+        let unserved = skipped.len() + self.volumes.problems().len();
+        waiting.len() + namespaces + unserved + usize::from(self.catalog.is_stopping())
     }
 
     pub async fn status(&self) -> Status {
         let (snapshot, uptime) = (self.reactors.count().await, monotonic() - self.started);
-        let config = self.settings.config();
+        let config = self.volumes.served();
         let mut controllers: HashMap<Nqn, Vec<_>> = HashMap::new();
         for controller in self.reactors.controllers() {
             controllers.entry(controller.subsystem.clone()).or_default().push(controller);
@@ -101,6 +104,10 @@ impl Observer {
             skipped_files: skipped.collect(),
             warnings: self.catalog.warnings().into_iter().map(words).collect(),
             dropped_log_lines: logging::dropped_lines(),
+            pools: self.volumes.pools().into_iter().map(Into::into).collect(),
+            volume_problems: self.volumes.problems().into_iter().map(words).collect(),
+            process_id: std::process::id(),
+            upgrade_failure: self.upgrade_failure.clone(),
         };
         self.workers.computing(move || add_counters(status, &places, &snapshot)).await
     }
@@ -179,6 +186,7 @@ impl Observer {
         let shown = view::Namespace {
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),
+            volume: self.volumes.name_of(namespace.uuid),
             path: match &namespace.store {
                 Store::Path(spec) => Some(spec.path.display().to_string()),
                 Store::Null { .. } => None,

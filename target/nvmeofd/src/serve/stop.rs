@@ -27,12 +27,11 @@ pub async fn stop(
     workers: &Workers,
     log: &Logger,
 ) -> Result<()> {
-    drop(workers.apart(|| sd_notify::notify(false, &[sd_notify::NotifyState::Stopping])));
     info!(log, "stopping");
     listeners.close_all();
-    let socket = state::socket(&settings.config().state_dir);
+    let sockets = [state::socket, state::api_socket].map(|own| own(&settings.config().state_dir));
     // Apart, since the state folder may be frozen.
-    let removed = workers.apart(|| Closer::changing_folder(|| std::fs::remove_file(socket)));
+    let removed = workers.apart(|| Closer::changing_folder(|| sockets.map(std::fs::remove_file)));
     let stopped = catalog.stop().await;
     let closed = async {
         while reactors.queue_count() > 0 {

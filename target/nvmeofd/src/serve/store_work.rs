@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::reactors::Reactors;
 use super::settings::Settings;
-use super::world::Catalog;
+use super::world::{Catalog, Volumes};
 
 /// A stalled device's SMART log is not worth a host's admin timeout.
 const SMART_PATIENCE: Duration = Duration::from_secs(5);
@@ -25,6 +25,7 @@ const SMART_PATIENCE: Duration = Duration::from_secs(5);
 pub struct StoreWork {
     settings: Rc<Settings>,
     catalog: Rc<Catalog>,
+    volumes: Rc<Volumes>,
     reactors: Rc<Reactors>,
     log: Logger,
     /// The stores whose devices have refused their SMART logs, so that each is logged once.
@@ -35,12 +36,14 @@ impl StoreWork {
     pub fn new(
         settings: &Rc<Settings>,
         catalog: &Rc<Catalog>,
+        volumes: &Rc<Volumes>,
         reactors: &Rc<Reactors>,
         log: &Logger,
     ) -> Self {
         Self {
             settings: settings.clone(),
             catalog: catalog.clone(),
+            volumes: volumes.clone(),
             reactors: reactors.clone(),
             log: log.clone(),
             smart_refused: RefCell::default(),
@@ -106,6 +109,9 @@ impl StoreWork {
     }
 
     fn uuid(&self, nqn: &Nqn, nsid: Nsid) -> Option<Uuid> {
+        if let Some(volume) = self.volumes.at(nqn, nsid) {
+            return Some(volume.uuid);
+        }
         let config = self.settings.config();
         let subsystem = config.subsystems.iter().find(|subsystem| subsystem.nqn == *nqn)?;
         Some(subsystem.namespaces.iter().find(|namespace| namespace.id == nsid)?.uuid)

@@ -15,7 +15,8 @@ pub async fn reassure(reactors: Rc<Reactors>, workers: Workers) {
     // It waits only while systemd's socket is full. A lack of threads must not get the target killed.
     let notify = |state| workers.computing(move || drop(sd_notify::notify(false, &[state])));
     notify(NotifyState::Ready).await;
-    while sd_notify::watchdog_enabled(false, &mut 0) {
+    // After an upgrade, WATCHDOG_PID names the first process.
+    while std::env::var_os("WATCHDOG_USEC").is_some() {
         // Only once every reactor has answered, so that a stuck one is noticed too.
         reactors.ping().await;
         notify(NotifyState::Watchdog).await;

@@ -5,13 +5,18 @@ use std::fs::File;
 use std::io;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use backend::{Changes, Store};
+use catalog::volumes::Settled;
+use config::Subsystem;
 use controller::StoreId;
 use engine::monotonic;
+use nvme::{Nqn, Nsid};
 use slog::Logger;
 use tokio::io::Interest;
 use tokio::task::LocalSet;
+use uuid::Uuid;
 
 use super::publisher;
 use super::reactors::Reactors;
@@ -21,6 +26,7 @@ use crate::tasks::{Running, register};
 use crate::workers::Workers;
 
 pub type Catalog = catalog::Catalog<Process>;
+pub type Volumes = catalog::volumes::Volumes<Process>;
 pub type Publisher = publisher::Publisher<Process>;
 
 #[derive(Clone)]
@@ -47,6 +53,10 @@ impl Process {
     pub fn join(&self, publisher: &Rc<Publisher>, reactors: &Rc<Reactors>) {
         // Weakly, since the publisher holds the catalog.
         self.joined.get_or_init(|| (Rc::downgrade(publisher), reactors.clone()));
+    }
+
+    fn reactors(&self) -> &Reactors {
+        &self.joined.get().expect("there are no volumes before the start").1
     }
 }
 
@@ -83,6 +93,44 @@ impl catalog::World for Process {
         if let Some((_, reactors)) = self.joined.get() {
             reactors.set_allocated(store, bytes);
         }
+    }
+}
+
+impl catalog::volumes::Front for Process {
+    fn new_uuid(&self) -> Uuid {
+        Uuid::new_v4()
+    }
+
+    fn date(&self) -> u64 {
+        UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+    }
+
+    fn amend(&self, nqn: &Nqn, subsystem: Option<Subsystem>) -> Settled {
+        match self.joined.get().and_then(|(publisher, _)| publisher.upgrade()) {
+            Some(publisher) => Box::pin(publisher.amend(nqn, subsystem)),
+            None => Box::pin(async { false }),
+        }
+    }
+
+    fn hosts_using(&self, nqn: &Nqn, nsid: Nsid) -> Vec<Nqn> {
+        self.reactors().hosts_using(nqn, nsid)
+    }
+
+    fn track(&self, store: StoreId, changes: Option<Arc<Changes>>) {
+        self.reactors().ask(|control| control.track(store, changes));
+    }
+
+    fn hold(&self, stores: &[StoreId]) -> (u64, Settled) {
+        let (number, reached) = self.reactors().hold(stores);
+        (number, Box::pin(reached))
+    }
+
+    fn release(&self, hold: u64) {
+        self.reactors().ask(|control| control.release(hold));
+    }
+
+    fn replace_store(&self, old: StoreId, new: &Arc<Store>) {
+        self.reactors().ask(|control| control.replace_store(old, new));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::{Counters, Namespace, Reactor, Status};
+use super::{Counters, Namespace, Pool, Reactor, Status};
 
 /// The histogram's buckets end at these powers of two of nanoseconds: about 8 µs to 17 s.
 const BUCKET_SHIFTS: std::ops::RangeInclusive<u32> = 13..=34;
@@ -108,6 +108,7 @@ pub fn metrics(status: &Status) -> String {
     let mut page = Page::default();
     add_target(&mut page, status);
     add_namespaces(&mut page, &namespaces);
+    add_pools(&mut page, &status.pools);
     page.single("skipped_files", "Included files that are not served.", status.skipped_files.len());
     let counters = namespaces.into_iter().map(|(labels, namespace)| (labels, &namespace.counters));
     page.counters("namespace", &counters.collect::<Vec<_>>());
@@ -157,4 +158,21 @@ fn add_namespaces(page: &mut Page, namespaces: &[(String, &Namespace)]) {
     });
     add("namespace_full", "Whether writes fail for want of room.", |own| Some(own.full.into()));
     add("namespace_stalled", "Whether a store does not answer.", |own| Some(own.stalled.into()));
+    let volumes = namespaces.iter().filter_map(|(labels, own)| {
+        Some((format!("{labels},{}", label("volume", own.volume.as_ref()?)), 1))
+    });
+    page.family("volume_info", "The name of the volume that a namespace is.", volumes);
+}
+
+fn add_pools(page: &mut Page, pools: &[Pool]) {
+    let mut add = |name: &str, help, value: fn(&Pool) -> u64| {
+        let samples = pools.iter().map(|own| (label("pool", &own.name), value(own)));
+        page.family(&format!("volume_pool_{name}"), help, samples);
+    };
+    add("up", "Whether a pool has no problem.", |own| own.problems.is_empty().into());
+    add("size_bytes", "The size of a pool's file system.", |own| own.bytes);
+    add("free_bytes", "The room left on a pool's file system.", |own| own.free_bytes);
+    add("promised_bytes", "The sizes of a pool's volumes, added up.", |own| own.promised_bytes);
+    add("volumes", "The volumes in a pool.", |own| own.volumes);
+    add("snapshots", "The snapshots in a pool.", |own| own.snapshots);
 }

@@ -1,14 +1,18 @@
 //! What the operator sees of a running target: a [`Status`], and the forms that it is shown in.
 
 mod metrics;
+mod pool;
 mod report;
+mod table;
 mod tables;
 mod top;
 
 use serde::{Deserialize, Serialize};
 
 pub use metrics::metrics;
+pub use pool::{Pool, pools};
 pub use report::{Notice, Report};
+pub use table::table;
 pub use tables::tables;
 pub use top::top;
 
@@ -31,6 +35,15 @@ pub struct Status {
     /// Since the start, because nobody read them in time.
     #[serde(default)]
     pub dropped_log_lines: u64,
+    #[serde(default)]
+    pub pools: Vec<Pool>,
+    /// Whatever keeps a pool or a volume out of `subsystems`.
+    #[serde(default)]
+    pub volume_problems: Vec<String>,
+    #[serde(default)]
+    pub process_id: u32,
+    /// Set if the new program failed after the old one had stopped, and the old one came back.
+    pub upgrade_failure: Option<String>,
 }
 
 /// An included file that is not served.
@@ -92,6 +105,8 @@ pub struct Subsystem {
 pub struct Namespace {
     pub id: u32,
     pub uuid: String,
+    /// Its name, if it is a volume.
+    pub volume: Option<String>,
     pub path: Option<String>,
     /// `ok`, `flush_failed` or `failed`.
     pub state: String,
@@ -184,20 +199,4 @@ impl From<&engine::Counters> for Counters {
                 .collect(),
         }
     }
-}
-
-/// Columns as wide as their widest cell. Cells may hold a host's text.
-pub fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows = rows.map(|row| row.iter().map(|cell| config::printable(cell)).collect());
-    let rows: Vec<Vec<String>> =
-        [header.iter().map(|&name| name.into()).collect()].into_iter().chain(rows).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..header.len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: String =
-            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
 }

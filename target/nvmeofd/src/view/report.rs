@@ -21,7 +21,7 @@ pub struct Report {
     pub errors: Vec<Notice>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Notice {
     pub cause: String,
     pub cure: String,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use config::{format_size, printable};
 
-use super::{Controller, Listener, Namespace, Status, table};
+use super::{Controller, Listener, Namespace, Status, pools, table};
 
 const LISTENER: &[&str] = &["LISTENER", "TRANSPORT", "ADDRESS", "DEVICE", "STATE"];
 const NAMESPACE: &[&str] = &["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE", "ALLOCATED", "FREE"];
@@ -12,6 +12,9 @@ const CONTROLLER: &[&str] = &["CNTLID", "HOST", "FROM", "LISTENER", "QUEUES", "A
 
 pub fn tables(status: &Status) -> String {
     let mut text = table(LISTENER, status.listeners.iter().map(listener_row));
+    if !status.pools.is_empty() {
+        text += &format!("\n{}", pools(&status.pools));
+    }
     for subsystem in &status.subsystems {
         let hosts = if subsystem.any_host { "any host" } else { "listed hosts" };
         text +=
@@ -25,6 +28,7 @@ pub fn tables(status: &Status) -> String {
     let namespaces = || status.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
     let problems = (status.listeners.iter().filter_map(|listener| listener.problem.as_ref()))
         .chain(status.skipped_files.iter().map(|file| &file.problem))
+        .chain(status.volume_problems.iter().chain(&status.upgrade_failure))
         .chain(namespaces().filter_map(|namespace| namespace.problem.as_ref()));
     let warnings = namespaces().filter_map(|own| own.warning.as_ref()).chain(&status.warnings);
     text.extend(problems.map(|problem| format!("\nproblem: {}\n", printable(problem))));
@@ -47,7 +51,13 @@ fn namespace_row(namespace: &Namespace) -> Vec<String> {
     let mode = [namespace.backend.as_deref(), namespace.cache.as_deref(), read_only];
     vec![
         namespace.id.to_string(),
-        or_dash(namespace.path.clone()),
+        or_dash(
+            namespace
+                .volume
+                .as_ref()
+                .map(|name| format!("volume {name}"))
+                .or(namespace.path.clone()),
+        ),
         or_dash(namespace.size_bytes.map(format_size)),
         or_dash(namespace.block_size.map(|size| size.to_string())),
         mode.into_iter().flatten().collect::<Vec<_>>().join(", "),

@@ -2,6 +2,7 @@
 
 pub mod driver;
 mod handle;
+pub mod images;
 mod room;
 mod sniff;
 mod tripwire;

@@ -1,10 +1,16 @@
 //! The command line.
 
+mod instance;
+pub mod volumes;
+
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use nvme::Nqn;
+
+pub use instance::Instance;
+use volumes::{Call, PoolCommand, SnapshotCommand, VolumeCommand};
 
 /// A userspace NVMe-over-Fabrics target for files and NVMe devices, over RDMA and TCP.
 #[derive(Parser)]
@@ -22,6 +28,9 @@ pub struct Cli {
     /// How to write the log, which goes to standard error
     #[arg(long, global = true, value_enum, default_value = "terminal", help_heading = "Logging")]
     pub log_format: LogFormat,
+    /// This process's part in an upgrade
+    #[arg(long, global = true, value_enum, hide = true)]
+    pub upgrade_role: Option<Role>,
 }
 
 #[derive(Subcommand)]
@@ -95,6 +104,20 @@ pub enum Command {
         nqn: Nqn,
         nsid: u32,
     },
+    /// Make, share, change and delete volumes
+    Volume(Call<VolumeCommand>),
+    /// Take and delete snapshots of volumes
+    Snapshot(Call<SnapshotCommand>),
+    /// Show the pools that hold volumes
+    Pool(Call<PoolCommand>),
+    /// Hand over to the program that is now installed, with hosts connected
+    Upgrade {
+        #[command(flatten)]
+        instance: Instance,
+        /// Print JSON instead of a line
+        #[arg(long)]
+        json: bool,
+    },
     /// Check this machine, and a configuration on it, and say how to cure what is wrong
     Doctor {
         file: Option<PathBuf>,
@@ -114,6 +137,8 @@ pub enum Command {
     },
     /// Print the JSON Schema of the configuration file
     Schema,
+    /// Print the OpenAPI document of the API for volumes
+    Openapi,
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -201,13 +226,6 @@ impl Selftest {
     }
 }
 
-#[derive(Args)]
-pub struct Instance {
-    /// The admin socket of the running target: admin.sock in its state folder
-    #[arg(long, value_name = "PATH")]
-    pub socket: Option<PathBuf>,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Transport {
     Rdma,
@@ -236,6 +254,12 @@ pub enum LogLevel {
 pub enum LogFormat {
     Terminal,
     Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Role {
+    Relay,
+    Successor,
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, String> {

@@ -1,0 +1,288 @@
+//! What the program asks of volumes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::{Config, Diagnostic};
+use nvme::{Nqn, Nsid};
+use uuid::Uuid;
+
+use super::checks;
+use super::declaring::{self, Intent};
+use super::desk::Desk;
+use super::merge::Declared;
+use super::model::{Grant, Labels, Limits, NewVolume, Volume};
+use super::refusal::{Code, Result};
+use super::serving::CLASH_CURE;
+use super::turns::Subject;
+use super::views::{PoolView, Selection, SnapshotView, VolumeView};
+use super::world::{Front, Images};
+use super::{changing, creating, moving, snapshots, views};
+use crate::catalog::Catalog;
+
+/// After this, a volume is shown with the room that it was last known to take.
+const LOOK_PATIENCE: Duration = Duration::from_millis(500);
+
+/// A volume or a snapshot is named by its name or its UUID.
+pub struct Volumes<W>(Rc<Desk<W>>);
+
+impl<W: Front> Volumes<W> {
+    /// It has no pool before [`declare`](Self::declare).
+    pub fn new(catalog: &Catalog<W>, images: Arc<dyn Images>, config: Rc<Config>) -> Self {
+        let (register, merged, reloading, turns) = Default::default();
+        Self(Rc::new(Desk {
+            common: catalog.common.clone(),
+            recorder: catalog.recorder.clone(),
+            watcher: catalog.watcher.clone(),
+            flusher: catalog.flusher.clone(),
+            images,
+            register,
+            declared: Declared::new(config).into(),
+            merged,
+            reloading,
+            turns,
+        }))
+    }
+
+    /// For a reload, while the catalog's [`Change`](crate::Change) is held.
+    pub fn check(
+        &self,
+        config: &Config,
+        pools: &[config::Pool],
+    ) -> std::result::Result<Intent<W>, Vec<Diagnostic>> {
+        Intent::new(&self.0, config, pools)
+    }
+
+    /// Goes with [`Catalog::adopt`].
+    pub fn declare(&self, config: Rc<Config>, pools: &[config::Pool]) {
+        declaring::declare(&self.0, config, pools);
+    }
+
+    /// Ends once each pool's volumes are served, or it has failed or stalled. No [`Intent`] may be held.
+    pub async fn await_pools(&self) {
+        declaring::await_pools(&self.0).await;
+    }
+
+    /// The configuration, with the volumes as its namespaces.
+    pub fn served(&self) -> Rc<Config> {
+        let desk = &self.0;
+        desk.merged.borrow_mut().get_or_insert_with(|| desk.merge(&desk.declared.borrow())).clone()
+    }
+
+    /// The volume that has this place.
+    pub fn at(&self, nqn: &Nqn, nsid: Nsid) -> Option<Rc<Volume>> {
+        let register = self.0.register.borrow();
+        Some(register.volumes.get(register.places.get(nqn)?.get(&nsid.get())?)?.volume.clone())
+    }
+
+    pub fn name_of(&self, uuid: Uuid) -> Option<String> {
+        Some(
+            self.0
+                .register
+                .borrow()
+                .volumes
+                .get(&uuid)
+                .filter(|own| own.clash.is_none())?
+                .volume
+                .name
+                .clone(),
+        )
+    }
+
+    pub fn pools(&self) -> Vec<PoolView> {
+        self.0.register.borrow().pools.iter().map(|pool| views::view_pool(&self.0, pool)).collect()
+    }
+
+    /// Whether a pool may hold volumes that are not known.
+    pub fn is_incomplete(&self) -> bool {
+        let register = self.0.register.borrow();
+        let is_astray = |uuid: &Uuid| !register.volumes.contains_key(uuid);
+        let mut pools = register.pools.iter();
+        pools.any(|pool| !pool.is_known() || pool.unsettled.borrow().keys().any(is_astray))
+    }
+
+    /// The name of a volume that is moving.
+    pub fn any_moving(&self) -> Option<String> {
+        let register = self.0.register.borrow();
+        register
+            .volumes
+            .values()
+            .find(|own| own.journey.is_some())
+            .map(|own| own.volume.name.clone())
+    }
+
+    /// Whatever keeps a volume out of [`served`](Self::served).
+    pub fn problems(&self) -> Vec<Diagnostic> {
+        let mut problems: Vec<_> =
+            self.pools().into_iter().flat_map(|pool| pool.problems).collect();
+        let (register, book) = (self.0.register.borrow(), self.0.common.book.borrow());
+        problems.extend(book.unserved.iter().filter_map(|uuid| {
+            let kept = register.volumes.get(uuid)?;
+            let cause = format!(
+                "the volume `{}` is not served: {}",
+                kept.volume.name,
+                kept.clash.as_ref()?
+            );
+            Some(Diagnostic::new(cause, CLASH_CURE))
+        }));
+        problems
+    }
+
+    pub async fn show(&self, name: &str) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        let (desk, (volume, _)) = (&self.0, self.0.volume(name)?);
+        let id = desk.common.open(volume.uuid).map(|open| open.store.id);
+        if let Some(id) = id.filter(|&id| !desk.common.is_stalled(id)) {
+            let watcher = desk.watcher.clone();
+            let looked = desk.common.apart(async move { watcher.inspect(id, None).await });
+            desk.common.within(LOOK_PATIENCE, looked).await;
+        }
+        self.view(&volume)
+    }
+
+    /// Also returns whether there are more.
+    pub fn list(&self, selection: &Selection) -> (Vec<VolumeView>, bool) {
+        let register = self.0.register.borrow();
+        let all = register
+            .volume_names
+            .after(selection.after.clone())
+            .map(|uuid| &register.volumes[&uuid]);
+        let mut wanted = all.filter(|kept| {
+            let Volume { name, uuid, labels, .. } = &*kept.volume;
+            selection.takes(kept.pool(), labels, [(name, *uuid)])
+        });
+        let page = wanted
+            .by_ref()
+            .take(selection.count)
+            .map(|own| views::view_volume(&self.0, own))
+            .collect();
+        (page, wanted.next().is_some())
+    }
+
+    /// Each call that makes something also returns whether that is new.
+    pub async fn create(&self, request: NewVolume) -> Result<(VolumeView, bool)> {
+        let (volume, is_new) = creating::create(&self.0, request).await?;
+        Ok((self.view(&volume)?, is_new))
+    }
+
+    /// Takes the place of that host's last grant.
+    pub async fn grant(&self, name: &str, grant: Grant) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        self.view(&*changing::grant(&self.0, name, grant).await?)
+    }
+
+    /// Once it has succeeded, no write of that host lands.
+    pub async fn revoke(&self, name: &str, host: &Nqn) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        self.view(&*changing::revoke(&self.0, name, host).await?)
+    }
+
+    /// What is not given stays. A label without a value is removed, and so is a limit of 0.
+    pub async fn update(
+        &self,
+        name: &str,
+        labels: Vec<(String, Option<String>)>,
+        limits: Limits,
+    ) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        self.view(&*changing::update(&self.0, name, labels, limits).await?)
+    }
+
+    pub async fn grow(&self, name: &str, bytes: u64) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        self.view(&*changing::grow(&self.0, name, bytes).await?)
+    }
+
+    /// Returns whether there was one.
+    pub async fn delete(&self, name: &str, force: bool) -> Result<bool> {
+        checks::name("volume", name)?;
+        Ok(changing::delete_volume(&self.0, name, force).await?.is_some())
+    }
+
+    pub async fn relocate(
+        &self,
+        name: &str,
+        pool: &str,
+        bytes_per_second: Option<u64>,
+    ) -> Result<(VolumeView, bool)> {
+        checks::name("volume", name)?;
+        checks::name("pool", pool)?;
+        checks::limits(Limits { iops: None, bytes_per_second })?;
+        let (volume, moved) = moving::relocate(&self.0, name, pool, bytes_per_second).await?;
+        Ok((self.view(&volume)?, moved))
+    }
+
+    /// Returns once no move is under way. One in its last step goes through.
+    pub async fn cancel_move(&self, name: &str) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        let (desk, (volume, _)) = (&self.0, self.0.volume(name)?);
+        let journey = desk.register.borrow().volume(name)?.journey.clone();
+        if let Some(journey) = journey {
+            journey.progress.cancelled.set(true);
+            desk.turn(Subject::Data(volume.name.clone())).await?;
+        }
+        self.view(&volume)
+    }
+
+    pub async fn restore(&self, name: &str, snapshot: &str) -> Result<VolumeView> {
+        checks::name("volume", name)?;
+        checks::name("snapshot", snapshot)?;
+        self.view(&*snapshots::restore(&self.0, name, snapshot).await?)
+    }
+
+    /// Comes before [`Catalog::confirm`], for a volume.
+    pub async fn confirm(&self, volume: &Volume) -> Result<()> {
+        changing::accept(&self.0, &volume.uuid.to_string()).await
+    }
+
+    pub async fn take_snapshot(
+        &self,
+        name: &str,
+        volumes: &[String],
+        labels: Labels,
+    ) -> Result<(SnapshotView, bool)> {
+        let (snapshot, is_new) = snapshots::take_snapshot(&self.0, name, volumes, labels).await?;
+        Ok((self.show_snapshot(&snapshot.uuid.to_string())?, is_new))
+    }
+
+    pub fn show_snapshot(&self, name: &str) -> Result<SnapshotView> {
+        checks::name("snapshot", name)?;
+        let (snapshot, pool) = self.0.register.borrow().snapshot(name)?;
+        Ok(SnapshotView { snapshot, pool: pool.name() })
+    }
+
+    /// As [`list`](Self::list).
+    pub fn snapshots(&self, selection: &Selection) -> (Vec<SnapshotView>, bool) {
+        let register = self.0.register.borrow();
+        let all = register
+            .snapshot_names
+            .after(selection.after.clone())
+            .map(|uuid| &register.snapshots[&uuid]);
+        let mut wanted = all.filter(|(own, pool)| {
+            selection.takes(pool, &own.labels, own.volumes.iter().map(|own| (&own.name, own.uuid)))
+        });
+        let page = wanted.by_ref().take(selection.count);
+        let page = page
+            .map(|(own, pool)| SnapshotView { snapshot: own.clone(), pool: pool.name() })
+            .collect();
+        (page, wanted.next().is_some())
+    }
+
+    /// Returns whether there was one.
+    pub async fn delete_snapshot(&self, name: &str) -> Result<bool> {
+        checks::name("snapshot", name)?;
+        Ok(snapshots::delete_snapshot(&self.0, name).await?.is_some())
+    }
+
+    fn view(&self, volume: &Volume) -> Result<VolumeView> {
+        let register = self.0.register.borrow();
+        let view = register.volumes.get(&volume.uuid).map(|kept| views::view_volume(&self.0, kept));
+        view.ok_or_else(|| {
+            Code::NotFound.because(
+                format!("the volume `{}` has just been deleted", volume.name),
+                "make it again",
+            )
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! What volumes need beyond the catalog's [`World`] and [`Machine`](crate::Machine).
+
+use std::io;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use backend::{Changes, Store};
+use config::Subsystem;
+use controller::StoreId;
+use controller::io::Extent;
+use nvme::{Nqn, Nsid};
+use uuid::Uuid;
+
+use crate::world::World;
+
+/// Tells whether the commands from before a change or a hold ended in time.
+pub type Settled = Pin<Box<dyn Future<Output = bool>>>;
+
+/// The engine, on the catalog's own thread. Each call is as in the engine's `Control`.
+pub trait Front: World {
+    /// A random one.
+    fn new_uuid(&self) -> Uuid;
+    /// Seconds since 1970.
+    fn date(&self) -> u64;
+    /// As [`World::publish`], for one subsystem.
+    fn amend(&self, nqn: &Nqn, subsystem: Option<Subsystem>) -> Settled;
+    fn hosts_using(&self, nqn: &Nqn, nsid: Nsid) -> Vec<Nqn>;
+    fn track(&self, store: StoreId, changes: Option<Arc<Changes>>);
+    fn hold(&self, stores: &[StoreId]) -> (u64, Settled);
+    fn release(&self, hold: u64);
+    fn replace_store(&self, old: StoreId, new: &Arc<Store>);
+}
+
+/// Keeps other processes out of a folder until it is dropped.
+pub type FolderLock = Box<dyn Send>;
+
+/// Calls that may block. Those that name two files are as in [`backend::images`].
+pub trait Images: Send + Sync {
+    /// Only the last part of the path. It is no error if that exists.
+    fn make_folder(&self, folder: &Path) -> io::Result<()>;
+    fn lock(&self, folder: &Path) -> io::Result<FolderLock>;
+    /// The size of its file system, and the bytes that are free.
+    fn room(&self, folder: &Path) -> io::Result<(u64, u64)>;
+    /// For this user alone to read.
+    fn write_private(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
+    /// Creates the file if need be, and makes it no shorter than this.
+    fn extend(&self, file: &Path, bytes: u64) -> io::Result<()>;
+    /// Comes before an image is removed.
+    fn empty(&self, file: &Path) -> io::Result<()>;
+    fn length(&self, file: &Path) -> io::Result<u64>;
+    fn next_data(&self, file: &Path, offset: u64) -> io::Result<Option<u64>>;
+    fn has_reflinks(&self, from: &Path, to: &Path) -> io::Result<bool>;
+    fn share(&self, from: &Path, to: &Path, extents: &[Extent]) -> io::Result<()>;
+    fn copy(&self, from: &Path, to: &Path, extents: &[Extent]) -> io::Result<u64>;
+}
