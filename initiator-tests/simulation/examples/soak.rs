@@ -12,6 +12,7 @@ type Simulation = fn(u64) -> u64;
 const SIMULATIONS: &[(&str, Simulation)] = &[
     ("engine", |seed| simulation::run(seed).statuses.values().sum()),
     ("catalog", |seed| simulation::catalog::run(seed).commands),
+    ("volumes", |seed| simulation::volumes::run(seed).commands),
 ];
 
 fn main() -> ExitCode {

@@ -110,8 +110,9 @@ fn confirm(stage: &mut Stage, nsid: u32) {
         (stage.serving().expect("it has started"), Rc::new(RefCell::new(None)));
     let own = outcome.clone();
     process
-        .executor
+        .engine
         .clone()
+        .executor
         .spawn(async move { drop(own.replace(operator::confirm(process, nsid).await)) });
     assert!(stage.run_until(PATIENCE, |_| outcome.borrow().is_some()), "`confirm` never ended");
     if let Some(Err(error)) = outcome.take() {

@@ -26,7 +26,7 @@ fn missing() -> Problem {
     Problem::new(ProblemKind::Missing, "it is not there", "wait")
 }
 
-fn failed() -> io::Error {
+pub fn failed() -> io::Error {
     io::Error::from_raw_os_error(libc::EIO)
 }
 
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// `None` also if its disk is unplugged.
-    fn at_path<T>(&self, path: &Path, act: impl FnOnce(&mut Computer) -> T) -> Option<T> {
+    pub fn at_path<T>(&self, path: &Path, act: impl FnOnce(&mut Computer) -> T) -> Option<T> {
         let plugged = |computer: &mut Computer| !computer.disks.disk(path).unplugged;
         self.call(Wait::Disk(disk_of(path)?), |computer| plugged(computer).then(|| act(computer)))?
     }

@@ -122,7 +122,7 @@ fn reload(stage: &mut Stage) {
         wishes.insert(NSIDS.end() + 1, (LOCKED.into(), USED_BLOCKS));
     }
     let occasion = if stage.rng.bool() { Occasion::Reload } else { Occasion::ForcedReload };
-    process.executor.clone().spawn(async move {
+    process.engine.clone().executor.spawn(async move {
         operator::reload(process, wishes, occasion, new).await;
         if phase.get() == Phase::Reloading {
             phase.set(Phase::Serving);
@@ -133,7 +133,7 @@ fn reload(stage: &mut Stage) {
 fn confirm(stage: &mut Stage) {
     let (Some(process), nsid) = (stage.serving(), stage.rng.u32(NSIDS)) else { return };
     let setup = stage.setup.clone();
-    process.executor.clone().spawn(async move {
+    process.engine.clone().executor.spawn(async move {
         if !setup.namespaces.borrow_mut().get(nsid).confirming {
             operator::confirm(process, nsid).await;
         }

@@ -2,17 +2,20 @@
 //! misbehave. One seed decides everything, and [`run`] panics if a promise is broken.
 
 #[macro_use]
-mod trace;
+pub(crate) mod trace;
 
 mod checkup;
-mod computer;
+pub(crate) mod computer;
+pub(crate) mod connection;
 mod data_oracle;
-mod disks;
-mod executor;
-mod folder;
+pub(crate) mod disks;
+pub(crate) mod engine;
+pub(crate) mod executor;
+pub(crate) mod folder;
 mod fuzz;
 mod host;
-mod machine;
+pub(crate) mod link;
+pub(crate) mod machine;
 mod mishaps;
 mod names;
 mod namespace_oracle;

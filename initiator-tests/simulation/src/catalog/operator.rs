@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use catalog::volumes::Settled;
 use catalog::{Occasion, Opened, Stopped};
 use config::Diagnostic;
-use tokio::sync::oneshot;
 
+use super::link::Publishes;
 use super::process::Process;
 use super::setup::{Wishes, configuration};
 
@@ -54,7 +55,7 @@ fn excuse_silent(process: &Process, began: Duration) {
     }
 }
 
-fn adopt(process: &Process, opened: &mut Opened) -> oneshot::Receiver<bool> {
+fn adopt(process: &Process, opened: &mut Opened) -> Settled {
     process.catalog.adopt(opened);
     *process.namespaces.borrow_mut() = opened.config().subsystems[0].namespaces.clone();
     process.publish()
@@ -173,8 +174,8 @@ pub async fn stop(process: Rc<Process>) {
     trace!("stop");
     let (setup, began) = (&process.setup, process.setup.computer.now());
     let own = process.clone();
-    process.executor.spawn(async move {
-        own.executor.sleep(HEALTHY_FLUSH).await;
+    process.engine.executor.spawn(async move {
+        own.engine.executor.sleep(HEALTHY_FLUSH).await;
         own.setup.data.borrow().check_stop(&mut own.setup.computer.get(), began, &[]);
     });
     let stopped = process.catalog.stop().await;

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::computer::Wait;
 use super::data_oracle::check_stalled_syncs;
 use super::disks::MOUNTS;
 use super::host::Host;
@@ -77,7 +76,7 @@ impl Stage {
         phase.set(Phase::Starting);
         self.pace = (0..PARTS).flat_map(|part| vec![part; 1 << self.rng.u32(..4)]).collect();
         self.process = Some(process.clone());
-        process.executor.clone().spawn(async move {
+        process.engine.clone().executor.spawn(async move {
             let setup = process.setup.clone();
             let started = operator::start(process).await.is_ok();
             phase.set(if started { Phase::Serving } else { Phase::Exited(false) });
@@ -92,7 +91,7 @@ impl Stage {
         let (Some(process), phase) = (self.serving(), self.phase.clone()) else { return };
         let reloading = phase.get() == Phase::Reloading;
         phase.set(Phase::Stopping(reloading));
-        process.executor.clone().spawn(async move {
+        process.engine.clone().executor.spawn(async move {
             operator::stop(process).await;
             phase.set(Phase::Exited(reloading));
         });
@@ -119,7 +118,7 @@ impl Stage {
         setup.heed_confirmations();
         check_stalled_syncs(&mut setup.computer.get());
         setup.computer.get().process += 1;
-        if self.process.take().is_some_and(|process| process.executor.end()) {
+        if self.process.take().is_some_and(|process| process.engine.executor.end()) {
             setup.count("the process dies between two calls");
         }
         if matches!(
@@ -160,11 +159,11 @@ impl Stage {
         let first = self.pace[self.rng.usize(..self.pace.len())];
         // Twice, since the engine's parts may pass each other a message without saying so.
         (first..first + 2 * PARTS).any(|part| match part % PARTS {
-            0 => process.executor.run_task(),
-            1 => process.executor.run_worker(),
+            0 => process.engine.executor.run_task(),
+            1 => process.engine.executor.run_worker(),
             2 => process.turn_control(),
-            3 => process.turn_reactors(),
-            4 => process.serve_disk(),
+            3 => process.engine.turn_reactors(),
+            4 => process.engine.serve_disk(&process.catalog),
             _ => self.host.listen(&process),
         })
     }
@@ -185,21 +184,13 @@ impl Stage {
                 return false;
             }
             if !self.step() && !done(self) {
-                let next = self.next_event().map_or(end, |next| next.min(end));
+                let next = self.process.as_ref().and_then(|process| process.engine.next_event());
+                let next = next.map_or(end, |next| next.min(end));
                 let mut computer = self.setup.computer.get();
                 computer.now = computer.now.max(next);
             }
         }
         true
-    }
-
-    fn next_event(&self) -> Option<Duration> {
-        let (process, computer) = (self.process.as_ref()?, self.setup.computer.get());
-        let waits = (0..MOUNTS.len()).map(Wait::Disk).chain([Wait::Thaw]);
-        let ends = waits.map(|wait| computer.end_of(wait)).filter(|&end| end > computer.now);
-        ends.chain(process.executor.next_timer())
-            .chain(process.control.borrow().next_deadline())
-            .min()
     }
 
     pub fn finish(mut self) -> Tally {
