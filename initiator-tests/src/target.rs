@@ -72,6 +72,8 @@ pub struct Target {
     pub wrapper: String,
     folder: tempfile::TempDir,
     child: Option<Child>,
+    /// After an upgrade. It is no child of this process.
+    successor: Option<u32>,
 }
 
 /// One subsystem for any host, with these namespaces: the insides of YAML flow mappings.
@@ -88,6 +90,15 @@ pub fn subsystem_for(hosts: &str, namespaces: &[&str]) -> String {
     )
 }
 
+fn is_alive(pid: u32) -> bool {
+    let status = shell::read(format!("/proc/{pid}/status"));
+    !status.is_empty() && !status.contains("zombie")
+}
+
+fn await_end(pid: u32) {
+    until("it has ended", || !is_alive(pid));
+}
+
 impl Target {
     pub fn new(transport: Transport) -> Self {
         let base = if in_guest() {
@@ -96,7 +107,8 @@ impl Target {
             std::env::current_exe().unwrap().with_file_name("")
         };
         let folder = tempfile::tempdir_in::<PathBuf>(base).unwrap();
-        Self { endpoint: Endpoint::new(transport), wrapper: String::new(), folder, child: None }
+        let endpoint = Endpoint::new(transport);
+        Self { endpoint, wrapper: String::new(), folder, child: None, successor: None }
     }
 
     pub fn serving(transport: Transport, yaml: &str) -> Self {
@@ -152,17 +164,30 @@ impl Target {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.as_ref().unwrap().id()
+        self.successor.unwrap_or_else(|| self.child.as_ref().unwrap().id())
+    }
+
+    /// Returns the command's exit status and output, and follows whichever process then serves.
+    pub fn upgrade(&mut self) -> (i32, String) {
+        let outcome = self.attempt("nvmeofd upgrade --socket state/admin.sock");
+        let (old, new) = (self.pid(), self.status()["process_id"].as_u64().unwrap() as u32);
+        if new != old {
+            self.successor = Some(new);
+            assert!(self.child.take().is_none_or(|mut own| own.wait().unwrap().success()));
+            await_end(old);
+        }
+        outcome
     }
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
     }
 
-    /// Returns the exit status.
+    /// Returns the exit status, if it has not been upgraded.
     pub fn end(&mut self, signal: Signal) -> Option<i32> {
         self.signal(signal);
-        self.child.take().unwrap().wait().unwrap().code()
+        self.successor.take().inspect(|&pid| await_end(pid));
+        self.child.take()?.wait().unwrap().code()
     }
 
     /// For one that the kernel will keep. Returns once its main thread has ended.
@@ -196,6 +221,21 @@ impl Target {
     #[track_caller]
     pub fn admin(&self, command: &str) -> String {
         self.run(&format!("nvmeofd {command} --socket state/admin.sock"))
+    }
+
+    /// The JSON output of a subcommand.
+    #[track_caller]
+    pub fn call(&self, command: &str) -> Value {
+        serde_json::from_str(&self.admin(&format!("{command} --json 2> /dev/null"))).unwrap()
+    }
+
+    /// The API's error for a subcommand that must fail.
+    #[track_caller]
+    pub fn refusal(&self, command: &str) -> Value {
+        let script = format!("nvmeofd {command} --json --socket state/admin.sock 2> /dev/null");
+        let (status, output) = self.attempt(&script);
+        assert_ne!(status, 0, "`{command}` has succeeded");
+        serde_json::from_str::<Value>(&output).unwrap()["error"].take()
     }
 
     #[track_caller]
@@ -248,7 +288,7 @@ impl Target {
 impl Drop for Target {
     fn drop(&mut self) {
         let alive = self.child.as_mut().map(|child| child.try_wait().unwrap().is_none());
-        if alive == Some(true) {
+        if alive == Some(true) || self.successor.is_some_and(is_alive) {
             self.end(Signal::KILL);
         }
         if std::thread::panicking() || alive == Some(false) {

@@ -34,6 +34,8 @@ mod slips;
 mod stalls;
 mod stores;
 mod syncs;
+mod upgrades;
+mod volumes;
 mod zero_copy;
 
 use std::path::Path;
@@ -176,6 +178,8 @@ fn main() -> ExitCode {
         stalls::add,
         stores::add,
         syncs::add,
+        upgrades::add,
+        volumes::add,
         zero_copy::add,
     ] {
         add(&mut suite);

@@ -25,11 +25,12 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn the_status_page_has_exactly_the_fields_that_are_printed() {
-    // No list may be empty, so this has a listed host that writes, and a file that is skipped.
+    // No list may be empty, so this has a listed host that writes, a file that is skipped, and a
+    // pool that is missing.
     let mut target = Target::new(Transport::Tcp);
     target.run("mkdir conf.d; echo 'subsystems: 1' > conf.d/wrong.yaml");
     let served = subsystem_for(&format!("[{}]", host_nqn(1)), &["path: a.img, size: 1M"]);
-    target.configure(&format!("include: conf.d\n{served}"));
+    target.configure(&format!("include: conf.d\npools: [{{name: a, path: no/such}}]\n{served}"));
     target.start();
     let mut host = Host::new(target.endpoint, 1);
     assert_eq!(host.write(1, 0, &[1; 4096]), 0);
