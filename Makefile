@@ -8,7 +8,7 @@ NEWEST_SUITE ?= trixie-backports
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo test test-newest-kernel lint compat soak planted fuzz bench bench-core bench-peer bench-scale footprint package test-package schema
+.PHONY: all demo test test-api test-newest-kernel lint compat soak planted fuzz bench bench-core bench-pauses bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -21,6 +21,12 @@ demo: all
 test:
 	@scripts/setup build lab
 	cargo test --locked --workspace --no-fail-fast
+
+# Built as the tests are, so that one build serves both.
+test-api:
+	@scripts/setup build api
+	cargo test --locked --workspace --no-run --quiet
+	initiator-tests/api/check
 
 # With ONLY=word, just the tests that have it in their names. Building siw would need the suite's compiler.
 test-newest-kernel:
@@ -75,6 +81,12 @@ bench-peer: all
 bench-scale: all
 	cargo build --locked --release -p simulation --example scale
 	python3 initiator-tests/bench/scale.py
+	python3 initiator-tests/bench/volumes.py
+
+bench-pauses: all
+	@scripts/setup lab bench
+	python3 initiator-tests/bench/pauses.py
+	initiator-tests/bench/in-guest initiator-tests/bench/upgrade.py
 
 footprint: all
 	@scripts/setup lab bench

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable
 from contextlib import suppress
 
 NQN = "nqn.2026-12.org.example:scale"
-FABRICS, READ, IDENTIFY, SET_FEATURES, KEEP_ALIVE = 0x7F, 0x02, 0x06, 0x09, 0x18
+FABRICS, WRITE, READ, IDENTIFY, SET_FEATURES, KEEP_ALIVE = 0x7F, 0x01, 0x02, 0x06, 0x09, 0x18
 IC_REQUEST, COMMAND, RESPONSE, DATA = 0, 4, 5, 7
 IN_CAPSULE, BY_TRANSPORT = 0x01, 0x5A
 BLOCK_BYTES = 4096
@@ -89,6 +89,9 @@ class Controller:
 
     def read(self, nsid: int) -> Steps:
         return exchange(self.queues[1], capsule(READ, nsid, [], reads=BLOCK_BYTES))
+
+    def write(self, nsid: int, block: int) -> Steps:
+        return exchange(self.queues[1], capsule(WRITE, nsid, [block], b"\1" * BLOCK_BYTES))
 
     def load(self, nsid: int, depth: int) -> None:
         """Sends reads on every I/O queue, and awaits none."""

@@ -6,6 +6,7 @@ docs/performance.md has the method.
 
 import argparse
 import fnmatch
+import os
 import shutil
 import sys
 import tempfile
@@ -141,6 +142,9 @@ def main() -> None:
     spdk = options.spdk and options.spdk.resolve() / "build/bin"
     if spdk and not (spdk / "nvmf_tgt").exists():
         parser.error(f"{spdk} has no nvmf_tgt")
+    if spdk:
+        # A build on the system's DPDK is a shared one.
+        os.environ["LD_LIBRARY_PATH"] = str(spdk.parent / "lib")
     peer = Spdk(spdk / "nvmf_tgt") if spdk else Nvmeofd((options.release or build_release()).resolve())
     tcp_host = spdk / "spdk_nvme_perf" if spdk else BUILT / "examples/tcp_load"
     with tempfile.TemporaryDirectory(dir=options.folder.resolve()) as folder:
