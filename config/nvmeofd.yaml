@@ -32,6 +32,8 @@ subsystems:
       #   path: /dev/disk/by-id/nvme-eui.fedcba9876543210
       #   passthrough: true                                  # by NVMe commands
 
+# pools:                       # for `nvmeofd volume create`; snapshots need XFS or Btrfs
+#   - {name: fast, path: /srv/nvmeofd/fast}
 # include: conf.d              # a folder whose *.yaml files add subsystems
 # state_dir: /var/lib/nvmeofd  # holds the admin socket too
 # metrics: {listen: 127.0.0.1:9420}
