@@ -86,6 +86,7 @@ pub const LISTENER: &[Key] = &[
     TRANSPORT,
     PORT,
     key("name", Text, "For subsystems and `drain` to refer to."),
+    key("tls", Choice(&["off", "optional", "required"]), "For TCP; off by default."),
     key("tos", Number(0, 255), "The IP type of service: the DSCP times four."),
     key(
         "ana",
@@ -111,6 +112,7 @@ pub const SUBSYSTEM: &[Key] = &[
 
 pub const HOST: &[Key] = &[
     required("nqn", Text, "The host's NQN, from /etc/nvme/hostnqn."),
+    key("tls_key_file", Text, "A file with the host's TLS keys; it must then use TLS."),
     key("dhchap_key_file", Text, "A file with the host's key; it must then authenticate."),
     key("dhchap_ctrl_key_file", Text, "A file with the target's key, for mutual authentication."),
     key("dhchap_hash", Choice(&["sha256", "sha384", "sha512"]), "The only hash to accept."),

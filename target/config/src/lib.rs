@@ -18,7 +18,7 @@ pub use identity::nqn_for_path;
 pub use keys::schema;
 pub use model::{
     Api, Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, EngineOptions, Host, Listener, Namespace,
-    Options, Pool, RdmaOverrides, Store, Subsystem, transport_name,
+    Options, Pool, RdmaOverrides, Store, Subsystem, Tls, transport_name,
 };
 pub use name::{MAX_NAME_BYTES, check_name};
 pub use read::{Loaded, Reader, Skipped, load, parse};

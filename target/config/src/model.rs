@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use backend::Spec;
-use controller::{AnaState, Limits, Referral, Transport};
+use controller::{AnaState, Limits, Referral, TlsMode, Transport};
 use engine::Rate;
-use nvme::{Cntlid, Nqn, Nsid};
+use nvme::{Cntlid, Nqn, Nsid, TlsKey};
 use uuid::Uuid;
 
 use crate::{Location, identity};
@@ -70,6 +70,46 @@ pub struct Pool {
 impl Pool {
     pub fn new(name: String, path: PathBuf) -> Self {
         Self { name, path, overcommit: 20.0, location: None }
+    }
+}
+
+/// What the file says of TLS beyond its [`Listener`]s and [`Host`]s.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tls {
+    listeners: BTreeMap<SocketAddr, TlsMode>,
+    /// By subsystem and host.
+    keys: BTreeMap<Nqn, BTreeMap<Nqn, TlsKey>>,
+}
+
+impl Tls {
+    pub(crate) fn new(
+        listeners: BTreeMap<SocketAddr, TlsMode>,
+        keys: impl Iterator<Item = (Nqn, Nqn, TlsKey)>,
+    ) -> Self {
+        let mut tls = Self { listeners, keys: BTreeMap::new() };
+        for (subsystem, host, key) in keys {
+            tls.keys.entry(subsystem).or_default().insert(host, key);
+        }
+        tls
+    }
+
+    pub fn is_on(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// `None` if it is off.
+    pub fn mode(&self, (transport, address): (Transport, SocketAddr)) -> Option<TlsMode> {
+        self.listeners.get(&address).copied().filter(|_| transport == Transport::Tcp)
+    }
+
+    /// By host.
+    pub fn keys(&self, subsystem: &Nqn) -> impl Iterator<Item = (&Nqn, &TlsKey)> {
+        self.keys.get(subsystem).into_iter().flatten()
+    }
+
+    pub fn key(&self, subsystem: &Nqn, host: &Nqn) -> Option<&TlsKey> {
+        self.keys.get(subsystem)?.get(host)
     }
 }
 

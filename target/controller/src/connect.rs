@@ -14,6 +14,7 @@ use crate::outbox::Outbox;
 use crate::refresh::refresh_all;
 use crate::request::{Reply, Request};
 use crate::served::Served;
+use crate::tls;
 
 /// A refusal, for the host and for the operator.
 struct Denial {
@@ -103,7 +104,11 @@ fn bind(
     let origin = *connections.queue(queue).origin();
     let (qid, entries) = check_queue(&connect, &origin)?;
     let (subsystem, host) = check_names(served, data, &origin)?;
-    let atr = served.subsystem(&subsystem).hosts().needs_authentication(&host);
+    let in_the_clear = |reason| Denial::new(Status::CONNECT_INVALID_HOST, reason).passing();
+    let ascr = tls::check_connect(served, connections, (queue, qid), (&subsystem, &host))
+        .map_err(in_the_clear)?;
+    let atr = served.subsystem(&subsystem).hosts().needs_authentication(&host)
+        && connections.queue(queue).dhchap_key().is_none();
     let (host_id, kato_ms) = (data.hostid, connect.kato_ms.get());
     let (in_capsule_data, connected_at) = (connections.queue(queue).in_capsule_data, now);
     let asked =
@@ -115,6 +120,9 @@ fn bind(
         added.ok_or(Denial::busy("no controller ID is free in the range"))?
     } else {
         let id = find_controller(connections, &asked, data.cntlid.get())?;
+        if !tls::matches(connections, id, queue) {
+            return Err(in_the_clear("a controller's queues must all use TLS, or none"));
+        }
         check_io_queue(served, connections, id, qid)?;
         connections.bind(queue, id, qid, now);
         id
@@ -124,7 +132,8 @@ fn bind(
     if !atr {
         establish(served, connections, queue, now, outbox);
     }
-    Ok(Connected::new().with_cntlid(connections.controller(id).cntlid().get()).with_atr(atr))
+    let cntlid = connections.controller(id).cntlid().get();
+    Ok(Connected::new().with_cntlid(cntlid).with_atr(atr && !ascr).with_ascr(ascr))
 }
 
 fn check_names(served: &Served, data: &ConnectData, origin: &Origin) -> Result<(Nqn, Nqn), Denial> {

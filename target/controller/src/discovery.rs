@@ -80,7 +80,10 @@ pub fn read(served: &Served, controller: &Controller, get: &GetLogPage) -> Resul
     let (open, own) = (listings.for_any_host(), listings.for_host(controller.host()));
     let entries = open.len() + own.len() + directory.referrals().len();
     let entry_at = |index: usize| match index.checked_sub(open.len() + own.len()) {
-        None => listed(open.get(index).unwrap_or_else(|| &own[index - open.len()]), origin),
+        None => {
+            let listing = open.get(index).unwrap_or_else(|| &own[index - open.len()]);
+            with_security(listed(listing, origin), served, listing, controller.host())
+        }
         Some(index) => {
             let referral = &directory.referrals()[index];
             let entry = entry(controller.subsystem(), referral.transport, referral.address);
@@ -120,6 +123,25 @@ fn listed(listing: &Listing, origin: &Origin) -> DiscoveryEntry {
         entry.subtype = DiscoveryEntry::SUBTYPE_CURRENT_DISCOVERY;
         entry.eflags.set(DiscoveryEntry::EFLAGS_DUPRETINFO);
         entry.eflags |= DiscoveryEntry::EFLAGS_EPCSD;
+    }
+    entry
+}
+
+/// nvme-cli turns TLS on wherever an entry has a type of security, so only those who need it get one.
+fn with_security(
+    mut entry: DiscoveryEntry,
+    served: &Served,
+    listing: &Listing,
+    host: &Nqn,
+) -> DiscoveryEntry {
+    if served.encryption.ports.contains_key(&listing.port) {
+        match served.encryption.is_required(listing.port, &listing.subsystem, host) {
+            true => {
+                entry.treq |= DiscoveryEntry::TREQ_SECURE_CHANNEL_REQUIRED;
+                entry.tsas[0] = DiscoveryEntry::SECTYPE_TLS13;
+            }
+            false => entry.treq |= DiscoveryEntry::TREQ_SECURE_CHANNEL_NOT_REQUIRED,
+        }
     }
     entry
 }

@@ -36,6 +36,7 @@ mod shape;
 mod sight;
 mod target;
 mod timers;
+mod tls;
 mod topology;
 mod view;
 
@@ -49,9 +50,10 @@ pub use geometry::{Geometry, Zoned};
 pub use protection::Protection;
 pub use rdma_request::check_rdma_request;
 pub use reservation::record::{InvalidRecord, check_reservation_record};
+pub use served::encryption::TlsMode;
 pub use target::Target;
 pub use topology::{
     AnaState, Host, Limits, Namespace, Port, PortId, Referral, Store, StoreId, Subsystem, Topology,
     Transport,
 };
-pub use view::ControllerView;
+pub use view::{ControllerView, KeysUsed};

@@ -14,6 +14,7 @@ use crate::reservation::sequence::abandon;
 use crate::served::Served;
 use crate::served::subsystem::Former;
 use crate::sight::Viewpoint;
+use crate::tls;
 use crate::topology::{Port, PortId, StoreId, Subsystem, Topology};
 
 pub fn apply(
@@ -32,6 +33,10 @@ pub fn apply(
     });
     for (id, reason) in cut_off.collect::<Vec<_>>() {
         connections.remove_controller(id, reason, outbox);
+    }
+    let keyed: Vec<_> = served.encryption.keys.keys().cloned().collect();
+    for nqn in connections.generated_keys.subsystems().iter().chain(&keyed) {
+        tls::forget_keys(served, connections, nqn);
     }
     connections.retain_subsystems(|nqn| served.subsystems().contains_key(nqn));
     for (nqn, former) in &replaced.subsystems {
@@ -63,6 +68,7 @@ pub fn amend(
     for (id, reason) in cut_off.collect::<Vec<_>>() {
         connections.remove_controller(id, reason, outbox);
     }
+    tls::forget_keys(served, connections, nqn);
     match &former {
         Some(own) => tell_controllers(served, connections, (nqn, own), &BTreeMap::new(), outbox),
         None => connections.forget_subsystem(nqn),
@@ -157,9 +163,11 @@ fn why_cut_off(
     } else if !subsystem.hosts().allows(host) {
         Some("the host was removed from the subsystem")
     } else if has_gained_key
-        && queues.any(|queue| queue.is_established() && !queue.exchange().has_authenticated())
+        && queues.any(|queue| queue.is_established() && queue.dhchap_key().is_none())
     {
         Some("the host must now authenticate")
+    } else if tls::must_go(served, connections, controller) {
+        Some("the host must now use TLS")
     } else {
         None
     }

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvme::admin::AsyncEvent;
-use nvme::{Command, Nqn, Nsid, Status};
+use nvme::tls::PskIdentity;
+use nvme::{Command, Fingerprint, Nqn, Nsid, Secret, Status, TlsKey};
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::SeedableRng;
 
 use crate::action::{Action, ControllerId, Health, Origin, QueueId, Refusal, Tag, Ticket, Time};
 use crate::connections::Connections;
+use crate::connections::channels::Channel;
 use crate::dispatch::dispatch;
 use crate::geometry::Geometry;
 use crate::outbox::Outbox;
@@ -16,10 +18,11 @@ use crate::protection::Protection;
 use crate::request::Request;
 use crate::reservation::sequence::{self, Sequence};
 use crate::served::Served;
+use crate::served::encryption::TlsMode;
 use crate::sight::Sight;
 use crate::topology::{PortId, StoreId, Subsystem, Topology};
-use crate::view::{self, ControllerView};
-use crate::{admin, auth, property, refresh, reload};
+use crate::view::{self, ControllerView, KeysUsed};
+use crate::{admin, auth, property, refresh, reload, tls};
 
 /// Every subsystem and controller of one process.
 pub struct Target {
@@ -64,6 +67,43 @@ impl Target {
     /// While some of the topology could not be read, a host that is not listed is told to try again.
     pub fn set_incomplete(&mut self, is_incomplete: bool) {
         self.served.is_incomplete = is_incomplete;
+    }
+
+    /// The listeners that speak TLS. A topology must follow, which cuts off whom this keeps out.
+    pub fn set_tls_ports(&mut self, ports: BTreeMap<PortId, TlsMode>) {
+        self.served.encryption.ports = ports;
+    }
+
+    /// By host. As for [`set_tls_ports`](Self::set_tls_ports), that subsystem must follow.
+    pub fn set_tls_keys(&mut self, subsystem: &Nqn, keys: BTreeMap<Nqn, TlsKey>) {
+        match keys.is_empty() {
+            true => self.served.encryption.keys.remove(subsystem),
+            false => self.served.encryption.keys.insert(subsystem.clone(), keys),
+        };
+    }
+
+    pub fn speaks_tls(&self, port: PortId) -> bool {
+        self.served.encryption.ports.contains_key(&port)
+    }
+
+    /// The keys that a handshake with this identity may use, the newest first.
+    pub fn tls_secrets(&self, identity: &PskIdentity) -> Vec<Secret> {
+        tls::secrets(&self.served, &self.connections, identity)
+    }
+
+    /// For a queue just admitted, whose host has proved one of those keys.
+    pub fn secure(&mut self, queue: QueueId, identity: PskIdentity, key: Fingerprint) {
+        let PskIdentity { subsystem, host, is_generated, .. } = identity;
+        self.connections.secure(queue, Channel { subsystem, host, key, is_generated });
+    }
+
+    /// False once it has been displaced, or has run out of time.
+    pub fn is_open(&self, queue: QueueId) -> bool {
+        self.connections.queues().get(queue).is_some()
+    }
+
+    pub fn keys_used(&self, controller: ControllerId) -> KeysUsed {
+        view::keys_used(&self.connections, controller)
     }
 
     pub fn stores_of(&self, subsystem: &Nqn) -> Vec<StoreId> {

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use nvme::{Cntlid, Nqn, Nsid};
+use nvme::{Cntlid, Fingerprint, Nqn, Nsid};
 
 use crate::action::{ControllerId, Time};
 use crate::connections::Connections;
@@ -29,6 +29,25 @@ pub struct ControllerView {
     pub knows_ana_state: bool,
 }
 
+/// By a controller's admin queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeysUsed {
+    pub dhchap: Option<Fingerprint>,
+    pub is_encrypted: bool,
+    /// `None` also if an authentication has made the key.
+    pub tls: Option<Fingerprint>,
+}
+
+pub(crate) fn keys_used(connections: &Connections, id: ControllerId) -> KeysUsed {
+    let queue = connections.controllers().get(id).map(|_| connections.admin_queue(id));
+    queue.map_or_else(KeysUsed::default, |queue| KeysUsed {
+        dhchap: queue.dhchap_key(),
+        is_encrypted: queue.channel().is_some(),
+        tls: queue.channel().filter(|own| !own.is_generated).map(|own| own.key),
+    })
+}
+
 pub(crate) fn controllers(connections: &Connections) -> Vec<ControllerView> {
     let views = connections.controllers().iter().map(|controller| ControllerView {
         id: controller.id(),
@@ -39,7 +58,7 @@ pub(crate) fn controllers(connections: &Connections) -> Vec<ControllerView> {
         port: controller.origin().port,
         peer: controller.origin().peer,
         io_queues: connections.io_queues(controller.id()).count() as u16,
-        authenticated: connections.admin_queue(controller.id()).exchange().has_authenticated(),
+        authenticated: connections.admin_queue(controller.id()).dhchap_key().is_some(),
         connected_at: controller.connected_at(),
         namespaces: controller
             .namespaces()

@@ -32,7 +32,7 @@ pub use mailbox::Mailbox;
 pub use message::{DeviceId, Event, Inspection, JobId, RdmaQueue, ReactorHandle, Stall};
 pub use platform::Platform;
 pub use reactor::Reactor;
-pub use ring::{Done, Place, Ring, Source};
+pub use ring::{Done, Place, Ring, Source, Tls};
 pub use shortage::{MEMORY_SHORTAGE, Shortage, THREAD_SHORTAGE};
 pub use stats::{Counters, LATENCY_BUCKETS, PoolUsage, Stage};
 pub use verbs::{Remote, WorkCompletion};

@@ -13,7 +13,7 @@ use crate::fabric::Fabric;
 use crate::limiter::Limiter;
 use crate::mailbox::Mailbox;
 use crate::platform::Platform;
-use crate::ring::Ring;
+use crate::ring::{Ring, Tls};
 use crate::stats::{Counters, PoolUsage};
 
 /// One opening of an RDMA device. The number is never used again.
@@ -88,7 +88,7 @@ pub(crate) enum Message<P: Platform> {
     RemoveDevice(DeviceId),
     /// Answered by `Opened` or `Lost`.
     OpenRdma(QueueId, RdmaQueue<P>, Failing),
-    OpenTcp(QueueId, <P::Ring as Ring>::Socket),
+    OpenTcp(QueueId, <P::Ring as Ring>::Socket, Option<Box<dyn Tls>>),
     /// The answer to `FailPair`.
     PairFailed(QueueId, <P::Fabric as Fabric>::Qp),
     /// No more receives will complete for this closed queue. Answered by `Drained`.

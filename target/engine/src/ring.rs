@@ -1,6 +1,6 @@
 //! A reactor's way to stores, sockets, the clock and sleep.
 
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 
 use backend::{Op, Store};
 use memory::{Memory, Span};
@@ -41,6 +41,13 @@ pub struct Done {
 }
 
 /// Operations start at the next `enter`. A socket has at most one receive and one send at a time.
+/// What the kernel leaves to us, of a socket that it encrypts. Neither call may block.
+pub trait Tls: Send {
+    /// Takes a record that is no data. Returns whether the host goes on; the error is for the operator.
+    fn take_record(&mut self, socket: BorrowedFd) -> Result<bool, &'static str>;
+    fn close(&self, socket: BorrowedFd);
+}
+
 pub trait Ring: 'static {
     type Socket;
 
@@ -53,6 +60,12 @@ pub trait Ring: 'static {
     fn unwatch(&mut self, device: u32);
 
     fn open_socket(&mut self, queue: u32, socket: Self::Socket, staging: &Memory);
+    /// For a socket just opened.
+    fn set_tls(&mut self, _queue: u32, _: Box<dyn Tls>) {}
+    /// As [`Tls::take_record`]. `None` for a socket in the clear.
+    fn take_record(&mut self, _queue: u32) -> Option<Result<bool, &'static str>> {
+        None
+    }
     /// With `whole`, the caller has no use for less than a full place. It may still get less.
     fn receive(&mut self, queue: u32, to: Place, whole: bool);
     /// Sends the first bytes of the parts, which do not end with a loan.

@@ -7,6 +7,9 @@ use crate::le::{U16, U32};
 pub const TYPE_COMMON: u8 = 0;
 pub const TYPE_DHCHAP: u8 = 1;
 pub const PROTOCOL_DHCHAP: u8 = 1;
+/// In Negotiate's `sc_c`: the transaction is to make a key for TLS.
+pub const NEW_TLS_PSK: u8 = 2;
+pub const REPLACE_TLS_PSK: u8 = 3;
 
 impl Command {
     /// Dword 10 of Authentication Send and Receive for NVMe in-band authentication.

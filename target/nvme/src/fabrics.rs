@@ -61,7 +61,9 @@ pub struct Connected {
     __: bool,
     /// Authentication is required.
     pub atr: bool,
-    #[bits(14)]
+    /// And with it, the making of a key for TLS.
+    pub ascr: bool,
+    #[bits(13)]
     __: u16,
 }
 
@@ -202,6 +204,10 @@ impl DiscoveryEntry {
     pub const SUBTYPE_NVM: u8 = 2;
     pub const SUBTYPE_CURRENT_DISCOVERY: u8 = 3;
     pub const TREQ_SQ_FLOW_CONTROL_OPTIONAL: u8 = 1 << 2;
+    pub const TREQ_SECURE_CHANNEL_REQUIRED: u8 = 1;
+    pub const TREQ_SECURE_CHANNEL_NOT_REQUIRED: u8 = 2;
+    /// The first byte of `tsas`, for TCP.
+    pub const SECTYPE_TLS13: u8 = 2;
     /// Every port of this discovery service gives the same records.
     pub const EFLAGS_DUPRETINFO: u16 = 1;
     /// Explicit persistent connections are supported.

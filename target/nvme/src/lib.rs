@@ -20,11 +20,12 @@ pub mod rdma;
 pub mod reservation;
 mod status;
 pub mod tcp;
+pub mod tls;
 
 pub use command::{Command, Direction, Flags, Fuse, Sgl, SglKind};
 pub use completion::Completion;
 pub use ids::{Cntlid, InvalidNqn, Nqn, Nsid, Qid};
-pub use key::{DhchapKey, InvalidKey};
+pub use key::{DhchapKey, Fingerprint, InvalidKey, InvalidTlsKey, Secret, TlsKey};
 pub use status::Status;
 
 /// Little-endian integers of any alignment, as they stand on the wire.

@@ -102,6 +102,14 @@ impl Ring for Lockstep {
         self.ring.watch(device, fd);
     }
 
+    fn set_tls(&mut self, queue: u32, tls: Box<dyn engine::Tls>) {
+        self.ring.set_tls(queue, tls);
+    }
+
+    fn take_record(&mut self, queue: u32) -> Option<Result<bool, &'static str>> {
+        self.ring.take_record(queue)
+    }
+
     fn unwatch(&mut self, device: u32) {
         self.ring.unwatch(device);
     }

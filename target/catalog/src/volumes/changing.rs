@@ -215,13 +215,25 @@ fn is_closing<W: Front>(desk: &Desk<W>, volume: &Volume) -> bool {
 
 fn check_one_pair_of_keys<W: Front>(desk: &Desk<W>, volume: &Volume, grant: &Grant) -> Result<()> {
     let (register, declared) = (desk.register.borrow(), desk.declared.borrow());
+    let mut grants = register
+        .members(&volume.nqn)
+        .filter(|own| own.volume.uuid != volume.uuid)
+        .flat_map(|own| &own.volume.hosts);
+    if grants.any(|own| own.nqn == grant.nqn && own.tls_key != grant.tls_key) {
+        let cause = "a host has one TLS key in a subsystem, and another volume's grant differs";
+        return Err(Code::Conflict.because(cause, "give the same key, or revoke that first"));
+    }
     let mut listed =
         declared.subsystem(&volume.nqn).into_iter().flat_map(|own| own.hosts.iter().flatten());
     let mut others =
         register.members(&volume.nqn).map(|own| &own.volume).filter(|own| own.uuid != volume.uuid);
     let differs = |own: &Grant| own.nqn == grant.nqn && own.keys() != grant.keys();
     let (whose, cure) = match listed.find(|own| own.rights.nqn == grant.nqn) {
-        Some(host) if merge::suffices(merge::keys(&host.rights), grant) => return Ok(()),
+        Some(host)
+            if merge::suffices(merge::keys(&host.rights), grant) && grant.tls_key.is_none() =>
+        {
+            return Ok(());
+        }
         Some(_) => ("the configuration".into(), "give no keys; those of the configuration apply"),
         None => match others.find(|own| own.hosts.iter().any(differs)) {
             Some(other) => {
@@ -261,7 +273,7 @@ fn check_keys(grant: &Grant) -> Result<()> {
             "the controller's key has no effect without the host's",
             "give `dhchap_key` too",
         )),
-        [Some(host), Some(controller)] if host == controller => Err(Code::Invalid.because(
+        [Some(host), Some(controller)] if host.overlaps(controller) => Err(Code::Invalid.because(
             "the host and the target have the same key",
             "make another with `nvme gen-dhchap-key`",
         )),

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use controller::limits::MAX_NSID;
 use engine::Rate;
-use nvme::{DhchapKey, Nqn, Nsid};
-use serde::{Deserialize, Serialize};
+use nvme::{DhchapKey, Nqn, Nsid, TlsKey};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
+use zeroize::Zeroizing;
 
 /// Sizes are multiples of this, so that any block of an image can be shared or read directly.
 pub const UNIT_BYTES: u64 = 4096;
@@ -69,12 +71,18 @@ pub struct Grant {
     pub read_only: bool,
     pub dhchap_key: Option<Key>,
     pub dhchap_ctrl_key: Option<Key>,
+    pub tls_key: Option<Key<TlsKey>>,
 }
 
-/// A DH-HMAC-CHAP key, with the text that it came as.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Key(String, pub(super) DhchapKey);
+/// With the text that it came as.
+#[derive(Clone)]
+pub struct Key<K = DhchapKey>(Zeroizing<String>, pub(super) K);
+
+impl<K: PartialEq> PartialEq for Key<K> {
+    fn eq(&self, other: &Self) -> bool {
+        self.1 == other.1
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -142,7 +150,7 @@ impl Limits {
 
 impl Grant {
     pub fn new(nqn: Nqn) -> Self {
-        Self { nqn, read_only: false, dhchap_key: None, dhchap_ctrl_key: None }
+        Self { nqn, read_only: false, dhchap_key: None, dhchap_ctrl_key: None, tls_key: None }
     }
 
     pub(super) fn keys(&self) -> [Option<&DhchapKey>; 2] {
@@ -150,21 +158,28 @@ impl Grant {
     }
 }
 
-impl TryFrom<String> for Key {
-    type Error = nvme::InvalidKey;
+impl<K: FromStr> TryFrom<String> for Key<K> {
+    type Error = K::Err;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = Zeroizing::new(text);
         text.parse().map(|key| Self(text, key))
     }
 }
 
-impl From<Key> for String {
-    fn from(key: Key) -> Self {
-        key.0
+impl<K> Serialize for Key<K> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.0)
     }
 }
 
-impl fmt::Debug for Key {
+impl<'a, K: FromStr<Err: fmt::Display>> Deserialize<'a> for Key<K> {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.try_into().map_err(serde::de::Error::custom)
+    }
+}
+
+impl<K: fmt::Debug> fmt::Debug for Key<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.1.fmt(f)
     }

@@ -1,11 +1,12 @@
 //! What the program asks of volumes.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use config::{Config, Diagnostic};
-use nvme::{Nqn, Nsid};
+use nvme::{Nqn, Nsid, TlsKey};
 use uuid::Uuid;
 
 use super::checks;
@@ -74,6 +75,13 @@ impl<W: Front> Volumes<W> {
     pub fn at(&self, nqn: &Nqn, nsid: Nsid) -> Option<Rc<Volume>> {
         let register = self.0.register.borrow();
         Some(register.volumes.get(register.places.get(nqn)?.get(&nsid.get())?)?.volume.clone())
+    }
+
+    /// Those that grants give, by host.
+    pub fn tls_keys(&self, subsystem: &Nqn) -> BTreeMap<Nqn, TlsKey> {
+        let register = self.0.register.borrow();
+        let grants = register.members(subsystem).flat_map(|own| &own.volume.hosts);
+        grants.filter_map(|own| Some((own.nqn.clone(), own.tls_key.as_ref()?.1.clone()))).collect()
     }
 
     pub fn name_of(&self, uuid: Uuid) -> Option<String> {

@@ -10,7 +10,7 @@ use super::notes::Notes;
 use super::source::Node;
 use crate::{DEFAULT_PORT, transport_name};
 
-pub const NEEDS_TLS: &str = "it requires TLS, which is not served";
+pub const NEEDS_TLS: &str = "it requires TLS; add it with `tls: required`, and its keys";
 pub const RESERVATIONS: &str = "the reservations that hosts hold; they must register again";
 pub const HASHES: &[&str] = &["sha256", "sha384", "sha512"];
 pub const GROUPS: &[&str] = &["ffdhe2048", "ffdhe3072", "ffdhe4096", "ffdhe6144", "ffdhe8192"];

@@ -1,22 +1,23 @@
 //! Who may connect to a subsystem.
 
-use std::io::Read;
-
-use nvme::{DhchapKey, Nsid};
+use nvme::{DhchapKey, Nqn, Nsid};
 
 use super::field::{Field, Result, Section};
 use super::notes::Notes;
-use super::rate;
+use super::{key_file, rate};
 use crate::keys;
 use crate::model::Host;
 
-const MAX_KEY_FILE_BYTES: u64 = 4096;
-
 /// `None` lets any host in.
-pub fn read(hosts: Field, ids: &[Nsid], notes: &mut Notes) -> Result<Option<Vec<Host>>> {
+pub fn read(
+    hosts: Field,
+    subsystem: &Nqn,
+    ids: &[Nsid],
+    notes: &mut Notes,
+) -> Result<Option<Vec<Host>>> {
     let one = |field: Field| match field.text() {
         Ok(_) => plain(field),
-        Err(_) => host(&field.section(keys::HOST)?, ids, notes),
+        Err(_) => host(&field.section(keys::HOST)?, subsystem, ids, notes),
     };
     match hosts.text() {
         _ if hosts.is_list() => hosts.list(one).map(Some),
@@ -33,7 +34,7 @@ fn plain(field: Field) -> Result<Host> {
     Ok(Host { rights: controller::Host::new(field.nqn()?), rate: <_>::default() })
 }
 
-fn host(section: &Section, ids: &[Nsid], notes: &mut Notes) -> Result<Host> {
+fn host(section: &Section, subsystem: &Nqn, ids: &[Nsid], notes: &mut Notes) -> Result<Host> {
     let known = |field: Field| match field.nsid()? {
         id if ids.contains(&id) => Ok(id),
         id => Err(field.error(
@@ -48,13 +49,11 @@ fn host(section: &Section, ids: &[Nsid], notes: &mut Notes) -> Result<Host> {
     // Plain `null` is no value in YAML, and the specification's name for no group.
     let group =
         |field: Field| if field.is_null() { Ok(0) } else { field.choice(&[0, 1, 2, 3, 4, 5]) };
-    let key = |field: Field| {
-        if notes.offline { field.path().map(|_| None) } else { key(field).map(Some) }
-    };
+    let mut dhchap = |name| key_file::read::<DhchapKey>(section.get(name), "gen-dhchap-key", notes);
     let rights = controller::Host {
         nqn: section.need("nqn").nqn()?,
-        dhchap_key: section.read("dhchap_key_file", key)?.flatten(),
-        dhchap_ctrl_key: section.read("dhchap_ctrl_key_file", key)?.flatten(),
+        dhchap_key: dhchap("dhchap_key_file")?,
+        dhchap_ctrl_key: dhchap("dhchap_ctrl_key_file")?,
         dhchap_hash: section.read("dhchap_hash", |field| field.choice(&[1, 2, 3]))?,
         dhchap_group: section.read("dhchap_group", group)?,
         namespaces: section.read("namespaces", |field| field.list(known))?,
@@ -68,32 +67,22 @@ fn host(section: &Section, ids: &[Nsid], notes: &mut Notes) -> Result<Host> {
     {
         return Err(extra.error("this has no effect without a host key", "add `dhchap_key_file`"));
     }
-    if rights.dhchap_key.is_some() && rights.dhchap_key == rights.dhchap_ctrl_key {
+    if rights
+        .dhchap_key
+        .as_ref()
+        .zip(rights.dhchap_ctrl_key.as_ref())
+        .is_some_and(|(host, ours)| host.overlaps(ours))
+    {
         let cause = "the host and the target have the same key";
         return Err(section
             .need("dhchap_ctrl_key_file")
             .error(cause, "make another with `nvme gen-dhchap-key`"));
     }
-    Ok(Host { rights, rate: rate::read(section, notes)? })
-}
-
-fn key(field: Field) -> Result<DhchapKey> {
-    let (path, mut text) = (field.path()?, String::new());
-    let refuse = |cause: String| {
-        field.error(
-            format!("{}: {cause}", path.display()),
-            "write the output of `nvme gen-dhchap-key` to that file",
-        )
-    };
-    // A pipe would block a reload for ever.
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(refuse("this is not a file".into()));
+    // Unlike the others, one without a value would quietly let the host in without a key.
+    if let Some(key) = key_file::read(section.written("tls_key_file"), "gen-tls-key", notes)? {
+        notes
+            .tls_keys
+            .push((section.location.clone(), (subsystem.clone(), rights.nqn.clone(), key)));
     }
-    let file = std::fs::File::open(&path)
-        .and_then(|file| file.take(MAX_KEY_FILE_BYTES).read_to_string(&mut text));
-    file.map_err(|error| refuse(error.to_string()))?;
-    text.trim_start_matches('\u{feff}')
-        .trim()
-        .parse()
-        .map_err(|error: nvme::InvalidKey| refuse(error.to_string()))
+    Ok(Host { rights, rate: rate::read(section, notes)? })
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use controller::limits::MAX_ANA_GROUP;
-use controller::{AnaState, Transport};
+use controller::{AnaState, TlsMode, Transport};
 
 use super::field::{Field, Result, Section};
 use crate::model::Listener;
@@ -23,6 +23,16 @@ pub fn endpoint(section: &Section) -> Result<(Transport, SocketAddr)> {
         address.set_port(port);
     }
     Ok((transport.unwrap_or(Transport::Rdma), address))
+}
+
+pub fn tls(section: Section) -> Result<Option<(SocketAddr, TlsMode)>> {
+    let modes = [None, Some(TlsMode::Optional), Some(TlsMode::Required)];
+    match (section.read("tls", |field| field.choice(&modes))?.flatten(), endpoint(&section)?) {
+        (Some(_), (Transport::Rdma, _)) => Err(section
+            .need("tls")
+            .error("RDMA has no TLS", "set `transport: tcp`, or remove this")),
+        (mode, (_, address)) => Ok(mode.map(|mode| (address, mode))),
+    }
 }
 
 pub fn read(section: Section) -> Result<Listener> {

@@ -7,7 +7,7 @@ use nvme::{Nqn, Nsid};
 
 use super::field::Result;
 use crate::diagnostic::{Diagnostic, Location};
-use crate::model::{Api, Config, EngineOptions, Options, Pool};
+use crate::model::{Api, Config, EngineOptions, Options, Pool, Tls};
 
 /// An included file that is not served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub struct Loaded {
     pub rdma_overrides: crate::RdmaOverrides,
     pub pools: Vec<Pool>,
     pub api: Option<Api>,
+    pub tls: Tls,
     pub(super) included: HashSet<PathBuf>,
 }
 
@@ -37,7 +38,7 @@ impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
         let (warnings, skipped, options, engine_options, rdma_overrides, included) =
             Default::default();
-        let (pools, api) = Default::default();
+        let (pools, api, tls) = Default::default();
         Self {
             config,
             warnings,
@@ -47,6 +48,7 @@ impl From<Config> for Loaded {
             rdma_overrides,
             pools,
             api,
+            tls,
             included,
         }
     }

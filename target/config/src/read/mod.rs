@@ -4,6 +4,7 @@ mod engine;
 mod field;
 mod host;
 mod include;
+mod key_file;
 mod listener;
 mod loaded;
 mod namespace;
@@ -18,8 +19,8 @@ use std::path::Path;
 
 use controller::Referral;
 
-use crate::diagnostic::Location;
-use crate::model::{Config, DEFAULT_STATE_DIR};
+use crate::diagnostic::{Diagnostic, Location};
+use crate::model::{Config, DEFAULT_STATE_DIR, Tls};
 use crate::text_file::read_text;
 use crate::{keys, yaml};
 use field::{Field, Result, Section};
@@ -66,7 +67,7 @@ impl Reader {
     pub fn parse(self, text: &str, file: &Path) -> Result<Loaded> {
         let root = yaml::parse(text, file)?;
         let top = Section::new(&root, keys::TOP)?;
-        let mut notes = Notes { offline: self.offline, warnings: Vec::new(), options: Vec::new() };
+        let mut notes = Notes { offline: self.offline, ..Notes::default() };
         let mut loaded = Loaded::from(main_file(&top, &mut notes)?);
         loaded.engine_options = top.read("engine", engine::options)?.unwrap_or_default();
         loaded.rdma_overrides = top.read("engine", engine::rdma_overrides)?.unwrap_or_default();
@@ -88,6 +89,15 @@ impl Reader {
         }
         let served = |at: &Location| *at.file == *file || loaded.included.contains(&*at.file);
         notes.options.retain(|(location, ..)| served(location));
+        notes.tls_keys.retain(|(location, _)| served(location));
+        let modes =
+            top.each("listen", keys::LISTENER, listener::tls)?.into_iter().flatten().collect();
+        let first_key = notes.tls_keys.first().map(|(location, _)| location.clone());
+        loaded.tls = Tls::new(modes, notes.tls_keys.into_iter().map(|(_, own)| own));
+        if first_key.is_some() && !loaded.tls.is_on() {
+            let cause = "a host with a TLS key cannot connect, since no listener has TLS";
+            notes.warnings.push(Diagnostic::new(cause, "set `tls: optional` on one").at(first_key));
+        }
         loaded.options = notes.options.into_iter().map(|(_, name, own)| (name, own)).collect();
         Ok(Loaded { warnings: notes.warnings, ..loaded })
     }

@@ -15,7 +15,7 @@ pub fn read(section: &Section, listeners: &[Listener], notes: &mut Notes) -> Res
     subsystem.namespaces = section
         .each("namespaces", keys::NAMESPACE, |section| namespace::read(&section, &nqn, notes))?;
     let ids: Vec<_> = subsystem.namespaces.iter().map(|namespace| namespace.id).collect();
-    subsystem.hosts = host::read(section.need("hosts"), &ids, notes)?;
+    subsystem.hosts = host::read(section.need("hosts"), &nqn, &ids, notes)?;
     let named = |field: Field| {
         let names = listeners.iter().map(|listener| listener.name.as_str());
         field.parse(|name| {

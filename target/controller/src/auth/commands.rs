@@ -10,6 +10,7 @@ use crate::controller::Controller;
 use crate::outbox::Outbox;
 use crate::request::{Reply, Request};
 use crate::served::Served;
+use crate::tls;
 
 /// The message waits for [`take_next_message`].
 pub fn send(
@@ -49,18 +50,22 @@ pub fn take_next_message(
     let Some((tag, message)) = connections.next_message() else { return };
     let Some((id, _)) = connections.queue(tag.queue).binding() else { return };
     let controller = connections.controller(id);
-    let subsystem = controller.subsystem().clone();
-    let host = served.subsystem(&subsystem).hosts().get(controller.host());
+    let (subsystem, name) = (controller.subsystem().clone(), controller.host().clone());
+    let concatenation = tls::concatenation(served, connections, tag.queue);
+    let host = served.subsystem(&subsystem).hosts().get(&name);
     let exchange = connections.exchange_mut(tag.queue);
     if exchange.has_failed() {
         exchange.fall_silent();
         return outbox.reply(tag, Err(Status::COMMAND_SEQUENCE_ERROR));
     }
-    if let Err(reason) = exchange.take(&message, host, &subsystem, random) {
+    if let Err(reason) = exchange.take(&message, host, &subsystem, concatenation, random) {
         outbox.report(connections.controller(id).event(EventKind::Refused, reason));
         connections.doom(tag.queue, now);
     } else if exchange.has_authenticated() {
         establish(served, connections, tag.queue, now, outbox);
+    }
+    if let Some(secret) = connections.exchange_mut(tag.queue).take_generated() {
+        connections.generated_keys.add(subsystem, name, secret);
     }
     outbox.reply(tag, Ok(Reply::DONE));
 }

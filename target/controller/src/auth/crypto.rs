@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 use crypto_bigint::modular::{BoxedMontyForm, BoxedMontyParams};
 use crypto_bigint::{BoxedUint, Odd};
 use hmac::{Hmac, Mac};
-use nvme::{DhchapKey, Nqn};
+use nvme::{Nqn, Secret};
 use sha2::{Digest, Sha256, Sha384, Sha512};
+use zeroize::Zeroizing;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hash {
@@ -47,11 +48,11 @@ impl Hash {
 }
 
 /// The secret, bound to its holder's NQN if the key asks for that.
-pub fn transformed(key: &DhchapKey, nqn: &Nqn) -> Vec<u8> {
-    match Hash::from_id(key.transform()) {
-        Some(hash) => hash.hmac(key.secret(), &[nqn.as_str().as_bytes(), b"NVMe-over-Fabrics"]),
-        None => key.secret().into(),
-    }
+pub fn transformed(key: &Secret, nqn: &Nqn) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new(match Hash::from_id(key.transform()) {
+        Some(hash) => hash.hmac(key.bytes(), &[nqn.as_str().as_bytes(), b"NVMe-over-Fabrics"]),
+        None => key.bytes().into(),
+    })
 }
 
 /// The primes of RFC 7919, by group ID less one. The generator is 2.

@@ -1,12 +1,12 @@
 //! The order of the authentication messages on one queue.
 
-use nvme::Nqn;
 use nvme::auth::{Failure, Header, MessageId, Reason, TYPE_COMMON, TYPE_DHCHAP};
 use nvme::le::U16;
+use nvme::{Fingerprint, Nqn, Secret};
 use rand_chacha::rand_core::RngCore;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::transaction::{Failed, MALFORMED, Transaction, header};
+use super::transaction::{Concatenation, Failed, MALFORMED, Transaction, header};
 use crate::topology::Host;
 
 #[derive(Default)]
@@ -15,6 +15,11 @@ pub struct Exchange {
     /// Our message. The stage takes effect only once the host has fetched it.
     answer: Option<Vec<u8>>,
     authenticated: bool,
+    /// Of the last good Reply.
+    key: Option<Fingerprint>,
+    has_generated: bool,
+    /// Until it is taken.
+    generated: Option<Secret>,
 }
 
 #[derive(Default)]
@@ -42,15 +47,29 @@ impl Exchange {
         self.authenticated
     }
 
+    /// That the host has last proved, once it has authenticated.
+    pub fn key(&self) -> Option<Fingerprint> {
+        self.key.filter(|_| self.authenticated)
+    }
+
+    pub fn has_generated(&self) -> bool {
+        self.has_generated
+    }
+
+    pub fn take_generated(&mut self) -> Option<Secret> {
+        self.generated.take()
+    }
+
     /// Takes the host's message. The error is for the operator.
     pub fn take(
         &mut self,
         message: &[u8],
         host: Option<&Host>,
         subsystem: &Nqn,
+        concatenation: Concatenation,
         random: &mut impl RngCore,
     ) -> Result<(), &'static str> {
-        match self.step(message, host, subsystem, random) {
+        match self.step(message, host, subsystem, concatenation, random) {
             Ok((stage, answer)) => self.enter(stage, answer),
             Err(Failed(rcodeex, reason)) => {
                 let t_id = Header::ref_from_prefix(message).map_or(U16::ZERO, |(own, _)| own.t_id);
@@ -81,10 +100,11 @@ impl Exchange {
     }
 
     fn step(
-        &self,
+        &mut self,
         message: &[u8],
         host: Option<&Host>,
         subsystem: &Nqn,
+        concatenation: Concatenation,
         random: &mut impl RngCore,
     ) -> Result<(Stage, Option<Vec<u8>>), Failed> {
         let host = host.ok_or(Failed(Reason::FAILED, "the host no longer has a key"))?;
@@ -92,16 +112,22 @@ impl Exchange {
         let stage = self.answer.is_none().then_some(&self.stage);
         match (head.auth_type, head.auth_id, stage) {
             (TYPE_COMMON, MessageId::NEGOTIATE, Some(Stage::Idle | Stage::Succeeded)) => {
-                let (transaction, challenge) = Transaction::begin(message, host, random)?;
+                let (transaction, challenge) =
+                    Transaction::begin(message, host, concatenation, random)?;
                 Ok((Stage::AwaitingReply(transaction), Some(challenge)))
             }
             (TYPE_DHCHAP, MessageId::REPLY, Some(Stage::AwaitingReply(transaction)))
                 if transaction.t_id() == head.t_id =>
             {
-                let (success, mutual) = transaction.verify(message, host, subsystem)?;
-                let next =
-                    if mutual { Stage::AwaitingSuccess2(head.t_id) } else { Stage::Succeeded };
-                Ok((next, Some(success)))
+                let proof = transaction.verify(message, host, subsystem)?;
+                self.has_generated |= proof.generated.is_some();
+                (self.key, self.generated) = (Some(proof.key), proof.generated);
+                let next = if proof.mutual {
+                    Stage::AwaitingSuccess2(head.t_id)
+                } else {
+                    Stage::Succeeded
+                };
+                Ok((next, Some(proof.success1)))
             }
             (TYPE_DHCHAP, MessageId::SUCCESS2, Some(&Stage::AwaitingSuccess2(t_id)))
                 if t_id == head.t_id =>

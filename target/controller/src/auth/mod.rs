@@ -3,4 +3,4 @@
 pub mod commands;
 mod crypto;
 pub mod exchange;
-mod transaction;
+pub mod transaction;

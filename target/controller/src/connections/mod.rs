@@ -1,6 +1,7 @@
 //! Queues and controllers, which begin and end together: a controller lives exactly as long as its
 //! admin queue, and outlives its I/O queues.
 
+pub mod channels;
 mod cntlids;
 mod controllers;
 mod index;
@@ -17,6 +18,7 @@ use crate::controller::namespaces::{News, Seen};
 use crate::controller::{Association, Controller};
 use crate::outbox::Outbox;
 use crate::timers::Timers;
+use channels::{Channel, GeneratedKeys};
 use controllers::Controllers;
 use queues::{Queue, Queues};
 
@@ -31,6 +33,7 @@ pub struct Connections {
     queues: Queues,
     controllers: Controllers,
     keep_alives: Timers<ControllerId>,
+    pub generated_keys: GeneratedKeys,
 }
 
 impl Connections {
@@ -87,6 +90,10 @@ impl Connections {
 
     pub fn forbid_in_capsule_data(&mut self, queue: QueueId) {
         self.queues.forbid_in_capsule_data(queue);
+    }
+
+    pub fn secure(&mut self, queue: QueueId, channel: Channel) {
+        self.queues.secure(queue, channel);
     }
 
     /// Makes a controller with `queue` as its admin queue, if one of `cntlids` is free.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use nvme::Qid;
+use nvme::{Fingerprint, Qid};
 
+use super::channels::Channel;
 use super::lobby::Lobby;
 use crate::action::{ControllerId, Origin, QueueId, Tag, Time};
 use crate::auth::exchange::Exchange;
@@ -23,6 +24,7 @@ pub struct Queue {
     established: bool,
     binding: Option<(ControllerId, Qid)>,
     exchange: Exchange,
+    channel: Option<Box<Channel>>,
     /// The turn of its authentication message, if it has one waiting.
     turn: Option<u64>,
 }
@@ -39,6 +41,17 @@ impl Queue {
 
     pub fn exchange(&self) -> &Exchange {
         &self.exchange
+    }
+
+    /// `None` in the clear.
+    pub fn channel(&self) -> Option<&Channel> {
+        self.channel.as_deref()
+    }
+
+    /// The key of DH-HMAC-CHAP that its host has last proved.
+    pub fn dhchap_key(&self) -> Option<Fingerprint> {
+        let generated = self.channel().filter(|own| own.is_generated).map(|own| own.key);
+        self.exchange.key().or(generated)
     }
 
     /// It connected, and authenticated if it was asked to. A later failure does not undo this:
@@ -85,6 +98,10 @@ impl Queues {
         self.open.entry(id).and_modify(|queue| queue.in_capsule_data = false);
     }
 
+    pub fn secure(&mut self, id: QueueId, channel: Channel) {
+        self.open.entry(id).and_modify(|queue| queue.channel = Some(channel.into()));
+    }
+
     /// The queues that have a deadline.
     pub fn pending(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
         self.deadlines.keys().map(|id| (id, &*self.open[&id]))
@@ -114,6 +131,7 @@ impl Queues {
             established: false,
             binding: None,
             exchange: Exchange::default(),
+            channel: None,
             turn: None,
         };
         self.open.insert(id, Box::new(queue));

@@ -1,6 +1,7 @@
 //! The topology in force, with what outlives a change of it.
 
 pub mod directory;
+pub mod encryption;
 pub mod hosts;
 pub mod namespace;
 pub mod subsystem;
@@ -14,6 +15,7 @@ use crate::protection::Protection;
 use crate::reservation::arbiter::Arbiter;
 use crate::topology::{Limits, Port, PortId, Referral, StoreId, Subsystem, Topology};
 use directory::Directory;
+use encryption::Encryption;
 use subsystem::{Former, ServedSubsystem, Succession};
 
 #[derive(Default)]
@@ -38,6 +40,7 @@ pub struct Served {
     stray_records: BTreeSet<[u8; 16]>,
     /// A host that is not listed may yet turn out to be.
     pub is_incomplete: bool,
+    pub encryption: Encryption,
 }
 
 /// What a new topology took the place of.

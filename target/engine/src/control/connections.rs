@@ -11,7 +11,7 @@ use super::pairs::{Pairs, Qp};
 use super::reactors::Reactors;
 use crate::message::{DeviceId, Message, Order, RdmaQueue};
 use crate::platform::Platform;
-use crate::ring::Ring;
+use crate::ring::{Ring, Tls};
 
 pub struct Connections<P: Platform> {
     /// In order, so that queues that come and go together are near in memory.
@@ -81,10 +81,11 @@ impl<P: Platform> Connections<P> {
         reactors: &mut Reactors<P>,
         queue: QueueId,
         socket: <P::Ring as Ring>::Socket,
+        tls: Option<Box<dyn Tls>>,
     ) {
         let reactor = reactors.place_tcp();
         reactors.add_load(reactor);
-        reactors.send(reactor, Message::OpenTcp(queue, socket));
+        reactors.send(reactor, Message::OpenTcp(queue, socket, tls));
         self.all.insert(queue, Connection { reactor, ..Connection::default() });
     }
 

@@ -37,7 +37,7 @@ use crate::message::{
     DeviceId, Event, Inspection, JobId, Message, Order, RdmaQueue, ReactorHandle, Report, Stall,
 };
 use crate::platform::Platform;
-use crate::ring::Ring;
+use crate::ring::{Ring, Tls};
 
 /// Reports taken in one turn, so that a flood cannot keep timers and signals waiting.
 const REPORTS_PER_TURN: usize = 4096;
@@ -295,7 +295,17 @@ impl<P: Platform> Control<P> {
     }
 
     pub fn open_tcp(&mut self, queue: QueueId, socket: <P::Ring as Ring>::Socket) {
-        self.connections.open_tcp(&mut self.reactors, queue, socket);
+        self.connections.open_tcp(&mut self.reactors, queue, socket, None);
+    }
+
+    /// For a socket that the kernel encrypts, after [`Target::secure`].
+    pub fn open_tls(
+        &mut self,
+        queue: QueueId,
+        socket: <P::Ring as Ring>::Socket,
+        tls: Box<dyn Tls>,
+    ) {
+        self.connections.open_tcp(&mut self.reactors, queue, socket, Some(tls));
     }
 
     /// The device will complete no more shared receives for this pair.

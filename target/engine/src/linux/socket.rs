@@ -1,7 +1,7 @@
 //! Picks the io_uring operation for each receive and send of a TCP connection.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use io_uring::opcode;
@@ -10,7 +10,7 @@ use io_uring::types::Fd;
 use memory::Memory;
 use rustix::net::{SendFlags, Shutdown, sockopt};
 
-use crate::ring::{MAX_SEND_PARTS, Place};
+use crate::ring::{MAX_SEND_PARTS, Place, Tls};
 
 const RECEIVE_POLL_FIRST: u16 = 1;
 const SEND_ZC_REPORT_USAGE: u16 = 1 << 3;
@@ -39,6 +39,7 @@ pub struct Socket {
     receiving: bool,
     sending: bool,
     loans: u32,
+    tls: Option<Box<dyn Tls>>,
 }
 
 impl Socket {
@@ -59,7 +60,17 @@ impl Socket {
             receiving: false,
             sending: false,
             loans: 0,
+            tls: None,
         })
+    }
+
+    pub fn set_tls(&mut self, tls: Box<dyn Tls>) {
+        // The kernel encrypts into its own pages, and refuses a loan.
+        (self.tls, self.fixed_bytes) = (Some(tls), 0);
+    }
+
+    pub fn take_record(&mut self) -> Option<Result<bool, &'static str>> {
+        Some(self.tls.as_mut()?.take_record(self.fd.as_fd()))
     }
 
     pub fn is_busy(&self) -> bool {
@@ -133,6 +144,7 @@ impl Socket {
     pub fn shut_down(&self, farewell: &[u8]) {
         // Either fails only if the peer has gone or stopped reading.
         let _ = rustix::net::send(&self.fd, farewell, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        self.tls.iter().for_each(|tls| tls.close(self.fd.as_fd()));
         let _ = rustix::net::shutdown(&self.fd, Shutdown::Both);
     }
 }

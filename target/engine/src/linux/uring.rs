@@ -19,7 +19,7 @@ use super::polled::Polled;
 use super::socket::Socket;
 use crate::message::ReactorHandle;
 use crate::platform::Platform;
-use crate::ring::{Done, Place, Ring, Source};
+use crate::ring::{Done, Place, Ring, Source, Tls};
 use crate::shortage::THREAD_SHORTAGE;
 
 const SUBMISSION_ENTRIES: u32 = 512;
@@ -353,6 +353,14 @@ impl Ring for Uring {
 
     fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
         set(&mut self.sockets, queue, Socket::new(fd, staging, &self.pool, self.fixed_bytes));
+    }
+
+    fn set_tls(&mut self, queue: u32, tls: Box<dyn Tls>) {
+        self.socket(queue).set_tls(tls);
+    }
+
+    fn take_record(&mut self, queue: u32) -> Option<Result<bool, &'static str>> {
+        self.socket(queue).take_record()
     }
 
     fn receive(&mut self, queue: u32, to: Place, whole: bool) {

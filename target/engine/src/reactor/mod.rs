@@ -198,7 +198,7 @@ impl<P: Platform> Reactor<P> {
             Message::RemoveDevice(id) => self.rdma.remove_device(path, id),
             Message::OpenRdma(id, queue, failing) => self.rdma.open(path, id, queue, failing),
             Message::PairFailed(id, qp) => self.rdma.pair_failed(path, id, qp),
-            Message::OpenTcp(id, socket) => self.tcp.open(path, id, socket),
+            Message::OpenTcp(id, socket, tls) => self.tcp.open(path, id, socket, tls),
             Message::Drain(id) => self.rdma.drain(path, id),
             Message::Release(id) => self.rdma.release(path, id),
             Message::Stop => self.stopped = true,

@@ -44,7 +44,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
 /// The parser quotes a value that stands in the wrong place.
 fn without_keys(text: &str) -> String {
-    text.split_once("DHHC-").map_or(text.into(), |(before, _)| format!("{before}..."))
+    let first = ["DHHC-", "NVMeTLSkey-"].into_iter().filter_map(|prefix| text.find(prefix)).min();
+    first.map_or(text.into(), |at| format!("{}...", &text[..at]))
 }
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {

@@ -63,6 +63,8 @@ pub struct Grant {
     pub read_only: bool,
     /// The grant has a key.
     pub must_authenticate: bool,
+    /// The grant has a TLS key.
+    pub must_use_tls: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -142,6 +144,7 @@ impl From<VolumeView> for Volume {
             host: own.nqn.to_string(),
             read_only: own.read_only,
             must_authenticate: own.dhchap_key.is_some(),
+            must_use_tls: own.tls_key.is_some(),
         });
         let listeners = view.listeners.iter().map(|(transport, address)| Listener {
             transport: transport_name(*transport).into(),

@@ -1,9 +1,11 @@
 //! What callers send. A field that is not known is refused.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
 
 use catalog::volumes::{self, Key, Labels, check_nqn};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
@@ -38,7 +40,7 @@ pub struct NewVolume {
     pub read_only: bool,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "object")]
     pub limits: Limits,
 }
 
@@ -58,7 +60,7 @@ pub struct Update {
     #[serde(default)]
     pub labels: BTreeMap<String, Option<String>>,
     /// A limit of 0 is removed.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "object")]
     pub limits: Limits,
 }
 
@@ -74,6 +76,8 @@ pub struct NewGrant {
     pub dhchap_key: Option<String>,
     /// The key with which the target proves itself.
     pub dhchap_ctrl_key: Option<String>,
+    /// As `nvme gen-tls-key` prints it. Each of the three may have several keys, one a line.
+    pub tls_key: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -155,6 +159,12 @@ pub struct Selection {
     pub label: Option<String>,
 }
 
+/// Serde would take an array of the fields too.
+fn object<'a, D: Deserializer<'a>>(from: D) -> std::result::Result<Limits, D::Error> {
+    let fields = serde_json::Map::deserialize(from)?;
+    Limits::deserialize(serde_json::Value::Object(fields)).map_err(serde::de::Error::custom)
+}
+
 impl From<Limits> for volumes::Limits {
     fn from(own: Limits) -> Self {
         let mut limits = Self::default();
@@ -177,15 +187,19 @@ impl From<NewVolume> for volumes::NewVolume {
 
 impl NewGrant {
     pub fn parse(self) -> Result<volumes::Grant> {
-        let key = |text: Option<String>| {
-            let key = text.map(|text| Key::try_from(text.trim().to_owned())).transpose();
-            key.map_err(|error| {
-                Code::Invalid.because(error.to_string(), "give the output of `nvme gen-dhchap-key`")
+        fn key<K: FromStr<Err: Display>>(
+            text: Option<String>,
+            command: &str,
+        ) -> Result<Option<Key<K>>> {
+            text.map(Key::try_from).transpose().map_err(|error: K::Err| {
+                Code::Invalid
+                    .because(error.to_string(), format!("give the output of `nvme {command}`"))
             })
-        };
+        }
         let mut grant = volumes::Grant::new(check_nqn(&self.host)?);
-        (grant.dhchap_key, grant.dhchap_ctrl_key) =
-            (key(self.dhchap_key)?, key(self.dhchap_ctrl_key)?);
+        grant.dhchap_key = key(self.dhchap_key, "gen-dhchap-key")?;
+        grant.dhchap_ctrl_key = key(self.dhchap_ctrl_key, "gen-dhchap-key")?;
+        grant.tls_key = key(self.tls_key, "gen-tls-key")?;
         grant.read_only = self.read_only;
         Ok(grant)
     }

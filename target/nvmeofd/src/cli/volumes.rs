@@ -41,6 +41,9 @@ pub enum VolumeCommand {
         /// The key with which the target proves itself
         #[arg(long, value_name = "FILE", requires = "dhchap_key_file")]
         dhchap_ctrl_key_file: Option<PathBuf>,
+        /// The key that the host must use for TLS, from `nvme gen-tls-key`
+        #[arg(long, value_name = "FILE")]
+        tls_key_file: Option<PathBuf>,
     },
     /// Take a volume from a host, and return once none of its writes can land
     Revoke {

@@ -15,7 +15,7 @@ use crate::nic::Wishes;
 pub use finding::{Finding, Level};
 pub use hardware::Machine;
 pub(crate) use numa::Home;
-pub(crate) use system::{io_uring, locked_memory};
+pub(crate) use system::{io_uring, locked_memory, tls};
 
 /// Examines this machine. It takes a second, to see whether error counters rise.
 pub fn examine(config: Option<&Config>) -> Vec<Finding> {
@@ -40,6 +40,7 @@ fn examine_with(
     let rdma =
         config.is_none() || listeners.iter().any(|listener| listener.transport == Transport::Rdma);
     let mut findings = vec![system::io_uring()];
+    findings.extend(loaded.as_ref().and_then(system::tls));
     let engine = config.map(|config| config.engine.clone()).unwrap_or_default();
     match crate::sizing::reactors(&engine) {
         Ok(sizes) => findings.push(system::locked_memory(&sizes, rdma)),

@@ -28,6 +28,21 @@ pub fn io_uring() -> Finding {
     }
 }
 
+/// `None` if no listener needs it.
+pub fn tls(loaded: &Loaded) -> Option<Finding> {
+    loaded.tls.is_on().then(|| match tls::check_module() {
+        Ok(()) => Finding::ok("the kernel has TLS".into()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Finding::error(
+            "a listener has `tls`, and the kernel's TLS is not loaded".into(),
+            "run `modprobe tls`, or use a kernel with CONFIG_TLS",
+        ),
+        Err(error) => Finding::error(
+            format!("cannot try the kernel's TLS: {error}"),
+            "let this process make TCP sockets",
+        ),
+    })
+}
+
 pub fn locked_memory(sizes: &[Size], rdma: bool) -> Finding {
     let each = |size: &Size| size.pool_bytes * (1 + u64::from(rdma)) + OVERHEAD_BYTES;
     let needed: u64 = sizes.iter().map(each).sum();

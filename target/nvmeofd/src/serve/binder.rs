@@ -7,6 +7,7 @@ use std::rc::Rc;
 use config::{Config, Diagnostic};
 use controller::{PortId, Transport};
 
+use super::handshakes::Handshakes;
 use super::journal::Journal;
 use super::listeners::{Bound, Key, Listener, Listeners};
 use super::rdma::Rdma;
@@ -15,6 +16,7 @@ use super::tcp::{self, Acceptor};
 use crate::doctor::Machine;
 use crate::failure::{Failure, Refused};
 use crate::shortage::Shortages;
+use crate::workers::Workers;
 
 /// The kernel cuts it down to net.core.somaxconn.
 const BACKLOG: i32 = 1 << 20;
@@ -25,6 +27,7 @@ pub struct Binder {
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
     shortages: Rc<Shortages>,
+    handshakes: Rc<Handshakes>,
     /// The addresses are a successor's to take.
     has_let_go: Cell<bool>,
 }
@@ -35,14 +38,15 @@ impl Binder {
         rdma: &Rc<Rdma>,
         reactors: &Rc<Reactors>,
         journal: &Rc<Journal>,
-        shortages: &Rc<Shortages>,
+        workers: &Workers,
     ) -> Self {
         Self {
             listeners: listeners.clone(),
             rdma: rdma.clone(),
             reactors: reactors.clone(),
             journal: journal.clone(),
-            shortages: shortages.clone(),
+            shortages: workers.shortages().clone(),
+            handshakes: Handshakes::new(reactors, journal, workers).into(),
             has_let_go: false.into(),
         }
     }
@@ -104,7 +108,14 @@ impl Binder {
         }
         let socket = tcp::listen(address, tos, BACKLOG)?;
         let (reactors, journal) = (self.reactors.clone(), self.journal.clone());
-        Ok(Bound::Tcp(Acceptor::new(socket, port, reactors, journal, self.shortages.clone())))
+        Ok(Bound::Tcp(Acceptor::new(
+            socket,
+            port,
+            reactors,
+            journal,
+            self.shortages.clone(),
+            self.handshakes.clone(),
+        )))
     }
 }
 

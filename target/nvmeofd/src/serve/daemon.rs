@@ -87,12 +87,12 @@ impl Daemon {
             workers.shortages(),
             &log,
         ));
-        let binder = Binder::new(&listeners, &rdma, &reactors, &journal, workers.shortages());
+        let binder = Binder::new(&listeners, &rdma, &reactors, &journal, &workers);
         let volumes = Rc::new(Volumes::new(&catalog, machine, settings.config()));
         let publisher =
             Rc::new(Publisher::new(&settings, &listeners, &catalog, &volumes, &reactors));
         let observer = Rc::new(Observer::new(
-            &volumes,
+            (&settings, &volumes),
             &listeners,
             &catalog,
             &reactors,

@@ -1,13 +1,15 @@
 //! Logs what hosts do, at a rate that they cannot use to flood the log.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 
 use config::printable;
 use controller::{Event, EventKind};
+use engine::monotonic;
 use slog::{Logger, debug, info, o, warn};
 
-use crate::view::Connections;
+use super::refusals::Refusals;
+use crate::view::{Connections, RefusedHost};
 
 /// Lines of one kind that may come at once, and that are added each second.
 const BURST: u32 = 200;
@@ -19,17 +21,28 @@ pub struct Journal {
     allowed: [Cell<u32>; KINDS],
     dropped: Cell<u64>,
     connections: Cell<Connections>,
+    refusals: RefCell<Refusals>,
 }
 
 impl Journal {
     pub fn new(log: Logger) -> Self {
         let allowed = [BURST; KINDS].map(Cell::new);
-        Self { log, allowed, dropped: Cell::new(0), connections: Cell::default() }
+        Self {
+            log,
+            allowed,
+            dropped: Cell::new(0),
+            connections: Cell::default(),
+            refusals: RefCell::default(),
+        }
     }
 
     /// Counts every event, logged or not.
     pub fn connections(&self) -> Connections {
         self.connections.get()
+    }
+
+    pub fn refused_hosts(&self) -> Vec<RefusedHost> {
+        self.refusals.borrow().view(monotonic())
     }
 
     /// A connection that never reached Connect.
@@ -47,9 +60,15 @@ impl Journal {
     pub fn write(&self, event: Event) {
         let mut connections = self.connections.get();
         match event.kind {
-            EventKind::Connected => connections.accepted += 1,
+            EventKind::Connected => {
+                connections.accepted += 1;
+                self.refusals.borrow_mut().connected(&event);
+            }
             EventKind::Disconnected => connections.lost += 1,
-            EventKind::Refused => connections.refused += 1,
+            EventKind::Refused => {
+                connections.refused += 1;
+                self.refusals.borrow_mut().refused(&event, monotonic());
+            }
             EventKind::Left | EventKind::Reservation => {}
         }
         self.connections.set(connections);

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::path::Path;
 
 use catalog::Change;
-use config::{Config, Host, Listener, Namespace, Pool, Store, Subsystem, format_size};
+use config::{Config, Host, Listener, Namespace, Pool, Store, Subsystem, Tls, format_size};
 use controller::StoreId;
 
 use super::settings::Settings;
@@ -22,12 +22,13 @@ impl Plan {
     pub fn new(settings: &Settings, change: &Change, catalog: &Catalog) -> Self {
         let stall_timeout = change.examination().loaded.engine_options.stall_timeout;
         let (old, new, mut plan) = (settings.config(), change.config(), Self::default());
-        plan.listeners(&old.listeners, &new.listeners);
+        let tls = [&*settings.tls(), &change.examination().loaded.tls].map(Tls::clone);
+        plan.listeners(&old.listeners, &new.listeners, &tls);
         plan.pools(&settings.pools(), &change.examination().loaded.pools);
         let name = |subsystem: &Subsystem| format!("subsystem {}", subsystem.nqn);
         for (old, new) in plan.compare(&old.subsystems, &new.subsystems, |own| &own.nqn, name) {
             plan.subsystem(old, new);
-            plan.hosts(old, new);
+            plan.hosts(old, new, &tls);
             plan.namespaces(old, new, change, catalog);
         }
         let aspects = [
@@ -39,12 +40,13 @@ impl Plan {
         plan
     }
 
-    fn listeners(&mut self, old: &[Listener], new: &[Listener]) {
+    fn listeners(&mut self, old: &[Listener], new: &[Listener], tls: &[Tls; 2]) {
         let name = |listener: &Listener| format!("listener {}", listener.name);
         for (old, new) in self.compare(old, new, Listener::key, name) {
             let aspects = [
                 ("name", old.name != new.name),
                 ("type of service", old.tos != new.tos),
+                ("TLS", tls[0].mode(old.key()) != tls[1].mode(new.key())),
                 ("ANA states", old.ana != new.ana),
             ];
             self.note(&name(new), &aspects);
@@ -75,7 +77,7 @@ impl Plan {
         self.note(&format!("subsystem {}", new.nqn), &aspects);
     }
 
-    fn hosts(&mut self, before: &Subsystem, after: &Subsystem) {
+    fn hosts(&mut self, before: &Subsystem, after: &Subsystem, tls: &[Tls; 2]) {
         let name = |host: &Host| format!("host {} of {}", host.rights.nqn, after.nqn);
         let keys = |Host { rights, .. }: &Host| {
             let keys = (rights.dhchap_key.clone(), rights.dhchap_ctrl_key.clone());
@@ -84,8 +86,10 @@ impl Plan {
         let access = |host: &Host| (host.rights.namespaces.clone(), host.rights.read_only.clone());
         let [old, new] = [before, after].map(|own| own.hosts.as_deref().unwrap_or_default());
         for (old, new) in self.compare(old, new, |host| &host.rights.nqn, name) {
+            let [old_tls, new_tls] = tls.each_ref().map(|own| own.key(&after.nqn, &new.rights.nqn));
             let aspects = [
                 ("keys", keys(old) != keys(new)),
+                ("TLS keys", old_tls != new_tls),
                 ("access", access(old) != access(new)),
                 ("limits", old.rate != new.rate),
             ];

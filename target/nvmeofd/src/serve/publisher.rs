@@ -13,6 +13,7 @@ use engine::Rate;
 use nvme::Nqn;
 use uuid::Uuid;
 
+use super::keys::tls_keys;
 use super::listeners::{Bound, Listener, Listeners};
 use super::reactors::Reactors;
 use super::settings::Settings;
@@ -111,9 +112,12 @@ impl<W: Front> Publisher<W> {
         });
     }
 
-    /// Also tells the engine of each store that it names.
+    /// Also tells the engine of each store that it names, and of TLS.
     fn topology(&self, config: &Config) -> Topology {
         let listeners = self.listeners(config);
+        let tls = self.settings.tls();
+        let modes = listeners.iter().filter_map(|(_, own)| Some((own.port, tls.mode(own.key)?)));
+        self.reactors.ask(|control| control.target.set_tls_ports(modes.collect()));
         let subsystems = config.subsystems.iter().map(|own| self.subsystem(own, &listeners));
         Topology {
             ports: listeners.iter().map(|(wanted, listener)| port(wanted, listener)).collect(),
@@ -129,7 +133,11 @@ impl<W: Front> Publisher<W> {
         listeners: &[(&config::Listener, Listener)],
     ) -> controller::Subsystem {
         let listeners = listeners.iter().filter(|(wanted, _)| subsystem.is_on(wanted));
-        let hosts = subsystem.hosts.as_ref();
+        let (hosts, keys) = (
+            subsystem.hosts.as_ref(),
+            tls_keys(&self.settings.tls(), &self.volumes, &subsystem.nqn),
+        );
+        self.reactors.ask(|control| control.target.set_tls_keys(&subsystem.nqn, keys));
         controller::Subsystem {
             nqn: subsystem.nqn.clone(),
             serial: subsystem.serial.clone(),

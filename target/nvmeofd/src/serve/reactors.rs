@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use controller::{ControllerId, ControllerView, QueueId, StoreId, Subsystem, Topology};
+use controller::{ControllerId, ControllerView, KeysUsed, QueueId, StoreId, Subsystem, Topology};
 use engine::{Chore, Control, Inspection, Linux, Output, Rate, Snapshot, Stall, Verbs, monotonic};
 use memory::Memory;
 use nvme::{Nqn, Nsid};
@@ -43,6 +43,14 @@ impl Reactors {
 
     pub fn controllers(&self) -> Vec<ControllerView> {
         self.control.borrow().target.controllers()
+    }
+
+    pub fn keys_used(&self, controller: ControllerId) -> KeysUsed {
+        self.control.borrow().target.keys_used(controller)
+    }
+
+    pub fn is_open(&self, queue: QueueId) -> bool {
+        self.control.borrow().target.is_open(queue)
     }
 
     pub fn shows(&self, controller: ControllerId, nsid: Nsid) -> bool {

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use catalog::volumes::Intent;
 use catalog::{Change, Occasion};
 use config::{Config, Diagnostic, Reader, printable};
-use slog::{Logger, error, info};
+use slog::{Logger, error, info, warn};
 use tokio::sync::{oneshot, watch};
 use tokio::task::yield_now;
 
 use super::binder::Binder;
+use super::keys::Review;
 use super::listeners::Listeners;
 use super::losses::losses;
 use super::plan::{Plan, Sizes};
@@ -18,8 +19,8 @@ use super::settings::{Settings, keep_fixed};
 use super::world::{Catalog, Process, Publisher, Volumes};
 use crate::api::server::Credentials;
 use crate::failure::{Failure, Result};
-use crate::sizing;
 use crate::view::{Notice, Report};
+use crate::{doctor, sizing};
 
 pub struct Reloader<'a> {
     pub settings: &'a Settings,
@@ -96,15 +97,17 @@ impl Reloader<'_> {
         yield_now().await;
         let (old, controllers) = (self.volumes.served(), self.reactors.controllers());
         let keeps = |uuid| change.kept(uuid).is_some() || self.volumes.name_of(uuid).is_some();
-        let losses =
-            losses((&old, &intent.config()), &keeps, self.catalog, self.listeners, &controllers);
+        let (new, tls) = (intent.config(), &change.examination().loaded.tls);
+        let mut losses = losses((&old, &new), &keeps, self.catalog, self.listeners, &controllers);
+        let review = Review::new((&new, tls, self.volumes), self.listeners, self.reactors);
+        losses.extend(review.losses);
         let mut report = Report { changes: plan.changes, needs_restart, ..Report::new() };
         if dry_run {
             let examination = change.examination();
             report.changes.extend(plan.growth);
             let skipped = examination.loaded.skipped.iter().map(|own| own.reason.clone());
             let not_served = notices(skipped.chain(examination.errors()));
-            let warnings = notices(examination.warnings());
+            let warnings = notices(examination.warnings().into_iter().chain(review.warnings));
             return Ok(Report { needs_force: losses, not_served, warnings, ..report });
         }
         if !force && !losses.is_empty() {
@@ -113,7 +116,11 @@ impl Reloader<'_> {
             return Err(Failure::from(losses).at_run_time());
         }
         yield_now().await;
-        let report = self.apply(change, intent, report).await?;
+        let mut report = self.apply(change, intent, report).await?;
+        for Diagnostic { cause, cure, .. } in &review.warnings {
+            warn!(self.log, "{}", printable(cause); "cure" => cure);
+        }
+        report.warnings.extend(notices(review.warnings));
         self.credentials.zip(credentials).map(|(sender, new)| sender.send_replace(new));
         Ok(report)
     }
@@ -129,6 +136,7 @@ impl Reloader<'_> {
         let load = move || {
             let mut loaded = Reader::new().tolerant().load(&file)?;
             sizing::reactors(&loaded.config.engine)?;
+            doctor::tls(&loaded).and_then(doctor::Finding::into_error).map_or(Ok(()), Err)?;
             sizing::fit_limits(&mut loaded);
             let needs_restart = keep_fixed(&old, &nics, &api, &mut loaded);
             let credentials = api.as_ref().map(Credentials::read).transpose()?;

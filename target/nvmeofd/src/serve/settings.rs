@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use config::{Api, Config, Loaded, Pool};
+use config::{Api, Config, Loaded, Pool, Tls};
 
 use crate::nic::Wishes;
 
@@ -13,6 +13,7 @@ pub struct Settings {
     nics: Wishes,
     api: Option<Api>,
     pools: RefCell<Vec<Pool>>,
+    tls: RefCell<Rc<Tls>>,
     file: Option<PathBuf>,
     config: RefCell<Rc<Config>>,
     stall_timeout: Cell<Option<Duration>>,
@@ -28,6 +29,7 @@ impl Settings {
             stall_timeout,
             nics: Wishes::new(loaded),
             api: loaded.api.clone(),
+            tls: Rc::new(loaded.tls.clone()).into(),
             pools: loaded.pools.clone().into(),
         }
     }
@@ -55,12 +57,17 @@ impl Settings {
         self.pools.borrow().clone()
     }
 
+    pub fn tls(&self) -> Rc<Tls> {
+        self.tls.borrow().clone()
+    }
+
     pub fn stall_timeout(&self) -> Option<Duration> {
         self.stall_timeout.get()
     }
 
     pub fn replace(&self, loaded: &Loaded) {
         self.config.replace(Rc::new(loaded.config.clone()));
+        self.tls.replace(Rc::new(loaded.tls.clone()));
         self.pools.replace(loaded.pools.clone());
         self.stall_timeout.set(loaded.engine_options.stall_timeout);
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use catalog::Occasion;
-use config::{Api, Config, Loaded};
+use config::{Api, Loaded};
 use controller::Transport;
 use engine::{Closer, Mailbox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -63,7 +63,7 @@ pub async fn start(
     let examine = async |loaded: Loaded| catalog.examine(occasion, move || Ok(loaded)).await;
     in_state_folder(&log, catalog.load()).await?;
     let mut change = examine(loaded.clone()).await?;
-    check_machine(config, &sizes)?;
+    check_machine(&loaded, &sizes)?;
     let api = loaded.api.clone();
     let credentials =
         workers.blocking(move || api.as_ref().map(Credentials::read).transpose()).await?;
@@ -132,12 +132,13 @@ pub fn raise_limits() {
     }
 }
 
-fn check_machine(config: &Config, sizes: &[sizing::Size]) -> Result<()> {
+fn check_machine(loaded @ Loaded { config, .. }: &Loaded, sizes: &[sizing::Size]) -> Result<()> {
     let rdma = config.listeners.iter().any(|listener| listener.transport == Transport::Rdma);
     let device = rdma.then(|| doctor::Machine::this().lacks_device()).flatten();
     let findings =
         device.into_iter().chain([doctor::io_uring(), doctor::locked_memory(sizes, rdma)]);
-    let errors: Vec<_> = findings.filter_map(doctor::Finding::into_error).collect();
+    let errors: Vec<_> =
+        findings.chain(doctor::tls(loaded)).filter_map(doctor::Finding::into_error).collect();
     if errors.is_empty() { Ok(()) } else { Err(Failure::from(errors).at_run_time()) }
 }
 

@@ -5,15 +5,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use config::{Config, Diagnostic, Store};
-use controller::{ControllerView, StoreId};
+use controller::{ControllerView, StoreId, TlsMode};
 use engine::{Rate, Stall, monotonic};
-use nvme::{Nqn, Nsid};
+use nvme::{Nqn, Nsid, Secret, TlsKey};
 use tokio::task::coop::consume_budget;
 use uuid::Uuid;
 
 use super::journal::Journal;
+use super::keys::{Review, tls_keys};
 use super::listeners::Listeners;
 use super::reactors::Reactors;
+use super::settings::Settings;
 use super::stalls;
 use super::tally::{Places, add_counters};
 use super::world::{Catalog, Volumes};
@@ -22,6 +24,7 @@ use crate::view::{self, Status};
 use crate::workers::Workers;
 
 pub struct Observer {
+    settings: Rc<Settings>,
     volumes: Rc<Volumes>,
     listeners: Rc<Listeners>,
     catalog: Rc<Catalog>,
@@ -34,7 +37,7 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(
-        volumes: &Rc<Volumes>,
+        (settings, volumes): (&Rc<Settings>, &Rc<Volumes>),
         listeners: &Rc<Listeners>,
         catalog: &Rc<Catalog>,
         reactors: &Rc<Reactors>,
@@ -43,6 +46,7 @@ impl Observer {
         upgrade_failure: Option<String>,
     ) -> Self {
         Self {
+            settings: settings.clone(),
             volumes: volumes.clone(),
             listeners: listeners.clone(),
             catalog: catalog.clone(),
@@ -92,6 +96,11 @@ impl Observer {
             path: own.file.display().to_string(),
             problem: words(own.reason),
         });
+        let review = Review::new(
+            (&config, &self.settings.tls(), &self.volumes),
+            &self.listeners,
+            &self.reactors,
+        );
         let status = Status {
             version: 1,
             program_version: env!("CARGO_PKG_VERSION").into(),
@@ -102,7 +111,14 @@ impl Observer {
             connections: self.journal.connections(),
             reactors: reactors.collect(),
             skipped_files: skipped.collect(),
-            warnings: self.catalog.warnings().into_iter().map(words).collect(),
+            warnings: self
+                .catalog
+                .warnings()
+                .into_iter()
+                .chain(review.warnings)
+                .map(words)
+                .collect(),
+            refused_hosts: self.journal.refused_hosts(),
             dropped_log_lines: logging::dropped_lines(),
             pools: self.volumes.pools().into_iter().map(Into::into).collect(),
             volume_problems: self.volumes.problems().into_iter().map(words).collect(),
@@ -126,6 +142,12 @@ impl Observer {
             address: wanted.address.ip(),
             port: wanted.address.port(),
             state: state.into(),
+            tls: match self.settings.tls().mode(listener.key) {
+                None => "off",
+                Some(TlsMode::Required) => "required",
+                Some(_) => "optional",
+            }
+            .into(),
             device: self.listeners.rdma_device(listener.key),
             problem,
         })
@@ -150,11 +172,17 @@ impl Observer {
             controllers.push(self.controller(config, controller));
             consume_budget().await;
         }
+        let keys = tls_keys(&self.settings.tls(), &self.volumes, &subsystem.nqn);
         view::Subsystem {
             nqn: subsystem.nqn.to_string(),
             serial: subsystem.serial.clone(),
             any_host: subsystem.hosts.is_none(),
-            hosts: subsystem.hosts.iter().flatten().map(host).collect(),
+            hosts: subsystem
+                .hosts
+                .iter()
+                .flatten()
+                .map(|own| host(own, keys.get(&own.rights.nqn)))
+                .collect(),
             namespaces,
             controllers,
         }
@@ -213,6 +241,7 @@ impl Observer {
     fn controller(&self, config: &Config, controller: &ControllerView) -> view::Controller {
         let key = self.listeners.by_port(controller.port).map(|listener| listener.key);
         let listener = config.listeners.iter().find(|wanted| Some(wanted.key()) == key);
+        let used = self.reactors.keys_used(controller.id);
         view::Controller {
             cntlid: controller.cntlid.get(),
             host: controller.host.to_string(),
@@ -221,6 +250,9 @@ impl Observer {
             listener: listener.map(|wanted| wanted.name.clone()).unwrap_or_default(),
             io_queues: controller.io_queues,
             authenticated: controller.authenticated,
+            encrypted: used.is_encrypted,
+            dhchap_key: used.dhchap.map(|own| own.to_string()),
+            tls_key: used.tls.map(|own| own.to_string()),
             connected_seconds: monotonic().saturating_sub(controller.connected_at).as_secs(),
             namespaces: Vec::new(),
         }
@@ -232,11 +264,16 @@ fn stall_in_words(title: &str, stall: Option<Stall>) -> String {
     format!("the store of {title} has stalled{effect}; {}", stalls::CURE)
 }
 
-fn host(config::Host { rights, rate }: &config::Host) -> view::Host {
+fn host(config::Host { rights, rate }: &config::Host, tls: Option<&TlsKey>) -> view::Host {
+    let fingerprints = |all: Option<&[Secret]>| {
+        all.into_iter().flatten().map(|own| own.fingerprint().to_string()).collect()
+    };
     let numbers = |ids: &Vec<Nsid>| ids.iter().map(|id| id.get()).collect();
     view::Host {
         nqn: rights.nqn.to_string(),
         must_authenticate: rights.dhchap_key.is_some(),
+        dhchap_keys: fingerprints(rights.dhchap_key.as_ref().map(|own| own.all())),
+        tls_keys: fingerprints(tls.map(TlsKey::all)),
         namespaces: rights.namespaces.as_ref().map(numbers),
         read_only: numbers(&rights.read_only),
         limits: limits(*rate),

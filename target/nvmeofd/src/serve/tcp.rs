@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use controller::{Origin, PortId, Transport};
+use controller::{Origin, PortId, Target, Transport};
 use engine::monotonic;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
 
+use super::handshakes::{Handshakes, blocking};
 use super::journal::Journal;
 use super::reactors::Reactors;
 use crate::shortage::{Lack, Shortages, keep_reserve};
@@ -31,9 +33,11 @@ impl Acceptor {
         reactors: Rc<Reactors>,
         journal: Rc<Journal>,
         shortages: Rc<Shortages>,
+        handshakes: Rc<Handshakes>,
     ) -> Self {
         let listener = Rc::new(listener);
-        let accepting = Running::new(accept(listener.clone(), port, reactors, journal, shortages));
+        let accepting =
+            Running::new(accept(listener.clone(), port, reactors, journal, shortages, handshakes));
         Self { listener, _accepting: accepting }
     }
 
@@ -68,6 +72,7 @@ async fn accept(
     reactors: Rc<Reactors>,
     journal: Rc<Journal>,
     shortages: Rc<Shortages>,
+    handshakes: Rc<Handshakes>,
 ) {
     loop {
         let (stream, peer) = match listener.accept().await {
@@ -78,23 +83,31 @@ async fn accept(
             }
         };
         let room = shortages.check_memory(reactors.queue_count());
-        if let Err(error) = room.and_then(|()| admit(&reactors, stream, peer, port)) {
+        if let Err(error) = room.and_then(|()| admit(&reactors, &handshakes, stream, peer, port)) {
             Lack::of(&error).inspect(|&lack| shortages.note(lack));
             journal.refused(peer, error.to_string());
         }
     }
 }
 
-fn admit(reactors: &Reactors, stream: TcpStream, peer: SocketAddr, port: PortId) -> io::Result<()> {
+fn admit(
+    reactors: &Reactors,
+    handshakes: &Rc<Handshakes>,
+    stream: TcpStream,
+    peer: SocketAddr,
+    port: PortId,
+) -> io::Result<()> {
     keep_reserve(&stream)?;
     let local = stream.local_addr()?;
     let origin = Origin { port, transport: Transport::Tcp, local, peer, agreed: None };
-    let stream = stream.into_std()?;
-    // io_uring then waits for it; it would otherwise report that it is not ready.
-    stream.set_nonblocking(false)?;
+    let admit = |target: &mut Target| target.admit(origin, monotonic()).map_err(io::Error::other);
     reactors.ask(|control| {
-        let queue = control.target.admit(origin, monotonic()).map_err(io::Error::other)?;
-        control.open_tcp(queue, stream.into());
+        if control.target.speaks_tls(port) {
+            spawn_local(handshakes.clone().open(admit(&mut control.target)?, stream, peer));
+        } else {
+            let (socket, queue) = (blocking(stream)?, admit(&mut control.target)?);
+            control.open_tcp(queue, socket);
+        }
         Ok(())
     })
 }

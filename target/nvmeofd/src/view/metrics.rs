@@ -133,6 +133,20 @@ fn add_target(page: &mut Page, status: &Status) {
         "Controllers accepted, and connections lost or refused.",
         outcomes.map(|(outcome, count)| (label("outcome", outcome), count)),
     );
+    let refusals = status.refused_hosts.iter().map(|own| {
+        let [host, subsystem] =
+            [&own.host, &own.subsystem].map(|name| name.as_deref().unwrap_or(""));
+        (
+            [label("address", own.address), label("host", host), label("subsystem", subsystem)]
+                .join(","),
+            own.count,
+        )
+    });
+    page.family(
+        "refused_host_attempts_total",
+        "Refusals of a host since it last connected.",
+        refusals,
+    );
     let controllers =
         status.subsystems.iter().map(|own| (label("subsystem", &own.nqn), own.controllers.len()));
     page.family("controllers", "Connected controllers.", controllers);

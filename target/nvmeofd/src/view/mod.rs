@@ -44,6 +44,20 @@ pub struct Status {
     pub process_id: u32,
     /// Set if the new program failed after the old one had stopped, and the old one came back.
     pub upgrade_failure: Option<String>,
+    #[serde(default)]
+    pub refused_hosts: Vec<RefusedHost>,
+}
+
+/// One that was turned away, and has not connected since.
+#[derive(Serialize, Deserialize)]
+pub struct RefusedHost {
+    pub address: std::net::IpAddr,
+    pub host: Option<String>,
+    pub subsystem: Option<String>,
+    pub count: u64,
+    /// Both of the last time.
+    pub seconds_ago: u64,
+    pub reason: String,
 }
 
 /// An included file that is not served.
@@ -58,6 +72,11 @@ pub struct SkippedFile {
 pub struct Host {
     pub nqn: String,
     pub must_authenticate: bool,
+    /// Fingerprints, the newest first.
+    #[serde(default)]
+    pub dhchap_keys: Vec<String>,
+    #[serde(default)]
+    pub tls_keys: Vec<String>,
     /// Those that it sees; null for all.
     pub namespaces: Option<Vec<u32>>,
     pub read_only: Vec<u32>,
@@ -86,6 +105,9 @@ pub struct Listener {
     pub port: u16,
     /// `listening`, `drained` or `waiting`.
     pub state: String,
+    /// `off`, `optional` or `required`.
+    #[serde(default)]
+    pub tls: String,
     pub device: Option<String>,
     pub problem: Option<String>,
 }
@@ -144,6 +166,11 @@ pub struct Controller {
     pub listener: String,
     pub io_queues: u16,
     pub authenticated: bool,
+    #[serde(default)]
+    pub encrypted: bool,
+    /// The fingerprints of those that it used.
+    pub dhchap_key: Option<String>,
+    pub tls_key: Option<String>,
     pub connected_seconds: u64,
     pub namespaces: Vec<Flow>,
 }

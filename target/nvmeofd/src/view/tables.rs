@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 
 use config::{format_size, printable};
 
-use super::{Controller, Listener, Namespace, Status, pools, table};
+use super::{Controller, Listener, Namespace, RefusedHost, Status, pools, table};
 
-const LISTENER: &[&str] = &["LISTENER", "TRANSPORT", "ADDRESS", "DEVICE", "STATE"];
+const LISTENER: &[&str] = &["LISTENER", "TRANSPORT", "ADDRESS", "DEVICE", "STATE", "TLS"];
 const NAMESPACE: &[&str] = &["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE", "ALLOCATED", "FREE"];
-const CONTROLLER: &[&str] = &["CNTLID", "HOST", "FROM", "LISTENER", "QUEUES", "AUTHENTICATED"];
+const CONTROLLER: &[&str] =
+    &["CNTLID", "HOST", "FROM", "LISTENER", "QUEUES", "AUTHENTICATED", "KEY", "TLS"];
+const REFUSED: &[&str] = &["REFUSED HOST", "FROM", "SUBSYSTEM", "TIMES", "LAST", "REASON"];
 
 pub fn tables(status: &Status) -> String {
     let mut text = table(LISTENER, status.listeners.iter().map(listener_row));
@@ -24,6 +26,9 @@ pub fn tables(status: &Status) -> String {
             true => "No host is connected.\n".into(),
             false => table(CONTROLLER, subsystem.controllers.iter().map(controller_row)),
         };
+    }
+    if !status.refused_hosts.is_empty() {
+        text += &format!("\n{}", table(REFUSED, status.refused_hosts.iter().map(refused_row)));
     }
     let namespaces = || status.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
     let problems = (status.listeners.iter().filter_map(|listener| listener.problem.as_ref()))
@@ -43,6 +48,7 @@ fn listener_row(listener: &Listener) -> Vec<String> {
         SocketAddr::new(listener.address, listener.port).to_string(),
         or_dash(listener.device.clone()),
         listener.state.clone(),
+        listener.tls.clone(),
     ]
 }
 
@@ -76,6 +82,19 @@ fn controller_row(controller: &Controller) -> Vec<String> {
         controller.listener.clone(),
         controller.io_queues.to_string(),
         if controller.authenticated { "yes" } else { "no" }.into(),
+        or_dash(controller.dhchap_key.clone()),
+        or_dash(controller.tls_key.clone().or(controller.encrypted.then(|| "generated".into()))),
+    ]
+}
+
+fn refused_row(refused: &RefusedHost) -> Vec<String> {
+    vec![
+        or_dash(refused.host.clone()),
+        refused.address.to_string(),
+        or_dash(refused.subsystem.clone()),
+        refused.count.to_string(),
+        format!("{} s ago", refused.seconds_ago),
+        refused.reason.clone(),
     ]
 }
 

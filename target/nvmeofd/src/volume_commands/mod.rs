@@ -33,17 +33,23 @@ pub fn volume(Call { command, instance, json }: Call<VolumeCommand>) -> failure:
         VolumeCommand::List(filter) => {
             return show(list_volumes(&client, filter), json, text::volumes);
         }
-        VolumeCommand::Grant { volume, host, read_only, dhchap_key_file, dhchap_ctrl_key_file } => {
-            read_key(dhchap_key_file).and_then(|dhchap_key| {
-                let dhchap_ctrl_key = read_key(dhchap_ctrl_key_file)?;
-                act(
-                    &client,
-                    &volume,
-                    "grant",
-                    &NewGrant { host, read_only, dhchap_key, dhchap_ctrl_key },
-                )
-            })
-        }
+        VolumeCommand::Grant {
+            volume,
+            host,
+            read_only,
+            dhchap_key_file,
+            dhchap_ctrl_key_file,
+            tls_key_file,
+        } => read_key(dhchap_key_file).and_then(|dhchap_key| {
+            let (dhchap_ctrl_key, tls_key) =
+                (read_key(dhchap_ctrl_key_file)?, read_key(tls_key_file)?);
+            act(
+                &client,
+                &volume,
+                "grant",
+                &NewGrant { host, read_only, dhchap_key, dhchap_ctrl_key, tls_key },
+            )
+        }),
         VolumeCommand::Revoke { volume, host } => {
             act(&client, &volume, "revoke", &Revocation { host })
         }
@@ -161,7 +167,7 @@ fn read_key(file: Option<PathBuf>) -> Result<Option<String>> {
         text.map_err(|error| {
             Code::Invalid.because(
                 format!("{}: {error}", file.display()),
-                "write the output of `nvme gen-dhchap-key` to that file",
+                "write the output of `nvme gen-dhchap-key` or `nvme gen-tls-key` to that file",
             )
         })
     };
@@ -180,7 +186,7 @@ fn list<P: DeserializeOwned, T>(
     client: &Client,
     path: &str,
     (Filter { pool, label }, volume): (Filter, Option<String>),
-    open: fn(P) -> (Vec<T>, Option<String>, bool),
+    open: impl Fn(P) -> (Vec<T>, Option<String>, bool),
 ) -> Result<(Vec<T>, bool)> {
     let mut any_incomplete = false;
     let (mut selection, mut all) =

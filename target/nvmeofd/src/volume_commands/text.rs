@@ -35,7 +35,8 @@ pub fn volume(volume: &Volume) -> String {
     rows.extend(volume.grants.iter().map(|own| {
         let key = if own.must_authenticate { ", with a key" } else { "" };
         let connected = if volume.connected_hosts.contains(&own.host) { ", connected" } else { "" };
-        ("host", format!("{}{}{key}{connected}", own.host, read_only(own.read_only)))
+        let tls = if own.must_use_tls { ", with TLS" } else { "" };
+        ("host", format!("{}{}{key}{tls}{connected}", own.host, read_only(own.read_only)))
     }));
     rows.extend(
         volume

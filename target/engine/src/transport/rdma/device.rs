@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use controller::QueueId;
+use controller::{HOST_CLOSED, QueueId};
 use memory::Span;
 use nvme::Command;
 use verbs::WorkCompletion;
@@ -392,6 +392,8 @@ fn failure(what: &str, completion: &WorkCompletion) -> String {
 fn bad_receive(completion: &WorkCompletion) -> String {
     match completion.status() {
         0 => "the host sent a capsule shorter than a command".into(),
+        // With no error before it, that is a disconnection, which may be told later than this.
+        WorkCompletion::FLUSHED => HOST_CLOSED.into(),
         _ => failure("a receive", completion),
     }
 }

@@ -20,7 +20,7 @@ use crate::message::Report;
 use crate::path::index::{Position, QueueIndex};
 use crate::path::stages::Path;
 use crate::platform::Platform;
-use crate::ring::Ring;
+use crate::ring::{Ring, Tls};
 
 pub struct Tcp {
     links: Links<Link>,
@@ -73,6 +73,7 @@ impl Tcp {
         path: &mut Path<P>,
         id: QueueId,
         socket: <P::Ring as Ring>::Socket,
+        tls: Option<Box<dyn Tls>>,
     ) {
         let unsent = MAX_ANSWERS + MAX_LOANS as u32;
         let opened = stream::staging().and_then(|staging| {
@@ -87,6 +88,7 @@ impl Tcp {
             }
         };
         path.ring.open_socket(stream.queue.number(), socket, stream.staging.memory());
+        tls.into_iter().for_each(|tls| path.ring.set_tls(stream.queue.number(), tls));
         let (mut receiver, sender) = (Receiver::default(), Sender::default());
         receiver.receive(path, &mut stream);
         let link = Link { stream, receiver, sender, socket: Socket::Open, delayed_at_ns: None };
@@ -96,7 +98,7 @@ impl Tcp {
     #[inline(never)]
     pub fn received<P: Platform>(&mut self, path: &mut Path<P>, queue: QueueIndex, result: i32) {
         let Some(link) = self.links.get(queue) else { return };
-        let count = moved_bytes(path, queue, result);
+        let count = if result > 0 { result as u32 } else { receive_failed(path, queue, result) };
         link.receiver.take_in(path, &mut link.stream, count);
     }
 
@@ -173,12 +175,28 @@ impl Tcp {
     }
 }
 
+/// The kernel's TLS fails a receive that meets a record which is no data.
+#[cold]
+fn receive_failed<P: Platform>(path: &mut Path<P>, queue: QueueIndex, result: i32) -> u32 {
+    let record = (-result == libc::EIO).then(|| path.ring.take_record(queue.number())).flatten();
+    match record {
+        None => return moved_bytes(path, queue, result),
+        Some(Ok(true)) => {}
+        Some(Ok(false)) => path.queues.lose(queue, HOST_CLOSED),
+        Some(Err(reason)) => path.queues.lose(queue, reason),
+    }
+    0
+}
+
 /// An operation that moved nothing ends its queue.
 #[inline]
 fn moved_bytes<P: Platform>(path: &mut Path<P>, queue: QueueIndex, result: i32) -> u32 {
     match -result {
         ..0 => return result as u32,
         0 | libc::ECONNRESET | libc::EPIPE => path.queues.lose(queue, HOST_CLOSED),
+        libc::EBADMSG | libc::EMSGSIZE => {
+            path.queues.lose(queue, "a TLS record was damaged; check the network")
+        }
         errno => {
             let error = std::io::Error::from_raw_os_error(errno);
             path.queues.lose(queue, format!("the connection failed: {error}"));
