@@ -92,7 +92,9 @@ def main() -> None:
                 dd if=/dev/zero of={path} bs=1M count=256 {"" if path == buffered else "oflag=direct"} conv=fsync status=none""")
         for transport in transports:
             with contextlib.ExitStack() as stack:
-                subprocess.run(["modprobe", f"nvme-{transport}"], check=True)
+                subprocess.run(["modprobe", f"nvme-{peers.carrier(transport)}"], check=True)
+                if transport == "tls":
+                    peers.share_tls_key()
                 keys = [f"path: {path}, cache: {'buffered' if path == buffered else 'direct'}" for path in stores.values()]
                 pid = peers.start_nvmeofd(transport, keys)
                 stack.callback(peers.stop_nvmeofd, pid)

@@ -55,11 +55,15 @@ impl Connection {
     /// Without nvme-cli, which is slow to start.
     #[track_caller]
     pub fn directly(options: &str) -> Self {
+        Self::try_directly(options).unwrap()
+    }
+
+    pub fn try_directly(options: &str) -> std::io::Result<Self> {
         let mut fabrics =
             std::fs::File::options().read(true).write(true).open("/dev/nvme-fabrics").unwrap();
-        fabrics.write_all(options.as_bytes()).unwrap();
+        fabrics.write_all(options.as_bytes())?;
         let answer = std::io::read_to_string(fabrics).unwrap();
-        Self { name: format!("nvme{}", answer.split(['=', ',']).nth(1).unwrap()) }
+        Ok(Self { name: format!("nvme{}", answer.split(['=', ',']).nth(1).unwrap()) })
     }
 
     pub fn attribute(&self, name: &str) -> String {
@@ -68,6 +72,13 @@ impl Connection {
 
     pub fn await_state(&self, state: &str) {
         until(&format!("{} is {state}", self.name), || self.attribute("state") == state);
+    }
+
+    /// Makes it connect again.
+    #[track_caller]
+    pub fn reset(&self) {
+        std::fs::write(format!("/sys/class/nvme/{}/reset_controller", self.name), "1").unwrap();
+        self.await_state("live");
     }
 
     pub fn find(&self, nsid: u32) -> Option<String> {

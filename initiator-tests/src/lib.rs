@@ -6,6 +6,7 @@ pub mod disguise;
 pub mod host;
 pub mod kernel;
 pub mod nvmet;
+pub mod proxy;
 pub mod shell;
 pub mod target;
 

@@ -72,6 +72,7 @@ fn words(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = (config::parse_size(&text), config::parse_address(&text), config::parse_cpus(&text));
     let _ = (text.parse::<nvme::DhchapKey>(), controller::check_reservation_record(bytes));
+    let _ = (text.parse::<nvme::TlsKey>(), nvme::tls::PskIdentity::parse(bytes));
     assert!(
         nvme::Nqn::from_field(bytes)
             .ok()

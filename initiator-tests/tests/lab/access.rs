@@ -22,7 +22,9 @@ pub fn add(suite: &mut Suite) {
 
 /// Writes a key to a file in the target's folder, and returns it.
 fn key(target: &Target, file: &str, transform: u8, nqn: &str) -> String {
-    target.run(&format!("nvme gen-dhchap-key --hmac {transform} --nqn {nqn} | tee {file}"))
+    target.run(&format!(
+        "nvme gen-dhchap-key --hmac {transform} --nqn {nqn} | tee {file}; chmod o-r {file}"
+    ))
 }
 
 fn keyed(more: &str) -> String {

@@ -18,6 +18,7 @@ mod hosts;
 mod identities;
 mod isolation;
 mod iwarp;
+mod keys;
 mod manual;
 mod multipath;
 mod network;
@@ -34,6 +35,7 @@ mod slips;
 mod stalls;
 mod stores;
 mod syncs;
+mod tls;
 mod upgrades;
 mod volumes;
 mod zero_copy;
@@ -162,6 +164,7 @@ fn main() -> ExitCode {
         identities::add,
         isolation::add,
         iwarp::add,
+        keys::add,
         manual::add,
         multipath::add,
         network::add,
@@ -178,6 +181,7 @@ fn main() -> ExitCode {
         stalls::add,
         stores::add,
         syncs::add,
+        tls::add,
         upgrades::add,
         volumes::add,
         zero_copy::add,
@@ -185,7 +189,8 @@ fn main() -> ExitCode {
         add(&mut suite);
     }
     let arguments = Arguments {
-        test_threads: Some(1),
+        // Here each has its own target and mostly waits; in the guest they share its devices.
+        test_threads: Some(if in_guest() { 1 } else { 3 }),
         color: Some(libtest_mimic::ColorSetting::Never),
         ..Arguments::from_args()
     };
@@ -212,7 +217,10 @@ fn run_in_guest(words: &[String], folder: &Path, iwarp: bool) -> bool {
         .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
         .collect();
     let mut vm = vm(&quoted.join(" "));
-    vm.env("LAB_CABLE", "1").env("LAB_TIMEOUT", "1500").envs(iwarp.then_some(("LAB_IWARP", "1")));
+    vm.env("LAB_CABLE", "1")
+        .env("LAB_TLS", "1")
+        .env("LAB_TIMEOUT", "1500")
+        .envs(iwarp.then_some(("LAB_IWARP", "1")));
     for (serial, controller, namespace) in DRIVES {
         add_image(&mut vm, folder, serial);
         vm.args(["-device", &format!("nvme,id=c{serial},serial={serial},{controller}")]);

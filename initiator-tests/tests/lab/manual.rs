@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use initiator_tests::host::Host;
+use initiator_tests::host::commands::Hello;
+use initiator_tests::host::{Host, Queue};
 use initiator_tests::shell::read;
 use initiator_tests::target::{Target, subsystem_for};
 use initiator_tests::{Transport, host_nqn};
@@ -25,8 +26,8 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn the_status_page_has_exactly_the_fields_that_are_printed() {
-    // No list may be empty, so this has a listed host that writes, a file that is skipped, and a
-    // pool that is missing.
+    // No list may be empty, so this has a listed host that writes, one that is refused, a file that
+    // is skipped, and a pool that is missing.
     let mut target = Target::new(Transport::Tcp);
     target.run("mkdir conf.d; echo 'subsystems: 1' > conf.d/wrong.yaml");
     let served = subsystem_for(&format!("[{}]", host_nqn(1)), &["path: a.img, size: 1M"]);
@@ -34,6 +35,8 @@ fn the_status_page_has_exactly_the_fields_that_are_printed() {
     target.start();
     let mut host = Host::new(target.endpoint, 1);
     assert_eq!(host.write(1, 0, &[1; 4096]), 0);
+    Queue::connect(target.endpoint, &Hello::admin(2));
+    target.await_log("host refused");
 
     let mut printed = Fields::new();
     collect_fields(".", &target.status(), &mut printed);

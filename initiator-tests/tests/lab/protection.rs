@@ -162,7 +162,7 @@ fn tuples_are_carried_or_made_and_always_checked(format: Format) {
 fn the_kernels_host_verifies_its_data(transport: Transport) {
     let mut target = Target::serving(transport, &reformat(5, transport == Transport::Tcp, 1));
     let kernel = Connection::new(target.endpoint);
-    verify(&kernel.disk(1), "");
+    verify(&kernel.disk(1), "--size=8M --bsrange=4k-256k --iodepth=8");
     sh!("blkdiscard -z -l 1M {0}; cmp -n 1M {0} /dev/zero", kernel.disk(1));
     assert_eq!(target.namespace(1)["counters"]["errors"], 0);
     drop(kernel);

@@ -35,6 +35,8 @@ pub fn check_up(stage: &mut Stage) {
     assert!(strays.is_empty(), "these are left in the pools: {strays:?}");
     (stage.host.is_troubled, stage.appetite) = (false, 40);
     stage.run_for(Duration::from_millis(100));
+    stage.appetite = 0;
+    stage.run_for(Duration::from_millis(100));
     assert!(stage.host.connection.is_idle(), "a command is held for good");
     assert!(stage.look());
 }

@@ -8,6 +8,7 @@ mod equivalence;
 mod records;
 mod scale;
 mod stores;
+mod tls;
 
 use controller::*;
 use wire::commands::*;
