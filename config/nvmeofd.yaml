@@ -9,6 +9,7 @@ listen:
     name: fabric-a
     # transport: rdma          # or tcp
     # port: 4420
+    # tls: required            # or optional; for tcp
     # tos: 106                 # the RoCE type of service that your switches keep lossless
 
 subsystems:
@@ -16,6 +17,7 @@ subsystems:
     hosts:                     # or `hosts: any`
       - nqn: nqn.2026-12.org.example:gpu1     # from /etc/nvme/hostnqn on the host
         # dhchap_key_file: keys/gpu1.key      # from `nvme gen-dhchap-key`
+        # tls_key_file: keys/gpu1.psk         # from `nvme gen-tls-key`
         # read_only: true
         # limits: {iops: 100000, bandwidth: 2GB}
     # listeners: [fabric-a]    # all by default
