@@ -83,6 +83,16 @@ pub trait Stores {
 pub trait Files {
     fn read(&self, file: &Path) -> io::Result<Vec<u8>>;
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
+    /// Each of its files whose name ends in `.json`. One that is removed meanwhile is left out.
+    fn read_all(&self, folder: &Path) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+        let files = self.list(folder)?.into_iter();
+        let files = files.filter(|file| file.extension().is_some_and(|end| end == "json"));
+        let read = |file: PathBuf| match self.read(&file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            other => Some(other.map(|bytes| (file, bytes))),
+        };
+        files.filter_map(read).collect()
+    }
     fn write(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Without first truncating it, so it needs no room that the file does not have.
     fn overwrite(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;

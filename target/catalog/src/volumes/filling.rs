@@ -12,7 +12,7 @@ use super::refusal::{Code, Result};
 use super::register::Progress;
 use super::transfer::{Leg, Source, Transfer};
 use super::world::Front;
-use super::{serving, transfer};
+use super::{cloning, serving, transfer};
 
 /// What a new image is to hold.
 pub enum Contents {
@@ -68,21 +68,45 @@ pub async fn fill<W: Front>(
             Some(leg(pool.folder.image(own.image), own.bytes, pool))
         }
     };
-    let shares = leg.as_ref().is_some_and(|leg| leg.shares);
-    make_images(desk, visit, volume.image, vec![(to.clone(), volume.bytes)], shares).await?;
+    let (files, image) = (vec![(to.clone(), volume.bytes)], volume.image);
     match (contents, leg) {
-        (Contents::Volume(own, _), Some(leg)) => capture(desk, vec![(own, leg)]).await?,
+        (_, None) => make_images(desk, visit, image, files, false).await?,
+        (Contents::Volume(own, _), Some(leg)) => {
+            capture(desk, visit, image, vec![(own, leg, volume.bytes)]).await?
+        }
+        (_, Some(leg)) if leg.shares && visit.pool.folder.clones_whole() => {
+            check_length(desk, &leg).await?;
+            cloning::clone_whole(desk, visit, image, &[], vec![(leg, volume.bytes)]).await?;
+        }
         (_, Some(leg)) => {
+            make_images(desk, visit, image, files, leg.shares).await?;
             check_length(desk, &leg).await?;
             transfer::first_pass(desk, &leg, &Progress::default()).await?;
         }
-        _ => {}
     }
     desk.attempt(visit, move |folder, _| folder.sync_images(&[to])).await
 }
 
-/// Fills images from volumes that are being served, all at one instant.
-pub async fn capture<W: Front>(desk: &Desk<W>, legs: Vec<(&Volume, Leg)>) -> Result<()> {
+/// Makes images of these sizes, under one mark, from volumes that are being served, all at one
+/// instant.
+pub async fn capture<W: Front>(
+    desk: &Desk<W>,
+    visit: &Visit,
+    image: Uuid,
+    parts: Vec<(&Volume, Leg, u64)>,
+) -> Result<()> {
+    let shares = parts.iter().all(|(_, leg, _)| leg.shares);
+    if shares && visit.pool.folder.clones_whole() {
+        let (volumes, clones): (Vec<_>, _) =
+            parts.into_iter().map(|(volume, leg, bytes)| (volume, (leg, bytes))).unzip();
+        return cloning::clone_whole(desk, visit, image, &volumes, clones).await;
+    }
+    let files = parts.iter().map(|(_, leg, bytes)| (leg.to.clone(), *bytes)).collect();
+    make_images(desk, visit, image, files, shares).await?;
+    carry_over(desk, parts.into_iter().map(|(volume, leg, _)| (volume, leg)).collect()).await
+}
+
+async fn carry_over<W: Front>(desk: &Desk<W>, legs: Vec<(&Volume, Leg)>) -> Result<()> {
     let (mut sources, mut stores, mut ids) = (Vec::new(), Vec::new(), Vec::new());
     let progress = Progress::default();
     for (volume, leg) in legs {

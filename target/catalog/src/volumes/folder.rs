@@ -185,8 +185,16 @@ impl PoolFolder {
     }
 
     pub fn read(&self, uuid: Uuid) -> io::Result<Record> {
-        let record: Record = decode(&self.machine.read(&self.record(uuid))?)?;
-        (record.is_sound() && record.uuid() == uuid).then_some(record).ok_or_else(damaged)
+        decode_record(uuid, &self.machine.read(&self.record(uuid))?)
+    }
+
+    #[allow(dead_code, reason = "for pools that targets share")]
+    pub fn read_records(&self) -> io::Result<Vec<(Uuid, io::Result<Record>)>> {
+        let decode = |(file, bytes): (PathBuf, Vec<u8>)| {
+            let uuid = file.file_stem()?.to_str()?.parse().ok()?;
+            (file == self.record(uuid)).then(|| (uuid, decode_record(uuid, &bytes)))
+        };
+        Ok(self.machine.read_all(&self.path)?.into_iter().filter_map(decode).collect())
     }
 
     /// Comes before an image is made, and before a record stops naming one.
@@ -232,7 +240,9 @@ impl PoolFolder {
 
     pub fn keep_reserve(&self, pool: Uuid) -> io::Result<()> {
         let file = self.path.join(RESERVE);
-        if self.images.length(&file).is_ok_and(|bytes| bytes == RESERVE_BYTES) {
+        if !self.images.needs_reserve(&self.path)
+            || self.images.length(&file).is_ok_and(|bytes| bytes == RESERVE_BYTES)
+        {
             return Ok(());
         }
         self.check(pool)?;
@@ -265,8 +275,15 @@ impl PoolFolder {
         self.machine.sync(files).and_then(|()| self.sync())
     }
 
+    pub fn clones_whole(&self) -> bool {
+        self.images.cloner(&self.path).is_some()
+    }
+
     pub fn probe_reflinks(&self, pool: Uuid) -> io::Result<bool> {
         self.check(pool)?;
+        if self.clones_whole() {
+            return Ok(true);
+        }
         let files = ["nvmeofd.probe", "nvmeofd.probe2"].map(|name| self.path.join(name));
         let made = files.iter().try_for_each(|file| self.images.write_private(file, &[]));
         let outcome = made.and_then(|()| self.images.has_reflinks(&files[0], &files[1]));
@@ -300,6 +317,11 @@ impl PoolFolder {
 
 fn encode(value: impl Serialize) -> Vec<u8> {
     serde_json::to_vec_pretty(&Versioned { version: VERSION, value }).expect("keys are strings")
+}
+
+fn decode_record(uuid: Uuid, bytes: &[u8]) -> io::Result<Record> {
+    let record: Record = decode(bytes)?;
+    (record.is_sound() && record.uuid() == uuid).then_some(record).ok_or_else(damaged)
 }
 
 /// The parser's own error could quote a key.

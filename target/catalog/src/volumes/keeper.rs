@@ -81,7 +81,7 @@ impl<W: Front> Keeper<W> {
         let lock = self.lock.take();
         let looked = loading::ask(desk, pool, move |folder| {
             folder.check(uuid)?;
-            let lock = lock.map_or_else(|| folder.images.lock(&folder.path), Ok)?;
+            let lock = lock.map_or_else(|| folder.images.lock_again(&folder.path), Ok)?;
             Ok((lock, folder.images.room(&folder.path)?))
         });
         let (lock, room) = looked.await.map_err(|error| unreadable(pool, &error))?;

@@ -178,7 +178,7 @@ fn enter(folder: &PoolFolder, seen: bool, new: Uuid) -> io::Result<(FolderLock, 
 
 pub fn unreadable(pool: &Pool, error: &io::Error) -> Refusal {
     let (name, path) = (pool.name(), pool.folder.path.display());
-    let (cause, cure) = match error.kind() {
+    let (cause, cure) = match Refusal::own_cure(error).map_or(error.kind(), |_| ErrorKind::Other) {
         ErrorKind::WouldBlock => (
             format!("another process is using the pool `{name}` at {path}"),
             "stop it, or give this target a folder of its own".into(),

@@ -6,6 +6,7 @@
 
 mod changing;
 mod checks;
+mod cloning;
 mod copies;
 mod creating;
 mod declaring;
@@ -36,4 +37,4 @@ pub use model::{Grant, Key, Labels, Limits, Member, NewVolume, Snapshot, Volume}
 pub use refusal::{Code, Refusal};
 pub use service::Volumes;
 pub use views::{PoolView, Selection, SnapshotView, VolumeView};
-pub use world::{FolderLock, Front, Images, Settled};
+pub use world::{Cloner, FolderLock, Front, Images, Settled};

@@ -85,7 +85,7 @@ fn check_fit<W: Front>(desk: &Desk<W>, volume: &Volume, to: &Visit) -> Result<()
         );
     }
     let needed = desk.common.view(volume.uuid).reading.room.map_or(0, |own| own.allocated_bytes);
-    if needed.min(volume.bytes) > free {
+    if needed.min(volume.bytes) > free && to.pool.room.get().0 > 0 {
         let [needed, free] = [needed, free].map(config::format_size);
         let cause = format!("the volume takes {needed}, and the pool `{name}` has {free} free");
         return Err(Code::NoRoom.because(cause, "free some room there, or choose another pool"));

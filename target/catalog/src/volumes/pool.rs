@@ -135,7 +135,8 @@ impl Pool {
 
     pub fn promise(self: &Rc<Self>, bytes: u64) -> Result<Promise> {
         let left = self.limit_bytes().saturating_sub(self.promised_bytes.get());
-        if bytes <= left {
+        // A pool that does not tell its size sets no limit.
+        if bytes <= left || self.room.get().0 == 0 {
             return Ok(self.owe(bytes));
         }
         let (name, left) = (self.name(), format_size(left));

@@ -54,7 +54,12 @@ impl Refusal {
             }
             _ => (Code::Unavailable, "check the pool's disk and its mount, and try again"),
         };
-        code.because(format!("cannot {what}: {error}"), cure)
+        code.because(format!("cannot {what}: {error}"), Self::own_cure(error).unwrap_or(cure))
+    }
+
+    /// A pool that is no folder gives its errors a [`Problem`], with a cure that fits it.
+    pub(super) fn own_cure(error: &io::Error) -> Option<&str> {
+        Some(&error.get_ref()?.downcast_ref::<Problem>()?.cure)
     }
 
     pub(super) fn stopping() -> Self {

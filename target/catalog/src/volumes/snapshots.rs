@@ -172,14 +172,12 @@ async fn make_snapshot<W: Front>(
     let legs: Vec<_> = (volumes.iter().enumerate())
         .map(|(position, own)| {
             let (from, to) = (folder.image(own.image), folder.member(snapshot.uuid, position));
-            (&**own, Leg { from, to, bytes: own.bytes, shares: true })
+            (&**own, Leg { from, to, bytes: own.bytes, shares: true }, own.bytes)
         })
         .collect();
-    let files: Vec<_> = legs.iter().map(|(_, leg)| (leg.to.clone(), leg.bytes)).collect();
-    filling::make_images(desk, visit, snapshot.uuid, files.clone(), true).await?;
-    filling::capture(desk, legs).await?;
+    let files: Vec<_> = legs.iter().map(|(_, leg, _)| leg.to.clone()).collect();
+    filling::capture(desk, visit, snapshot.uuid, legs).await?;
     snapshot.created = desk.common.world.date();
-    let files: Vec<_> = files.into_iter().map(|(file, _)| file).collect();
     desk.attempt(visit, move |folder, _| folder.sync_images(&files)).await?;
     desk.store(visit, Record::Snapshot(snapshot.clone())).await
 }

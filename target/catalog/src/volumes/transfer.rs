@@ -104,6 +104,15 @@ pub async fn first_pass<W: Front>(desk: &Desk<W>, leg: &Leg, progress: &Progress
     Ok(())
 }
 
+/// Fails unless the volume is still served from that store.
+pub fn check_source<W: Front>(desk: &Desk<W>, volume: &Volume, store: StoreId) -> Result<()> {
+    if serving::sound_store(desk, volume)?.store.id == store {
+        return Ok(());
+    }
+    let cause = format!("the volume `{}` was out of order for a while", volume.name);
+    Err(Code::Unavailable.because(cause, "try again"))
+}
+
 fn check_wanted<W: Front>(desk: &Desk<W>, progress: &Progress) -> Result<()> {
     if progress.cancelled.get() {
         return Err(Code::Cancelled.because("the move was cancelled", "the volume is where it was"));
@@ -177,13 +186,7 @@ impl<'a, W: Front> Transfer<'a, W> {
 
     /// A store that was lost and opened again has had writes that nothing marked.
     pub fn check_sources(&self) -> Result<()> {
-        for (Source { volume, store, .. }, _) in &self.sources {
-            if serving::sound_store(self.desk, volume)?.store.id != *store {
-                let cause = format!("the volume `{}` was out of order for a while", volume.name);
-                return Err(Code::Unavailable.because(cause, "try again"));
-            }
-        }
-        Ok(())
+        self.sources.iter().try_for_each(|(own, _)| check_source(self.desk, own.volume, own.store))
     }
 
     async fn hold(&self) -> Result<Hold<'a, W>> {

@@ -40,8 +40,24 @@ pub trait Images: Send + Sync {
     /// Only the last part of the path. It is no error if that exists.
     fn make_folder(&self, folder: &Path) -> io::Result<()>;
     fn lock(&self, folder: &Path) -> io::Result<FolderLock>;
-    /// The size of its file system, and the bytes that are free.
+    /// For a folder whose records have been read, and whose lock was then let go.
+    fn lock_again(&self, folder: &Path) -> io::Result<FolderLock> {
+        self.lock(folder)
+    }
+    /// The size of its file system, and the bytes that are free. Both are 0 if it does not tell.
     fn room(&self, folder: &Path) -> io::Result<(u64, u64)>;
+    /// Whether images can take all the room that a record would need. It never blocks.
+    fn needs_reserve(&self, _folder: &Path) -> bool {
+        true
+    }
+    /// If its images are cloned whole, in the place of [`share`](Self::share). It never blocks.
+    fn cloner(&self, _folder: &Path) -> Option<&dyn Cloner> {
+        None
+    }
+    /// The room that an image takes, where inspecting its store does not tell.
+    fn allocated(&self, _file: &Path) -> Option<u64> {
+        None
+    }
     /// For this user alone to read.
     fn write_private(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Creates the file if need be, and makes it no shorter than this.
@@ -53,4 +69,14 @@ pub trait Images: Send + Sync {
     fn has_reflinks(&self, from: &Path, to: &Path) -> io::Result<bool>;
     fn share(&self, from: &Path, to: &Path, extents: &[Extent]) -> io::Result<()>;
     fn copy(&self, from: &Path, to: &Path, extents: &[Extent]) -> io::Result<u64>;
+}
+
+/// Makes `to` a clone of the whole of `from`, in three steps that may block. Removing `to` undoes
+/// any of them, after a crash too.
+pub trait Cloner {
+    fn prepare(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Fixes the instant. It is the only step that hosts wait for.
+    fn fix(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Makes the clone, and no shorter than this.
+    fn finish(&self, from: &Path, to: &Path, bytes: u64) -> io::Result<()>;
 }
