@@ -10,8 +10,10 @@ pub const EVERYTHING: &str = "*";
 /// Gives back the names that no call needs, and takes each call's all at once, so that no two wait
 /// for each other.
 pub fn update(roster: &mut Roster, me: u64, calls: &BTreeMap<u64, BTreeSet<String>>) {
+    // A call that waits must not inherit some of its names from one that has ended.
+    let kept: BTreeSet<_> = calls.values().filter(|own| has(roster, me, own)).flatten().collect();
     let turns = &mut roster.turns;
-    turns.retain(|name, holder| *holder != me || calls.values().any(|own| own.contains(name)));
+    turns.retain(|name, holder| *holder != me || kept.contains(name));
     for names in calls.values() {
         let is_free = match names.contains(EVERYTHING) {
             true => turns.is_empty(),
