@@ -7,6 +7,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::order::{Answer, Beat, Call, Draft, Order, Outcome};
+use crate::papers::Disagreement;
 use crate::roster::{Entry, Failover, Roster, SLOTS, Standing};
 use crate::sharing::{self, Fate};
 use crate::silence::Silences;
@@ -334,8 +335,13 @@ impl Member {
         if roster.members.len() == usize::from(SLOTS) {
             return Some((*roster.members.keys().next()?, format!("it has {SLOTS} targets")));
         }
-        let verdicts: Vec<_> = (roster.live())
-            .map(|(number, own)| (number, own, wishes.papers.disagreement(&own.papers)))
+        // Until it is fenced, one that is evicted may write to an image that has another seat here.
+        let verdicts: Vec<_> = (roster.members.iter())
+            .map(|(&number, own)| (number, own, wishes.papers.disagreement(&own.papers)))
+            .filter(|(_, own, verdict)| {
+                own.standing != Standing::Evicted
+                    || verdict.as_ref().is_some_and(Disagreement::is_conflict)
+            })
             .collect();
         // While a change goes from one to the next, either configuration will do.
         let is_known = self.is_returning || verdicts.iter().any(|own| own.2.is_none());
@@ -365,8 +371,10 @@ impl Member {
     fn take_part(&mut self, roster: &mut Roster, me: u64, now: Duration, wishes: &Wishes) {
         let old = &self.roster.members[&me];
         let mut entry = self.describe(old.slot, wishes);
-        let mut others =
-            roster.live().filter(|&(number, _)| number != me && entry.papers != old.papers);
+        let mut others = roster
+            .members
+            .iter()
+            .filter(|&(&number, _)| number != me && entry.papers != old.papers);
         self.objection = others.find_map(|(_, other)| {
             let conflict =
                 entry.papers.disagreement(&other.papers).filter(|own| own.is_conflict())?;
