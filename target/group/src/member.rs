@@ -161,6 +161,12 @@ impl Member {
         self.applied
     }
 
+    /// The `changes` for which the pools' records are to be read now. There are none before this
+    /// client knows of every fence: a fenced member's change could still land after the read.
+    pub fn changes_to_apply(&self) -> Option<u64> {
+        Some(self.roster.changes).filter(|&own| own > self.applied && self.knows_fences())
+    }
+
     /// The namespaces that this target may open.
     pub fn held(&self) -> &BTreeSet<Uuid> {
         &self.held
@@ -224,6 +230,10 @@ impl Member {
     /// Of the last order.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
+    }
+
+    fn knows_fences(&self) -> bool {
+        self.fences_learnt >= self.roster.fencings
     }
 
     fn next_fence(&self, now: Duration) -> Option<Call> {
@@ -411,9 +421,9 @@ impl Member {
 
     /// A new seat counts once this client knows of every fence, and has the volume's last record.
     fn hold(&mut self, now: Duration, fates: &BTreeMap<Uuid, Fate>) {
-        let knows_fences = self.fences_learnt >= self.roster.fencings;
         let is_ready = |uuid, changes| {
-            knows_fences && (self.roster.seats[uuid].pool.is_none() || self.applied >= changes)
+            self.knows_fences()
+                && (self.roster.seats[uuid].pool.is_none() || self.applied >= changes)
         };
         let seated =
             self.seated.iter().filter(|own| self.has_lease(now) && !fates.contains_key(own.0));
