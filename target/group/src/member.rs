@@ -11,7 +11,7 @@ use crate::papers::Disagreement;
 use crate::roster::{Entry, Failover, Roster, SLOTS, Standing};
 use crate::sharing::{self, Fate};
 use crate::silence::Silences;
-use crate::timing::{LEASE, PERIOD};
+use crate::timing::{LEASE, PERIOD, STALL};
 use crate::turns;
 use crate::wishes::Wishes;
 
@@ -43,6 +43,8 @@ pub struct Member {
     fence_due: Duration,
     fenced: BTreeSet<String>,
     fences_learnt: u64,
+    /// Since when there has been a fence to learn.
+    unaware_since: Option<Duration>,
     /// For each of its seats, the `changes` that it must have applied first.
     seated: BTreeMap<Uuid, u64>,
     held: BTreeSet<Uuid>,
@@ -371,6 +373,7 @@ impl Member {
             address: self.address.clone(),
             slot,
             standing: if is_draining { Standing::Draining } else { Standing::Serving },
+            is_stalled: false,
             papers: wishes.papers.clone(),
             loaded_pools: wishes.loaded_pools.clone(),
             guests: wishes.guests.clone(),
@@ -381,6 +384,8 @@ impl Member {
     fn take_part(&mut self, roster: &mut Roster, me: u64, now: Duration, wishes: &Wishes) {
         let old = &self.roster.members[&me];
         let mut entry = self.describe(old.slot, wishes);
+        self.unaware_since = self.unaware_since.or(Some(now)).filter(|_| !self.knows_fences());
+        entry.is_stalled = self.unaware_since.is_some_and(|since| now >= since + STALL);
         let mut others = roster
             .members
             .iter()

@@ -43,6 +43,8 @@ pub struct Entry {
     pub address: String,
     pub slot: u16,
     pub standing: Standing,
+    /// It cannot learn of a fence from the monitors, and so can open nothing new.
+    pub is_stalled: bool,
     pub papers: Arc<Papers>,
     /// Those whose volumes it knows.
     pub(crate) loaded_pools: BTreeSet<String>,

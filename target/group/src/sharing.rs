@@ -57,9 +57,10 @@ pub fn update(
             Some(pool) => is_current && wishes.loaded_pools.contains(pool),
             None => !candidates.anyone_offers(uuid, seat),
         };
+        let is_open = wishes.busy.contains(&uuid);
         match is_gone && !wishes.wanted.contains_key(&uuid) {
             true => Some((uuid, Fate::Remove)),
-            false => Some((uuid, Fate::Pass(candidates.heir(me, uuid, seat)?))),
+            false => Some((uuid, Fate::Pass(candidates.heir(me, uuid, seat, is_open)?))),
         }
     });
     let fates = fates.collect();
@@ -76,7 +77,12 @@ impl Candidate<'_> {
     }
 
     fn takes(&self, uuid: Uuid, seat: &Seat) -> bool {
-        self.entry.standing == Standing::Serving && self.offers(uuid, seat)
+        self.keeps(uuid, seat, false)
+    }
+
+    fn keeps(&self, uuid: Uuid, seat: &Seat, is_open: bool) -> bool {
+        let can_serve = is_open || !self.entry.is_stalled;
+        self.entry.standing == Standing::Serving && can_serve && self.offers(uuid, seat)
     }
 }
 
@@ -117,7 +123,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// `None` if the owner keeps it.
-    fn heir(&mut self, me: u64, uuid: Uuid, seat: &Seat) -> Option<u64> {
+    fn heir(&mut self, me: u64, uuid: Uuid, seat: &Seat, is_open: bool) -> Option<u64> {
         let place = self.0.iter().position(|own| own.number == me)?;
         let owner = &self.0[place];
         // A host that has yet to reconnect to a target that is back would have to wait for that.
@@ -129,7 +135,7 @@ impl<'a> Candidates<'a> {
         let position = match self.claimant(uuid) {
             _ if owner.entry.claims.contains(&uuid) => None,
             Some(claimant) => Some(claimant),
-            None if owner.takes(uuid, seat) => self.best(uuid, seat, evens_out),
+            None if owner.keeps(uuid, seat, is_open) => self.best(uuid, seat, evens_out),
             None => self.best(uuid, seat, |_| true),
         }?;
         self.0[place].load -= 1;

@@ -11,3 +11,5 @@ pub const LEASE: Duration = Duration::from_secs(4);
 pub const SILENCE: Duration = Duration::from_millis(5500);
 /// An observer that could not look for this long starts anew: the others may have had the same outage.
 pub const BLIND: Duration = Duration::from_millis(2500);
+/// One that cannot learn of a fence for this long passes on the seats that it has yet to open.
+pub const STALL: Duration = Duration::from_secs(2);
