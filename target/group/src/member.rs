@@ -11,7 +11,7 @@ use crate::papers::Disagreement;
 use crate::roster::{Entry, Failover, Roster, SLOTS, Standing};
 use crate::sharing::{self, Fate};
 use crate::silence::Silences;
-use crate::timing::{LEASE, PERIOD, STALL};
+use crate::timing::{BLIND, LEASE, PERIOD, STALL};
 use crate::turns;
 use crate::wishes::Wishes;
 
@@ -130,6 +130,10 @@ impl Member {
         let is_fence = matches!(call, Call::Fence(_) | Call::LearnFences(_));
         if is_fence {
             (self.is_fencing, self.fence_due) = (false, if made { now } else { now + PERIOD });
+        }
+        // A cluster that can be read but not written, as when it is full, silences everyone.
+        if self.number().is_some() && now + LEASE > self.lease_until + BLIND {
+            self.silences.forgive(now);
         }
         let began = if is_fence { now } else { self.asked.take().expect("it was asked") };
         match (call, answer) {

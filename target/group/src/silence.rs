@@ -31,6 +31,11 @@ impl Silences {
         self.heard = heard.collect();
     }
 
+    /// What has been seen so far is held against nobody.
+    pub fn forgive(&mut self, now: Duration) {
+        self.heard.values_mut().for_each(|own| own.since = now);
+    }
+
     pub fn beat(&self, number: u64) -> Option<Beat> {
         Some(self.heard.get(&number)?.beat)
     }
