@@ -19,7 +19,7 @@ demo: all
 	initiator-tests/lab/vm initiator-tests/lab/demo
 
 test:
-	@scripts/setup build lab
+	@scripts/setup build lab ceph
 	cargo test --locked --workspace --no-fail-fast
 
 # Built as the tests are, so that one build serves both.

@@ -2,6 +2,7 @@
 //!
 //! This is test code, so a failure is a panic that says what was expected.
 
+pub mod ceph;
 pub mod disguise;
 pub mod host;
 pub mod kernel;

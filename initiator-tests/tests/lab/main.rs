@@ -6,6 +6,7 @@
 mod access;
 mod accidents;
 mod admin;
+mod ceph;
 mod cli;
 mod commands;
 mod data;
@@ -152,6 +153,7 @@ fn main() -> ExitCode {
         access::add,
         accidents::add,
         admin::add,
+        ceph::add,
         cli::add,
         commands::add,
         data::add,
