@@ -58,6 +58,8 @@ pub struct Abilities {
     pub known_by_path: bool,
     /// Several read-only namespaces can have it at once.
     pub shares_reading: bool,
+    /// It tells when it is grown from outside, and hosts are then to see that with no reload.
+    pub tells_of_growth: bool,
 }
 
 /// What takes longer to learn than a [`Description`].

@@ -2,11 +2,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use controller::io::Extent;
 
 use crate::description::Reading;
 use crate::kernel::descriptors::Descriptors;
+use crate::kernel::route::Route;
+use crate::library::Library;
 use crate::problem::Problem;
 use crate::spec::Spec;
 
@@ -25,6 +28,11 @@ pub trait Handle:
 
     /// If the ring is to reach it.
     fn descriptors(&self) -> Option<&Descriptors> {
+        None
+    }
+
+    /// If a library is to reach it instead.
+    fn library(&self) -> Option<(Arc<dyn Library>, Route)> {
         None
     }
 
@@ -68,6 +76,11 @@ pub trait Handle:
 
     fn is_surely_in_place(&self) -> bool {
         true
+    }
+
+    /// Whether it knows of a reason to be inspected. This does not block.
+    fn take_news(&self) -> bool {
+        false
     }
 
     /// With `met_end`, a read has found it shorter than it is served.

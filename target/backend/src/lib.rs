@@ -18,6 +18,7 @@ mod failure;
 mod handle;
 mod kernel;
 mod kinds;
+mod library;
 mod opening;
 mod operation;
 mod pieces;
@@ -35,7 +36,11 @@ pub use kernel::route::Route;
 pub use kinds::AnyChannel;
 pub use kinds::file::driver::direct_obstacle;
 pub use kinds::file::images;
-pub use opening::{abilities, describe, describe_passthrough, details, open, why_buffered};
+pub use kinds::rbd;
+pub use library::{Ending, Library};
+pub use opening::{
+    abilities, describe, describe_passthrough, details, open, remote_domain, why_buffered,
+};
 pub use operation::{Clear, Job, NOT_BEGUN, Op, Port};
 pub use problem::{Problem, ProblemKind};
 pub use spec::{Cache, Spec};

@@ -2,6 +2,7 @@
 
 use std::fs::Metadata;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use controller::StoreId;
@@ -9,7 +10,7 @@ use rustix::fs::Access;
 
 use crate::description::{Abilities, Description, Details};
 use crate::driver::Driver;
-use crate::kinds::{DRIVERS, passthrough};
+use crate::kinds::{DRIVERS, passthrough, rbd};
 use crate::problem::{Problem, ProblemKind};
 use crate::spec::Spec;
 use crate::store::Opened;
@@ -41,6 +42,9 @@ pub fn describe_passthrough(spec: &Spec) -> Result<Description, Problem> {
 
 fn look_up(spec: &Spec) -> Result<Option<Metadata>, Problem> {
     let path = &spec.path;
+    if remote_domain(path).is_some() {
+        return Ok(None);
+    }
     let at = match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         other => Some(other.map_err(|error| Problem::io(path, &error))?),
@@ -52,7 +56,12 @@ fn look_up(spec: &Spec) -> Result<Option<Metadata>, Problem> {
     Ok(at)
 }
 
-/// This alone does not block.
+/// The failure domain of a path that is in no file system. This does not block.
+pub fn remote_domain(path: &Path) -> Option<u64> {
+    rbd::name_in(path).map(|(pool, _)| rbd::failure_domain(pool))
+}
+
+/// Nor does this.
 pub fn abilities(description: &Description) -> Abilities {
     driver(description).abilities()
 }

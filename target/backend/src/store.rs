@@ -14,6 +14,7 @@ use crate::description::Reading;
 use crate::handle::{Handle, Nothing};
 use crate::kernel::descriptors::Descriptors;
 use crate::kernel::route::Route;
+use crate::library::Library;
 use crate::problem::Problem;
 use crate::spec::Spec;
 
@@ -146,8 +147,14 @@ impl Store {
         Some(self.handle.descriptors()?.for_reactor(reactor))
     }
 
+    /// For a reactor's threads, if it has no [files](Self::files).
+    pub fn library(&self) -> Option<Arc<dyn Library>> {
+        self.handle.library().map(|(library, _)| library)
+    }
+
     pub fn route(&self) -> Route {
-        self.handle.descriptors().map_or(Route::alone(!self.id.0), Descriptors::route)
+        let own = self.handle.descriptors().map(Descriptors::route);
+        own.or_else(|| Some(self.handle.library()?.1)).unwrap_or(Route::alone(!self.id.0))
     }
 
     /// When a reactor last saw it end a command that only reads, and one that writes or flushes.
@@ -232,9 +239,10 @@ impl Store {
         }
     }
 
-    /// Whether it has done a command since the last call.
+    /// Whether it has done a command since the last call, or has itself heard of a change.
     pub fn take_use(&self) -> bool {
-        self.used.load(SeqCst) && self.used.swap(false, SeqCst)
+        let has_news = self.handle.take_news();
+        self.used.load(SeqCst) && self.used.swap(false, SeqCst) || has_news
     }
 
     pub fn note_flush(&self) {

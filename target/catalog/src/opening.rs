@@ -226,6 +226,7 @@ impl Opener {
             self.created = Some(spec.path.clone());
             let born = machine.describe(spec, wanted.options)?;
             (found.description.home, found.details) = (born.description.home, born.details);
+            found.description.identity = born.description.identity;
         } else if !opened.unsynced.is_empty() {
             // The sync of its new size may be the only one to hear that older writes were lost.
             self.flush(&opened.backing);

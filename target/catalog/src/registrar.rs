@@ -139,6 +139,9 @@ impl<W: World> Registrar<W> {
             (Step::Opened(open, _), _) => State::Serving(*open),
             (Step::Keep(mut open), Some(State::Serving(now))) => {
                 open.reservations = now.reservations.clone();
+                if open.abilities().tells_of_growth {
+                    open.resize(now.bytes());
+                }
                 State::Serving(*open)
             }
             // It was lost while the change was being prepared.

@@ -203,10 +203,13 @@ impl<W: World> Watcher<W> {
     }
 
     async fn take_looks(self: &Rc<Self>, domain: &Domain, looks: Vec<Look>, errno: Option<i32>) {
-        let (mut lost, mut concerns_all) = (false, false);
+        let (mut lost, mut grown, mut concerns_all) = (false, false, false);
         for (id, result, raises_events) in looks {
             match result {
-                Ok(reading) => concerns_all |= self.take_reading(id, reading, errno, raises_events),
+                Ok(reading) => {
+                    grown |= self.follow_growth(id, reading.bytes);
+                    concerns_all |= self.take_reading(id, reading, errno, raises_events);
+                }
                 Err(problem) => lost |= self.lose(id, problem),
             }
         }
@@ -218,8 +221,25 @@ impl<W: World> Watcher<W> {
         if lost {
             // Hosts hear of it next, and a crash after that must not forget it.
             self.recorder.update_note().await;
+        }
+        if lost || grown {
             drop(self.common.world.publish());
         }
+    }
+
+    /// Returns whether hosts are to be told of a new size. A volume's is the API's to change.
+    fn follow_growth(&self, id: StoreId, bytes: u64) -> bool {
+        let mut book = self.common.book.borrow_mut();
+        let uuid = book.served_by(id).filter(|(wanted, open)| {
+            let blocks = bytes >> open.geometry.block_shift;
+            blocks > open.geometry.blocks && open.abilities().tells_of_growth && !wanted.pooled
+        });
+        let entry =
+            uuid.map(|(wanted, _)| wanted.uuid()).and_then(|own| book.entries.get_mut(&own));
+        let Some(Entry { wanted, state: State::Serving(open) }) = entry else { return false };
+        open.resize(bytes);
+        info!(self.common.log_for(&wanted.title), "the store has grown"; "bytes" => open.bytes());
+        true
     }
 
     fn lose(self: &Rc<Self>, id: StoreId, found: Problem) -> bool {

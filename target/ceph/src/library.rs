@@ -131,7 +131,7 @@ static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 pub fn load() -> io::Result<()> {
     if FUNCTIONS.get().is_none() {
         let loaded = Functions::load().map_err(|error| {
-            let cause = format!("Ceph's libraries cannot be loaded ({error}): install librbd1");
+            let cause = format!("cannot load Ceph's libraries: {error}");
             io::Error::new(io::ErrorKind::Unsupported, cause)
         })?;
         FUNCTIONS.get_or_init(|| loaded);
@@ -148,7 +148,7 @@ pub fn exit_if_loaded(status: u8) {
     }
 }
 
-/// Whether this is the error of [`load`].
+/// Whether this is the error of [`load`], whose cure is to install librbd1.
 pub fn is_library_missing(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::Unsupported && error.raw_os_error().is_none()
 }

@@ -19,6 +19,13 @@ pub fn nguid(nqn: &Nqn, id: Nsid) -> [u8; 16] {
     derive("nguid", format!("{id} {nqn}")).into_bytes()
 }
 
+/// The UUID and the NGUID of an RBD image, on which targets agree with no state in common. Another
+/// image in the same place is another disk.
+pub fn of_image(nqn: &Nqn, id: Nsid, pool: &str, image: &str) -> (Uuid, [u8; 16]) {
+    let name = format!("{id} {nqn} {pool}/{image}");
+    (derive("rbd uuid", &name), derive("rbd nguid", &name).into_bytes())
+}
+
 pub fn serial(nqn: &Nqn) -> String {
     derive("serial", nqn.as_str()).simple().to_string()[..20].to_uppercase()
 }

@@ -51,6 +51,7 @@ pub const TOP: &[Key] = &[
     required("listen", Sections(LISTENER), "Where hosts connect. Discovery answers on each."),
     SUBSYSTEMS,
     key("pools", Sections(POOL), "Where the API makes volumes."),
+    key("ceph", Section(CEPH), "The cluster that holds the RBD images."),
     key("api", Section(API), "The API on TCP; by default it is only on api.sock."),
     key("include", Text, "A folder whose *.yaml files add subsystems."),
     key("referrals", Sections(REFERRAL), "Other discovery services to tell hosts of."),
@@ -66,12 +67,20 @@ pub const METRICS: &[Key] =
 
 pub const POOL: &[Key] = &[
     required("name", Text, "Letters, digits, `.`, `_` and `-`."),
-    required("path", Text, "A folder of its own. Snapshots need XFS or Btrfs."),
+    key("path", Text, "A folder of its own. Snapshots need XFS or Btrfs."),
+    key("rbd_pool", Text, "A Ceph pool, in place of `path`."),
     key(
         "overcommit",
         Ratio,
         "How many times its file system its volumes may add up to; 20 by default.",
     ),
+];
+
+pub const CEPH: &[Key] = &[
+    key("config", Text, "The cluster's ceph.conf; /etc/ceph/ceph.conf by default."),
+    key("user", Text, "The Ceph user, without `client.`; admin by default."),
+    key("group", Text, "POOL/NAME. Targets that name the same one act as one."),
+    key("name", Text, "This target's name in its group."),
 ];
 
 pub const API: &[Key] = &[
@@ -129,9 +138,10 @@ pub const HOST: &[Key] = &[
 pub const NAMESPACE: &[Key] = &[
     required("id", NSID, "The namespace ID."),
     key("path", Text, "A file, a block device, or /dev/ngXnY for passthrough."),
+    key("rbd", Text, "POOL/IMAGE: an RBD image of the Ceph cluster, in place of `path`."),
     key("passthrough", Flag, "Drives an NVMe namespace by NVMe commands, whatever its path."),
     key("backend", Either(&Null, &Choice(&["null"])), "`null` keeps nothing, for benchmarks."),
-    key("size", Size, "Creates a sparse file, or grows one; never shrinks."),
+    key("size", Size, "Creates a sparse file or an image, or grows one; never shrinks."),
     key("block_size", Size, "512 or 4096. A device's own by default, and never less."),
     key("format", Choice(&["raw"]), "Serves the bytes as they are, even if they look like qcow2."),
     key("preallocate", Flag, "Takes all of a file's room at once, and never gives any back."),

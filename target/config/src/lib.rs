@@ -17,8 +17,8 @@ pub use diagnostic::{Diagnostic, Location, printable};
 pub use identity::nqn_for_path;
 pub use keys::schema;
 pub use model::{
-    Api, Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, EngineOptions, Host, Listener, Namespace,
-    Options, Pool, RdmaOverrides, Store, Subsystem, Tls, transport_name,
+    Api, Ceph, Config, DEFAULT_PORT, DEFAULT_STATE_DIR, Engine, EngineOptions, Group, Host,
+    Listener, Namespace, Options, Pool, RdmaOverrides, Store, Subsystem, Tls, transport_name,
 };
 pub use name::{MAX_NAME_BYTES, check_name};
 pub use read::{Loaded, Reader, Skipped, load, parse};

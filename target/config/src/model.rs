@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use backend::Spec;
+use backend::{Spec, rbd};
 use controller::{AnaState, Limits, Referral, TlsMode, Transport};
 use engine::Rate;
 use nvme::{Cntlid, Nqn, Nsid, TlsKey};
@@ -56,11 +56,47 @@ impl Default for EngineOptions {
     }
 }
 
-/// A folder in which the API makes volumes.
+/// The cluster that holds the RBD images.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ceph {
+    pub config: PathBuf,
+    /// Without `client.`.
+    pub user: String,
+    pub group: Option<Group>,
+    /// This target's name in its group.
+    pub name: Option<String>,
+}
+
+impl Default for Ceph {
+    fn default() -> Self {
+        Self { config: "/etc/ceph/ceph.conf".into(), user: "admin".into(), group: None, name: None }
+    }
+}
+
+impl Ceph {
+    pub fn settings(&self) -> rbd::Settings {
+        let mut settings = rbd::Settings::new(self.config.clone(), self.user.clone());
+        settings.leased = self.group.is_some();
+        settings
+    }
+}
+
+/// Targets that name the same one act as one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// The Ceph pool that holds what they share.
+    pub pool: String,
+    pub name: String,
+}
+
+/// A folder or a Ceph pool in which the API makes volumes.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Pool {
     pub name: String,
+    /// For a Ceph pool, what [`rbd::path_of`] gives.
     pub path: PathBuf,
     /// Its volumes may add up to this many times the size of its file system.
     pub overcommit: f64,
@@ -236,7 +272,7 @@ pub struct Options {
     pub preallocate: bool,
     /// `passthrough: true`. A `/dev/ngXnY` is passed through without it.
     pub passthrough: bool,
-    /// The file gives the UUID, so it is not derived.
+    /// The file decides the UUID, by giving it or by naming an RBD image, so it is never renewed.
     pub own_uuid: bool,
     pub own_nguid: bool,
 }

@@ -253,3 +253,62 @@ fn a_mistake_in_an_included_file_can_cost_that_file_alone() {
     assert_eq!(skipped, ["b", "c", "d"]);
     assert!(loaded.warnings[0].cause.contains("e.yaml has vanished"));
 }
+
+fn with_namespace(keys: &str) -> String {
+    format!("{HEAD}  hosts: any\n  namespaces: [{{id: 1, {keys}}}]\n")
+}
+
+#[test]
+fn an_image_is_a_path_that_no_file_has_and_is_part_of_the_identity() {
+    let [a, b, file] = ["rbd: rbd/a", "rbd: rbd/b", "path: 'rbd:rbd/a'"]
+        .map(|keys| parsed(&with_namespace(keys)).unwrap());
+    assert_eq!(spec(&a, 0).path, Path::new("rbd:rbd/a"));
+    assert_eq!(spec(&file, 0).path, Path::new("/etc/nvmeofd/rbd:rbd/a"));
+    let [a, b] = [a, b].map(|config| config.subsystems[0].namespaces[0].clone());
+    assert!(a.uuid != b.uuid && a.nguid != b.nguid);
+    // As Python's `uuid5` derives it. Another value would lose users' disks.
+    assert_eq!(a.uuid.to_string(), "6fcc680d-00e1-57bf-a10f-17ca77c2f7aa");
+
+    let text = format!(
+        "ceph: {{user: client.nvmeofd, group: rbd/store}}\npools: [{{name: big, rbd_pool: rbd}}]\n{}",
+        with_namespace("rbd: rbd/a")
+    );
+    let loaded = Reader::new().parse(&text, Path::new("/store.yaml")).unwrap();
+    let group = loaded.ceph.group.unwrap();
+    assert_eq!([loaded.ceph.user, group.pool, group.name], ["nvmeofd", "rbd", "store"]);
+    assert_eq!(loaded.ceph.config, Path::new("/etc/ceph/ceph.conf"));
+    assert_eq!(loaded.pools[0].path, Path::new("rbd:rbd"));
+}
+
+#[test]
+fn what_does_not_suit_ceph_is_refused() {
+    let refusal = |text: &str| parsed(text).unwrap_err().to_string();
+    for name in ["a", "a/", "/a", "a/b/c", "a/b@snapshot", "a/..", r#""a/b\0""#] {
+        assert!(refusal(&with_namespace(&format!("rbd: {name}"))).contains("POOL/IMAGE"), "{name}");
+    }
+    for (key, value) in [
+        ("path", "a.img"),
+        ("backend", "null"),
+        ("shared", "true"),
+        ("cache", "direct"),
+        ("preallocate", "true"),
+        ("passthrough", "true"),
+    ] {
+        let words = refusal(&with_namespace(&format!("rbd: a/b, {key}: {value}")));
+        assert!(words.contains(&format!("`{key}` cannot go with `rbd`")), "{words}");
+    }
+    for (top, part) in [
+        ("ceph: {group: store}", "POOL/NAME"),
+        ("ceph: {user: 'client.'}", "name a Ceph user"),
+        ("pools: [{name: a}]", "`rbd_pool`"),
+        ("pools: [{name: a, rbd_pool: a/b}]", "name a Ceph pool"),
+        ("pools: [{name: a, path: a, rbd_pool: a}]", "both"),
+        (
+            "pools: [{name: a, rbd_pool: a}, {name: b, rbd_pool: a}]",
+            "the Ceph pool `a` stands twice",
+        ),
+    ] {
+        let words = refusal(&format!("{top}\n{}", with_namespace("rbd: a/b")));
+        assert!(words.contains(part), "{words}");
+    }
+}

@@ -36,5 +36,6 @@ fn against_machine(loaded: Loaded) -> Result<Vec<Diagnostic>> {
 }
 
 pub fn examine(loaded: Loaded) -> std::result::Result<Examination, Diagnostic> {
+    backend::rbd::configure(loaded.ceph.settings());
     catalog::examine(Arc::new(Local::default()), loaded)
 }

@@ -25,14 +25,16 @@ mod view;
 mod volume_commands;
 mod workers;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    match commands::run(cli::Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => failure.report(),
-    }
+    let outcome = commands::run(cli::Cli::parse());
+    let code = outcome.as_ref().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS);
+    let _ = std::io::stdout().flush();
+    backend::rbd::exit_if_loaded(outcome.map_or_else(|failure| failure.status, |()| 0));
+    code
 }

@@ -26,6 +26,10 @@ const OTHERS: u8 = 4;
 const THREADS: u16 = 64;
 /// A buffered write only copies, and to one file only one can.
 const COPYING_THREADS: u16 = 4;
+/// Enough that no thread waits for its reactor.
+const DEPTH: u16 = 2 * THREADS;
+/// A cluster is far away, and has many disks to keep busy.
+const LIBRARY_DEPTH: u16 = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Route {
@@ -33,6 +37,7 @@ pub struct Route {
     apart: u8,
     polled: bool,
     threads: u16,
+    depth: u16,
 }
 
 impl Route {
@@ -48,11 +53,22 @@ impl Route {
             kind if !LOCAL.contains(&kind) => (CLEARS | WRITES | OTHERS, THREADS),
             _ => (CLEARS | WRITES, if direct { THREADS } else { COPYING_THREADS }),
         };
-        Ok(Self { domain: metadata.dev(), apart, polled: false, threads })
+        Ok(Self { domain: metadata.dev(), apart, polled: false, threads, depth: DEPTH })
     }
 
     pub(crate) fn alone(domain: u64) -> Self {
         Self { domain, ..Self::default() }
+    }
+
+    /// One thread starts every operation, and waits for none.
+    pub(crate) fn through_library(domain: u64) -> Self {
+        Self {
+            domain,
+            apart: CLEARS | WRITES | OTHERS,
+            polled: false,
+            threads: 1,
+            depth: LIBRARY_DEPTH,
+        }
     }
 
     pub(crate) fn polled(self, polled: bool) -> Self {
@@ -82,6 +98,11 @@ impl Route {
     /// The most that one reactor should use for it.
     pub fn threads(&self) -> u16 {
         self.threads
+    }
+
+    /// The most operations that one reactor should have with those threads.
+    pub fn depth(&self) -> u16 {
+        self.depth
     }
 }
 

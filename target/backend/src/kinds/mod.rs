@@ -41,10 +41,12 @@ pub mod block;
 pub mod file;
 pub mod null;
 pub mod passthrough;
+pub mod rbd;
 
 use self::passthrough::protected;
 
 kinds! {
+    Rbd in rbd,
     File in file,
     Block in block,
     Passthrough in passthrough,

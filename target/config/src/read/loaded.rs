@@ -7,7 +7,7 @@ use nvme::{Nqn, Nsid};
 
 use super::field::Result;
 use crate::diagnostic::{Diagnostic, Location};
-use crate::model::{Api, Config, EngineOptions, Options, Pool, Tls};
+use crate::model::{Api, Ceph, Config, EngineOptions, Options, Pool, Tls};
 
 /// An included file that is not served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,7 @@ pub struct Loaded {
     pub pools: Vec<Pool>,
     pub api: Option<Api>,
     pub tls: Tls,
+    pub ceph: Ceph,
     pub(super) included: HashSet<PathBuf>,
 }
 
@@ -38,7 +39,7 @@ impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
         let (warnings, skipped, options, engine_options, rdma_overrides, included) =
             Default::default();
-        let (pools, api, tls) = Default::default();
+        let (pools, api, tls, ceph) = Default::default();
         Self {
             config,
             warnings,
@@ -49,6 +50,7 @@ impl From<Config> for Loaded {
             pools,
             api,
             tls,
+            ceph,
             included,
         }
     }

@@ -1,5 +1,6 @@
 //! From files to a [`Config`].
 
+mod ceph;
 mod engine;
 mod field;
 mod host;
@@ -73,6 +74,7 @@ impl Reader {
         loaded.rdma_overrides = top.read("engine", engine::rdma_overrides)?.unwrap_or_default();
         loaded.pools = top.each("pools", keys::POOL, pool::read)?;
         unique::check_pools(&loaded.pools)?;
+        loaded.ceph = top.read("ceph", ceph::read)?.unwrap_or_default();
         loaded.api = top.read("api", pool::api)?;
         for file in top.read("include", include::list)?.unwrap_or_default() {
             match include::read(&file, &loaded.config.listeners, &mut notes) {

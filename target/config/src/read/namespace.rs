@@ -1,24 +1,34 @@
 //! A namespace, and its store.
 
-use backend::{Cache, Spec};
+use backend::{Cache, Spec, rbd};
 use nvme::Nqn;
 use uuid::Uuid;
 
 use super::field::{Field, Result, Section};
 use super::notes::Notes;
-use super::rate;
+use super::{ceph, rate};
+use crate::identity;
 use crate::model::{Namespace, Options, Store};
 
 pub fn read(section: &Section, nqn: &Nqn, notes: &mut Notes) -> Result<Namespace> {
     let flag = |name| section.read(name, Field::flag).map(Option::unwrap_or_default);
     let (read_only, shared) = (flag("read_only")?, flag("shared")?);
-    let usual = Namespace::new(nqn, section.need("id").nsid()?, store(section, read_only, shared)?);
+    let mut usual =
+        Namespace::new(nqn, section.need("id").nsid()?, store(section, read_only, shared)?);
+    let image = match &usual.store {
+        Store::Path(spec) => rbd::name_in(&spec.path),
+        Store::Null { .. } => None,
+    };
+    let is_image = image.is_some();
+    if let Some((pool, Some(image))) = image {
+        (usual.uuid, usual.nguid) = identity::of_image(nqn, usual.id, pool, image);
+    }
     let options = Options {
         raw: section.read("format", |field| field.choice(&[true]))?.is_some(),
         preallocate: flag("preallocate")?,
         passthrough: flag("passthrough")?,
-        own_uuid: section.written("uuid").is_some(),
-        own_nguid: section.written("nguid").is_some(),
+        own_uuid: is_image || section.written("uuid").is_some(),
+        own_nguid: is_image || section.written("nguid").is_some(),
     };
     if options.preallocate && (read_only || section.written("path").is_none()) {
         let cause = "only a file that hosts may write can be preallocated";
@@ -45,7 +55,13 @@ pub fn read(section: &Section, nqn: &Nqn, notes: &mut Notes) -> Result<Namespace
         eui64: section.read("eui64", hexadecimal)?.unwrap_or(usual.eui64),
         ana_group: section.read("ana_group", Field::number)?.unwrap_or(usual.ana_group),
         rate: rate::read(section, notes)?,
-        location: Some(section.get("path").map_or(&section.location, |path| path.location).clone()),
+        location: Some(
+            section
+                .get("path")
+                .or(section.get("rbd"))
+                .map_or(&section.location, |path| path.location)
+                .clone(),
+        ),
         ..usual
     })
 }
@@ -58,6 +74,11 @@ fn store(section: &Section, read_only: bool, shared: bool) -> Result<Store> {
     })?;
     let cache = section
         .read("cache", |field| field.choice(&[Cache::Auto, Cache::Direct, Cache::Buffered]))?;
+    if let Some(image) = section.written("rbd") {
+        refuse_beside_image(section)?;
+        let (path, cache) = (ceph::image(image)?, Cache::default());
+        return Ok(Store::Path(Spec { path, size, block_size, cache, read_only, shared }));
+    }
     if shared && cache == Some(Cache::Buffered) {
         return Err(section.need("cache").invalid(
             "a shared namespace must be direct, or each target would serve its own stale cache",
@@ -90,6 +111,21 @@ fn store(section: &Section, read_only: bool, shared: bool) -> Result<Store> {
             "remove it: `path` decides the rest",
         )),
     }
+}
+
+fn refuse_beside_image(section: &Section) -> Result<()> {
+    let cures = [
+        ("path", "remove one of them"),
+        ("backend", "remove one of them"),
+        ("shared", "remove it: targets share an image through `ceph.group`"),
+        ("cache", "remove it: an image is always served without a cache"),
+        ("preallocate", "remove it, and make the image with `rbd create --thick-provision`"),
+        ("passthrough", "remove it: only an NVMe namespace can be passed through"),
+    ];
+    cures.into_iter().try_for_each(|(key, cure)| match section.written(key) {
+        Some(field) => Err(field.error(format!("`{key}` cannot go with `rbd`"), cure)),
+        None => Ok(()),
+    })
 }
 
 fn hexadecimal<const N: usize>(field: Field) -> Result<[u8; N]> {

@@ -1,12 +1,23 @@
 //! Pools, and the API that makes volumes in them.
 
+use super::ceph;
 use super::field::{Field, Result, Section};
 use crate::model::{Api, Pool};
 use crate::{check_name, keys};
 
 pub fn read(section: Section) -> Result<Pool> {
     let name = section.need("name").parse(|text| check_name(text).map(|()| text.into()))?;
-    let pool = Pool::new(name, section.need("path").path()?);
+    let path = match (section.written("path"), section.written("rbd_pool")) {
+        (Some(path), None) => path.path()?,
+        (None, Some(pool)) => ceph::pool(pool)?,
+        (None, None) => {
+            return Err(section.error("`path` is missing", "name a folder, or give `rbd_pool`"));
+        }
+        (Some(_), Some(pool)) => {
+            return Err(pool.error("a pool has both `path` and `rbd_pool`", "remove one of them"));
+        }
+    };
+    let pool = Pool::new(name, path);
     let ratio = |text: &str| {
         let ratio = text.parse().ok().filter(|own: &f64| own.is_finite() && *own > 0.0);
         ratio.ok_or("give a number above 0; 1 allows no overcommitment".into())

@@ -48,7 +48,10 @@ pub fn check(config: &Config) -> Result<()> {
 pub fn check_pools(pools: &[Pool]) -> Result<()> {
     once(pools.iter().map(|own| (&own.name, &own.location)), |name| format!("the pool `{name}`"))?;
     once(pools.iter().map(|own| (&own.path, &own.location)), |path| {
-        format!("the folder {}", path.display())
+        match backend::rbd::name_in(path) {
+            Some((pool, _)) => format!("the Ceph pool `{pool}`"),
+            None => format!("the folder {}", path.display()),
+        }
     })
 }
 

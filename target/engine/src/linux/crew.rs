@@ -1,5 +1,6 @@
 //! Threads for the operations that a [`Route`] keeps from the ring. Each failure domain has its own
-//! crew on each reactor, so one that stalls holds up no other.
+//! crew on each reactor, so one that stalls holds up no other. For a store whose library has threads
+//! of its own, the crew only starts each operation, and the library's thread reports its end.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use backend::{Clear, Op, Route};
+use backend::{Clear, Library, Op, Route};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use memory::Memory;
 use rustc_hash::FxHashMap;
@@ -19,15 +20,19 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::ring::{Done, Source};
 use crate::shortage::THREAD_SHORTAGE;
 
-/// Operations that one crew has been handed. The rest wait on the reactor, within its pool.
-const HANDED_OVER: u32 = 128;
 const RESULTS: usize = 1024;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 const STACK_BYTES: usize = 128 << 10;
 
+/// How a crew reaches a store.
+pub enum Way {
+    File(Arc<File>),
+    Library(Arc<dyn Library>),
+}
+
 pub struct Errand {
     pub request: u32,
-    pub file: Arc<File>,
+    pub way: Arc<Way>,
     pub op: Op,
 }
 
@@ -51,6 +56,8 @@ struct Crew {
     shift: Arc<Shift>,
     backlog: VecDeque<Errand>,
     most_threads: u32,
+    /// The errands that may be open. The rest wait on the reactor, within its pool.
+    depth: u32,
     stores: u32,
 }
 
@@ -79,10 +86,17 @@ impl Crews {
 
     pub fn add_store(&mut self, route: Route) {
         let crew = self.by_domain.entry(route.failure_domain()).or_insert_with(|| {
-            let (errands, taken) = bounded(HANDED_OVER as usize);
+            let (errands, taken) = bounded(route.depth().into());
             let (domain, (threads, open, backlog)) = (route.failure_domain(), Default::default());
             let shift = Shift { domain, errands: taken, threads, open }.into();
-            Crew { errands, shift, backlog, most_threads: 0, stores: 0 }
+            Crew {
+                errands,
+                shift,
+                backlog,
+                most_threads: 0,
+                depth: route.depth().into(),
+                stores: 0,
+            }
         });
         crew.most_threads = crew.most_threads.max(route.threads().into());
         crew.stores += 1;
@@ -99,7 +113,7 @@ impl Crews {
     /// Returns false if its crew has no thread, and none can be had.
     pub fn start(&mut self, route: Route, errand: Errand) -> bool {
         let crew = self.by_domain.get_mut(&route.failure_domain()).expect("it was added");
-        if crew.shift.open.load(SeqCst) == HANDED_OVER {
+        if crew.shift.open.load(SeqCst) == crew.depth {
             crew.backlog.push_back(errand);
             return true;
         }
@@ -147,13 +161,13 @@ impl Crew {
 }
 
 impl Shift {
-    fn work(&self, base: &Base) {
+    fn work(&self, base: &Arc<Base>) {
         // It has inherited its reactor's one processor.
         let all = rustix::thread::sched_getaffinity(Some(rustix::process::getpid()));
         let _ = all.and_then(|all| rustix::thread::sched_setaffinity(None, &all));
         loop {
             match self.errands.recv_timeout(IDLE_LIFE) {
-                Ok(errand) => self.finish(errand, base),
+                Ok(errand) => self.run(errand, base),
                 Err(RecvTimeoutError::Timeout) if !self.leave() => {}
                 Err(_) => return,
             }
@@ -167,13 +181,29 @@ impl Shift {
         !needed
     }
 
-    fn finish(&self, Errand { request, file, op }: Errand, base: &Base) {
-        let result = perform(&file, op, &base.pool);
-        // Before the store can be retired, so that its own thread is the one to close it.
-        drop(file);
+    fn run(&self, Errand { request, way, op }: Errand, base: &Arc<Base>) {
+        let domain = self.domain;
+        match &*way {
+            Way::File(file) => {
+                let result = perform(file, op, &base.pool);
+                // Before the store can be retired, so that its own thread is the one to close it.
+                drop(way);
+                base.report(domain, request, result);
+            }
+            Way::Library(library) => {
+                let own = base.clone();
+                let ending = Box::new(move |result| own.report(domain, request, result));
+                library.start(op, &base.pool, ending);
+            }
+        }
+    }
+}
+
+impl Base {
+    fn report(&self, domain: u64, request: u32, result: i32) {
         let done = Done { source: Source::Disk(request), result, extra: 0 };
-        if base.results.send((self.domain, done)).is_ok() && !base.rung.swap(true, SeqCst) {
-            let _ = rustix::io::write(&base.bell, &1u64.to_ne_bytes());
+        if self.results.send((domain, done)).is_ok() && !self.rung.swap(true, SeqCst) {
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         }
     }
 }

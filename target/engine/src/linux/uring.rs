@@ -1,7 +1,6 @@
 //! The [`Ring`] on io_uring.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, LazyLock};
@@ -14,7 +13,7 @@ use io_uring::{IoUring, cqueue, opcode};
 use memory::{Memory, Span};
 use zerocopy::IntoBytes;
 
-use super::crew::{Crews, Errand, fallocate_mode};
+use super::crew::{Crews, Errand, Way, fallocate_mode};
 use super::polled::Polled;
 use super::socket::Socket;
 use crate::message::ReactorHandle;
@@ -74,14 +73,14 @@ struct Attached {
     fd: Fd,
     route: Route,
     /// Only if it may need a crew.
-    file: Option<Arc<File>>,
+    way: Option<Arc<Way>>,
     /// Its drive among those that are polled.
     polled: Option<u8>,
 }
 
 impl Attached {
     fn none() -> Self {
-        Self { fd: Fd(-1), route: Route::default(), file: None, polled: None }
+        Self { fd: Fd(-1), route: Route::default(), way: None, polled: None }
     }
 }
 
@@ -153,24 +152,24 @@ impl Uring {
         self.sockets[queue as usize].as_mut().expect("the socket is open")
     }
 
-    fn set_file(&mut self, place: usize, own: Option<(&Arc<File>, Route)>) {
+    fn set_file(&mut self, place: usize, own: Option<(RawFd, Way, Route)>) {
         self.files.resize_with(self.files.len().max(place + 1), Attached::none);
-        let (fd, route) = own.map_or((-1, Route::default()), |(file, to)| (file.as_raw_fd(), to));
-        let file = own.filter(|_| route.threads() > 0).map(|(file, _)| file.clone());
-        file.iter().for_each(|_| self.crews.add_store(route));
+        let (fd, route) = own.as_ref().map_or((-1, Route::default()), |own| (own.0, own.2));
+        let way = own.filter(|_| route.threads() > 0).map(|(_, way, _)| Arc::new(way));
+        way.iter().for_each(|_| self.crews.add_store(route));
         let ring = self.ring.as_raw_fd();
         let polled = route.is_polled().then(|| self.polled.add_store(route.failure_domain(), ring));
-        let new = Attached { fd: Fd(fd), route, file, polled: polled.flatten() };
+        let new = Attached { fd: Fd(fd), route, way, polled: polled.flatten() };
         let old = std::mem::replace(&mut self.files[place], new);
         old.polled.inspect(|&drive| self.polled.remove_store(drive));
-        old.file.inspect(|_| self.crews.remove_store(old.route));
+        old.way.inspect(|_| self.crews.remove_store(old.route));
     }
 
     #[inline(never)]
     fn hand_to_crew(&mut self, request: u32, place: usize, op: Op) {
-        let Attached { route, file, .. } = &self.files[place];
-        let file = file.clone().expect("its route has threads");
-        if !self.crews.start(*route, Errand { request, file, op }) {
+        let Attached { route, way, .. } = &self.files[place];
+        let way = way.clone().expect("its route has threads");
+        if !self.crews.start(*route, Errand { request, way, op }) {
             self.postpone(request);
         }
     }
@@ -317,7 +316,13 @@ impl Ring for Uring {
     fn attach(&mut self, store: u32, shared: &Store) {
         for (place, file) in (store as usize * 2..).zip(shared.files(self.reactor).iter().flatten())
         {
-            self.set_file(place, Some((file, shared.route())));
+            self.set_file(
+                place,
+                Some((file.as_raw_fd(), Way::File(Arc::clone(file)), shared.route())),
+            );
+        }
+        if let Some(library) = shared.library() {
+            self.set_file(store as usize * 2, Some((-1, Way::Library(library), shared.route())));
         }
     }
 

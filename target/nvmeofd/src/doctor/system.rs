@@ -77,6 +77,9 @@ pub fn stores(loaded: Loaded) -> (Vec<Finding>, Vec<u64>) {
         let (Store::Path(spec), Some(Found { description, .. })) = (&namespace.store, found) else {
             continue;
         };
+        if backend::remote_domain(&spec.path).is_some() {
+            continue;
+        }
         let folder = || Some(spec.path.parent()?.metadata().ok()?.dev());
         disks.extend(description.home.failure_domain().or_else(folder));
         findings.extend(backend::why_buffered(spec, description).map(|why| {

@@ -92,7 +92,10 @@ impl Local {
 
 impl Stores for Local {
     fn domain_on_path(&self, path: &Path, position: usize) -> Option<u64> {
-        self.mounts.table().domain_on_path(path, position)
+        match backend::remote_domain(path) {
+            Some(domain) => (position == 0).then_some(domain),
+            None => self.mounts.table().domain_on_path(path, position),
+        }
     }
 
     fn describe(&self, spec: &Spec, options: Options) -> Result<Found, Problem> {
@@ -117,6 +120,9 @@ impl Stores for Local {
         })?;
         let open =
             |time| backend::open(spec, description, id, self.reactors, Instant::now() + time);
+        if backend::remote_domain(&spec.path).is_some() {
+            return open(patience);
+        }
         let is_marked = || self.mark.get().is_some_and(|mark| mark.is_on(spec, description));
         let opened = match is_marked() {
             true => self.take_over(spec, patience, is_marked, open)?,
@@ -139,7 +145,9 @@ impl Stores for Local {
 
     fn anchor(&self, store: &Store, spec: &Spec, bytes: u64) -> Result<(), Problem> {
         store.anchor(spec, bytes)?;
-        self.watches.iter().for_each(|watches| watches.add(store.id, &spec.path));
+        if backend::remote_domain(&spec.path).is_none() {
+            self.watches.iter().for_each(|watches| watches.add(store.id, &spec.path));
+        }
         Ok(())
     }
 

@@ -61,6 +61,7 @@ pub fn run(
     failed: impl FnOnce(&Failure),
 ) -> Result<()> {
     start::raise_limits();
+    backend::rbd::configure(loaded.ceph.settings());
     let closer = Closer::start().map_err(system("start the closer"));
     let process = Process::new(&log);
     let workers = process.workers.clone();
@@ -68,6 +69,7 @@ pub fn run(
         .as_ref()
         .map_err(Failure::clone)
         .and_then(|_| live(loaded, file, &succession, process, log));
+    backend::rbd::close_all();
     // Standard error may be unread, so a failure is told along with the log.
     let failure = outcome.clone().err().inspect(failed);
     let logged = backlog.finish(move || failure.iter().for_each(|own| _ = own.report()));

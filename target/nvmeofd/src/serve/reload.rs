@@ -132,13 +132,13 @@ impl Reloader<'_> {
         ))?;
         let (file, old) = (file.to_owned(), Config::clone(&self.settings.config()));
         let ((tell, told), nics) = (oneshot::channel(), self.settings.nics().clone());
-        let api = self.settings.api().cloned();
+        let (api, ceph) = (self.settings.api().cloned(), self.settings.ceph().clone());
         let load = move || {
             let mut loaded = Reader::new().tolerant().load(&file)?;
             sizing::reactors(&loaded.config.engine)?;
             doctor::tls(&loaded).and_then(doctor::Finding::into_error).map_or(Ok(()), Err)?;
             sizing::fit_limits(&mut loaded);
-            let needs_restart = keep_fixed(&old, &nics, &api, &mut loaded);
+            let needs_restart = keep_fixed(&old, &nics, &api, &ceph, &mut loaded);
             let credentials = api.as_ref().map(Credentials::read).transpose()?;
             let _ = tell.send(Extras { needs_restart, credentials });
             Ok(loaded)

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use config::{Api, Config, Loaded, Pool, Tls};
+use config::{Api, Ceph, Config, Loaded, Pool, Tls};
 
 use crate::nic::Wishes;
 
 pub struct Settings {
     nics: Wishes,
     api: Option<Api>,
+    ceph: Ceph,
     pools: RefCell<Vec<Pool>>,
     tls: RefCell<Rc<Tls>>,
     file: Option<PathBuf>,
@@ -29,6 +30,7 @@ impl Settings {
             stall_timeout,
             nics: Wishes::new(loaded),
             api: loaded.api.clone(),
+            ceph: loaded.ceph.clone(),
             tls: Rc::new(loaded.tls.clone()).into(),
             pools: loaded.pools.clone().into(),
         }
@@ -51,6 +53,11 @@ impl Settings {
     /// As it was at the start.
     pub fn api(&self) -> Option<&Api> {
         self.api.as_ref()
+    }
+
+    /// As it was at the start.
+    pub fn ceph(&self) -> &Ceph {
+        &self.ceph
     }
 
     pub fn pools(&self) -> Vec<Pool> {
@@ -78,6 +85,7 @@ pub fn keep_fixed(
     old: &Config,
     nics: &Wishes,
     api: &Option<Api>,
+    ceph: &Ceph,
     loaded: &mut Loaded,
 ) -> Vec<String> {
     fn keep<T: Clone + PartialEq>(name: &str, old: &T, new: &mut T) -> Option<String> {
@@ -88,6 +96,7 @@ pub fn keep_fixed(
         keep("state_dir", &old.state_dir, &mut new.state_dir),
         keep("metrics", &old.metrics, &mut new.metrics),
         keep("api", api, &mut loaded.api),
+        keep("ceph", ceph, &mut loaded.ceph),
         keep("engine.cpus", &old.engine.cpus, &mut new.engine.cpus),
         keep("engine.memory", &old.engine.memory, &mut new.engine.memory),
         keep(

@@ -170,7 +170,11 @@ async fn patiently<T>(
 async fn lock(workers: &Workers, path: PathBuf) -> std::result::Result<Mark, Refused> {
     let (folder, other) =
         (path.display().to_string(), "choose another with `state_dir` or --state-dir");
-    let lock = move || Mark::of(state::lock(&path)?);
+    let lock = move || {
+        let folder = state::lock(&path)?;
+        backend::rbd::succeed(&path, folder)?;
+        Mark::of(folder)
+    };
     workers.blocking(lock).await.map_err(|error| {
         let in_use = error.kind() == ErrorKind::WouldBlock;
         let failure = match in_use {

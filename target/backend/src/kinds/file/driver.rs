@@ -40,7 +40,13 @@ impl Driver for Files {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { grows: true, any_block_size: true, known_by_path: true, shares_reading: true }
+        Abilities {
+            grows: true,
+            any_block_size: true,
+            known_by_path: true,
+            shares_reading: true,
+            tells_of_growth: false,
+        }
     }
 
     fn details(&self, spec: &Spec, description: &Description) -> Option<Details> {
@@ -104,7 +110,7 @@ fn describe_unborn(spec: &Spec) -> Result<Description, Problem> {
     let real = folder.join(name);
     let (identity, block_size) =
         (real.display().to_string(), spec.block_size.unwrap_or(DEFAULT_BLOCK_SIZE));
-    check_size(spec, 0, block_size)?;
+    spec.check_size(0, block_size)?;
     Ok(Description {
         kind: Kind::File,
         home: Site::Unborn(real),
@@ -120,7 +126,7 @@ fn describe(spec: &Spec, metadata: &Metadata) -> Result<Description, Problem> {
     let file = File::open(&spec.path).map_err(failed)?;
     let block_size =
         spec.block_size.or_else(|| sniff::block_size(&file)).unwrap_or(DEFAULT_BLOCK_SIZE);
-    check_size(spec, metadata.len(), block_size)?;
+    spec.check_size(metadata.len(), block_size)?;
     if (spec.cache == Cache::Direct || spec.shared)
         && let Some(why) = direct_obstacle(&spec.path, block_size)
     {
@@ -134,22 +140,6 @@ fn describe(spec: &Spec, metadata: &Metadata) -> Result<Description, Problem> {
         bytes: Some(metadata.len()),
         block_size,
     })
-}
-
-fn check_size(spec: &Spec, present: u64, block_size: u32) -> Result<(), Problem> {
-    let wanted = spec.size.unwrap_or(0);
-    if spec.read_only && wanted > present {
-        return Err(Problem::unfit(
-            &spec.path,
-            "is smaller than `size`, and read-only",
-            "remove `size`",
-        ));
-    }
-    if wanted.max(present) < block_size.into() {
-        let cure = format!("give a `size` of at least {block_size} bytes");
-        return Err(Problem::unfit(&spec.path, "is smaller than one block", cure));
-    }
-    Ok(())
 }
 
 /// Why a file cannot be served with O_DIRECT at this block size, if it cannot.
