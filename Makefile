@@ -8,7 +8,7 @@ NEWEST_SUITE ?= trixie-backports
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo test test-api test-newest-kernel lint compat soak planted fuzz bench bench-core bench-pauses bench-peer bench-scale footprint package test-package schema
+.PHONY: all demo test test-api test-ceph test-newest-kernel lint compat soak planted fuzz bench bench-ceph bench-core bench-pauses bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -21,6 +21,11 @@ demo: all
 test:
 	@scripts/setup build lab ceph
 	cargo test --locked --workspace --no-fail-fast
+
+# Against BlueStore on a file, with cephx and only the caps that docs/ceph.md asks for.
+test-ceph:
+	@scripts/setup build lab ceph
+	LAB_CEPH=durable cargo test --locked --workspace --test lab -- ceph::
 
 # Built as the tests are, so that one build serves both.
 test-api:
@@ -77,6 +82,12 @@ bench-peer: all
 	@scripts/setup compat
 	cargo build --locked --release -p standin -p wire --lib --example tcp_load
 	python3 initiator-tests/bench/peer/compare.py $(if $(SPDK),--spdk '$(SPDK)') $(if $(ONLY),--only '$(ONLY)') $(OPTIONS)
+
+# With SPDK=folder, also beside that build's RBD bdev.
+bench-ceph: all
+	@scripts/setup bench ceph
+	cargo build --locked --release -p standin -p wire --lib --example tcp_load
+	python3 initiator-tests/bench/peer/ceph.py $(if $(SPDK),--spdk '$(SPDK)') $(OPTIONS)
 
 bench-scale: all
 	cargo build --locked --release -p simulation --example scale

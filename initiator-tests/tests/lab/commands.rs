@@ -47,7 +47,11 @@ fn on_a_backend(which: usize) {
 }
 
 fn every_command(transport: Transport, keys: &str) {
-    let target = Target::serving(transport, &subsystem(&[keys]));
+    run_every_command(&Target::serving(transport, &subsystem(&[keys])));
+}
+
+/// On its only namespace, of 128 MiB. Returns what the first MiB then holds.
+pub fn run_every_command(target: &Target) -> Vec<u8> {
     let mut host = Host::new(target.endpoint, 1);
     host.block_size = target.namespace(1)["block_size"].as_u64().unwrap() as usize;
     let (size, mut model) = (host.block_size, pattern(1, MIB));
@@ -131,6 +135,7 @@ fn every_command(transport: Transport, keys: &str) {
         .ok();
     [0, MIB / 2].into_iter().for_each(|start| model[start..][..MIB / 4].fill(0));
     assert!(host.read(1, 0, MIB) == model);
+    model
 }
 
 fn the_null_backend_keeps_nothing(transport: Transport) {
