@@ -38,7 +38,7 @@ impl Patience {
     }
 }
 
-pub const STALL_CURE: &str = "check its disk or its file server";
+pub const STALL_CURE: &str = "check its disk, its file server or its cluster";
 
 pub fn no_answer(path: &Path) -> Problem {
     Problem::new(ProblemKind::Missing, format!("{} does not answer", path.display()), STALL_CURE)

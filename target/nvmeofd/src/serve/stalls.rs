@@ -10,7 +10,7 @@ use slog::{Logger, error, info};
 use super::reactors::Reactors;
 use super::world::Catalog;
 
-pub const CURE: &str = "check its disk or its file server";
+pub const CURE: &str = "check its disk, its file server or its cluster";
 
 pub struct StallLog {
     catalog: Rc<Catalog>,
