@@ -39,4 +39,4 @@ pub use examine::{Examination, examine};
 pub use flush::Stopped;
 pub use opening::Open;
 pub use wanted::{flush_cure, title};
-pub use world::{Files, Found, Machine, Stores, World};
+pub use world::{Files, Found, Machine, Stores, World, read_one_by_one};

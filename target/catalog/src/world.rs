@@ -85,13 +85,7 @@ pub trait Files {
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
     /// Each of its files whose name ends in `.json`. One that is removed meanwhile is left out.
     fn read_all(&self, folder: &Path) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
-        let files = self.list(folder)?.into_iter();
-        let files = files.filter(|file| file.extension().is_some_and(|end| end == "json"));
-        let read = |file: PathBuf| match self.read(&file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            other => Some(other.map(|bytes| (file, bytes))),
-        };
-        files.filter_map(read).collect()
+        read_one_by_one(self, folder)
     }
     fn write(&self, file: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Without first truncating it, so it needs no room that the file does not have.
@@ -105,4 +99,18 @@ pub trait Files {
     /// A folder's note in memory, which outlasts this process and needs nothing of that folder.
     fn read_note(&self, folder: &Path) -> Option<Vec<u8>>;
     fn write_note(&self, folder: &Path, bytes: Option<&[u8]>) -> io::Result<()>;
+}
+
+/// What [`Files::read_all`] does by default.
+pub fn read_one_by_one(
+    machine: &(impl Files + ?Sized),
+    folder: &Path,
+) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+    let files = machine.list(folder)?.into_iter();
+    let files = files.filter(|file| file.extension().is_some_and(|end| end == "json"));
+    let read = |file: PathBuf| match machine.read(&file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        other => Some(other.map(|bytes| (file, bytes))),
+    };
+    files.filter_map(read).collect()
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::context::Context;
-use crate::library::{Raw, RawOption, Text, c_text, check, functions, text_at, text_in};
+use crate::library::{Raw, RawOption, Text, c_text, check, functions, go_on, text_at, text_in};
 use crate::pool::Pool;
 
 const OPTION_FEATURES_SET: c_int = 8;
@@ -47,6 +47,11 @@ impl Image {
     /// It watches its header, and so learns of changes that others make.
     pub fn open(pool: &Pool, name: &str) -> io::Result<Self> {
         Self::open_by(functions().rbd_open, pool, name, None)
+    }
+
+    /// As [`open`](Self::open), also in the trash.
+    pub fn open_by_id(pool: &Pool, id: &str) -> io::Result<Self> {
+        Self::open_by(functions().rbd_open_by_id, pool, id, None)
     }
 
     /// It leaves no trace in the cluster, and does not learn of changes.
@@ -99,9 +104,6 @@ impl Image {
 
     /// Grows it. A smaller size is refused.
     pub fn resize(&self, bytes: u64) -> io::Result<()> {
-        extern "C" fn go_on(_: u64, _: u64, _: Raw) -> c_int {
-            0
-        }
         // SAFETY: the image is open, and the callback uses no argument.
         check(unsafe { (functions().rbd_resize2)(self.raw, bytes, false, go_on, null_mut()) })
             .map(drop)

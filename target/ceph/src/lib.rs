@@ -6,24 +6,32 @@
 #![allow(unsafe_code)]
 
 mod client;
+mod clones;
 mod context;
+mod extents;
 mod image;
 mod library;
 mod lock;
 mod omap;
 mod pool;
+mod presence;
 mod room;
 mod transfer;
+mod trash;
 mod watch;
 
 pub use client::Client;
+pub use clones::{Snapshots, clone_image, flatten};
+pub use extents::Extents;
 pub use image::Image;
 pub use library::{exit_if_loaded, is_library_missing, load};
 pub use lock::Lock;
 pub use omap::Change;
 pub use pool::Pool;
+pub use presence::is_watched;
 pub use room::Room;
 pub use transfer::Transfer;
+pub use trash::{Trash, remove_image};
 pub use watch::Watch;
 
 /// The errno of every call that a client makes to an OSD once it is on the blocklist.

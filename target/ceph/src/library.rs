@@ -27,6 +27,28 @@ pub(crate) struct RawOption {
     pub source: c_int,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct RawSnapshot {
+    pub id: u64,
+    pub bytes: u64,
+    pub name: Text,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct RawTrashed {
+    pub id: OwnedText,
+    pub name: OwnedText,
+    pub source: c_int,
+    pub times: [libc::time_t; 2],
+}
+
+/// For a call that tells of its progress.
+pub(crate) extern "C" fn go_on(_: u64, _: u64, _: Raw) -> c_int {
+    0
+}
+
 macro_rules! functions {
     ($($file:literal { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
         pub(crate) struct Functions {
@@ -84,6 +106,7 @@ functions! {
         fn rados_watch_check(Raw, u64) -> c_int;
         fn rados_unwatch2(Raw, u64) -> c_int;
         fn rados_watch_flush(Raw) -> c_int;
+        fn rados_notify2(Raw, Text, Text, c_int, u64, *mut OwnedText, *mut usize) -> c_int;
         fn rados_notify_ack(Raw, Text, u64, u64, Text, c_int) -> c_int;
         fn rados_aio_notify(Raw, Text, Raw, Text, c_int, u64, *mut OwnedText, *mut usize) -> c_int;
         fn rados_aio_create_completion2(Raw, Option<extern "C" fn(Raw, Raw)>, *mut Raw) -> c_int;
@@ -114,6 +137,22 @@ functions! {
         fn rbd_aio_read(Raw, u64, usize, *mut u8, Raw) -> c_int;
         fn rbd_aio_write(Raw, u64, usize, *const u8, Raw) -> c_int;
         fn rbd_aio_write_zeroes(Raw, u64, usize, Raw, c_int, c_int) -> c_int;
+        fn rbd_open_by_id(Raw, Text, *mut Raw, Text) -> c_int;
+        fn rbd_get_flags(Raw, *mut u64) -> c_int;
+        fn rbd_get_overlap(Raw, *mut u64) -> c_int;
+        fn rbd_diff_iterate2(Raw, Text, u64, u64, u8, u8, extern "C" fn(u64, usize, c_int, Raw) -> c_int, Raw) -> c_int;
+        fn rbd_snap_create2(Raw, Text, u32, extern "C" fn(u64, u64, Raw) -> c_int, Raw) -> c_int;
+        fn rbd_snap_list(Raw, *mut RawSnapshot, *mut c_int) -> c_int;
+        fn rbd_snap_list_end(*mut RawSnapshot);
+        fn rbd_snap_get_trash_namespace(Raw, u64, OwnedText, usize) -> c_int;
+        fn rbd_snap_remove_by_id(Raw, u64) -> c_int;
+        fn rbd_clone3(Raw, Text, Text, Raw, Text, Raw) -> c_int;
+        fn rbd_flatten(Raw) -> c_int;
+        fn rbd_remove(Raw, Text) -> c_int;
+        fn rbd_trash_move(Raw, Text, u64) -> c_int;
+        fn rbd_trash_list(Raw, *mut RawTrashed, *mut usize) -> c_int;
+        fn rbd_trash_list_cleanup(*mut RawTrashed, usize);
+        fn rbd_trash_remove(Raw, Text, bool) -> c_int;
         fn rbd_lock_acquire(Raw, c_int) -> c_int;
         fn rbd_lock_release(Raw) -> c_int;
         fn rbd_lock_break(Raw, c_int, Text) -> c_int;

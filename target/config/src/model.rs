@@ -78,6 +78,7 @@ impl Ceph {
     pub fn settings(&self) -> rbd::Settings {
         let mut settings = rbd::Settings::new(self.config.clone(), self.user.clone());
         settings.leased = self.group.is_some();
+        settings.group = self.group.as_ref().map(|own| format!("{}/{}", own.pool, own.name));
         settings
     }
 }

@@ -146,7 +146,7 @@ impl<W: Front> Volumes<W> {
             let looked = desk.common.apart(async move { watcher.inspect(id, None).await });
             desk.common.within(LOOK_PATIENCE, looked).await;
         }
-        self.view(&volume)
+        Ok(views::with_allocation(desk, self.view(&volume)?, LOOK_PATIENCE).await)
     }
 
     /// Also returns whether there are more.

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use config::Diagnostic;
 use controller::Transport;
@@ -136,4 +137,24 @@ pub fn view_volume<W: Front>(
         move_failure: kept.move_failure.clone(),
         listeners: listeners.map(config::Listener::key).collect(),
     }
+}
+
+/// Asks its pool for the room that a volume takes, if its store does not tell.
+pub async fn with_allocation<W: Front>(
+    desk: &Desk<W>,
+    mut view: VolumeView,
+    patience: Duration,
+) -> VolumeView {
+    let is_told = desk.common.view(view.volume.uuid).reading.room.is_some();
+    let visit = desk.current(&view.volume).and_then(|(_, pool)| desk.visit(&pool));
+    let (false, Ok(visit)) = (is_told, visit) else { return view };
+    let (common, images, file) = (desk.common.clone(), desk.images.clone(), view.path.clone());
+    let asked = desk.common.apart(async move {
+        // It bounds the threads that a stalled pool can take.
+        let _visit = visit;
+        common.world.blocking(move || images.allocated(&file)).await
+    });
+    view.allocated_bytes =
+        desk.common.within(patience, asked).await.flatten().flatten().unwrap_or(0);
+    view
 }

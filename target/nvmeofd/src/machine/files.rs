@@ -1,4 +1,4 @@
-//! Plain files. No change to one may land once the next process has the state folder.
+//! Plain files, and those of Ceph pools. No change to one may land once the next process has the state folder.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -6,45 +6,77 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use backend::rbd::pools;
 use catalog::Files;
 use engine::Closer;
 use uuid::Uuid;
 
-use super::Local;
+use super::{Local, is_in_ceph};
 
 /// Above this many files, one sync of each file system is quicker.
 const FEW_FILES: usize = 32;
 
 impl Files for Local {
     fn read(&self, file: &Path) -> io::Result<Vec<u8>> {
+        if is_in_ceph(file) {
+            return pools::read(file);
+        }
         std::fs::read(file)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        if is_in_ceph(folder) {
+            return pools::list(folder);
+        }
         std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
     }
 
+    fn read_all(&self, folder: &Path) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+        if !is_in_ceph(folder) {
+            return catalog::read_one_by_one(self, folder);
+        }
+        let mut files = pools::read_all(folder)?;
+        files.retain(|(file, _)| file.extension().is_some_and(|end| end == "json"));
+        Ok(files)
+    }
+
     fn write(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        if is_in_ceph(file) {
+            return pools::write(file, bytes);
+        }
         Closer::changing_file(file, || std::fs::write(file, bytes))
     }
 
     fn overwrite(&self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        if is_in_ceph(file) {
+            return pools::write(file, bytes);
+        }
         Closer::changing_file(file, || {
             File::options().write(true).create(true).truncate(false).open(file)?.write_all(bytes)
         })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        if is_in_ceph(from) {
+            return pools::rename(from, to);
+        }
         Closer::changing_file(to, || std::fs::rename(from, to))
     }
 
     fn remove(&self, file: &Path) -> io::Result<()> {
+        if is_in_ceph(file) {
+            return pools::remove(file);
+        }
         Closer::changing_file(file, || std::fs::remove_file(file))
     }
 
     fn sync(&self, paths: &[PathBuf]) -> io::Result<()> {
         let mut systems = HashSet::new();
         for path in paths {
+            if is_in_ceph(path) {
+                pools::sync(path);
+                continue;
+            }
             let file = File::open(path)?;
             if paths.len() <= FEW_FILES {
                 file.sync_all()?;

@@ -33,6 +33,10 @@ pub fn has_opened_remote_store() -> bool {
     OPENED_REMOTE_STORE.load(Relaxed)
 }
 
+fn is_in_ceph(path: &Path) -> bool {
+    backend::rbd::name_in(path).is_some()
+}
+
 /// The default one only looks.
 #[derive(Default)]
 pub struct Local {

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::driver::direct_obstacle;
 
-const PAGE_BYTES: usize = 4096;
+pub(crate) const PAGE_BYTES: usize = 4096;
 const BUFFER_BYTES: usize = 1 << 20;
 const EMPTYING_BYTES: u64 = 8 << 20;
 
@@ -103,13 +103,13 @@ pub fn copy(from: &Path, to: &Path, extents: &[Extent]) -> io::Result<u64> {
 }
 
 /// Directly where it can be, since cached pages would slow the direct writes of hosts.
-fn open(path: &Path, write: bool) -> io::Result<(File, bool)> {
+pub(crate) fn open(path: &Path, write: bool) -> io::Result<(File, bool)> {
     let direct = direct_obstacle(path, PAGE_BYTES as u32).is_none();
     let flags = if direct { libc::O_DIRECT } else { 0 };
     Ok((File::options().read(true).write(write).custom_flags(flags).open(path)?, direct))
 }
 
-fn write_sparsely(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Result<u64> {
+pub(crate) fn write_sparsely(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Result<u64> {
     let (is_zero, mut written) = (|page: &[u8]| *page == [0; PAGE_BYTES], 0);
     while let Some(zero) = bytes.chunks(PAGE_BYTES).next().map(is_zero) {
         let alike = bytes.chunks(PAGE_BYTES).take_while(|page| is_zero(page) == zero);

@@ -11,6 +11,7 @@ use ceph::Lock;
 use super::access::{Access, Held};
 use super::name::{failure_domain, image_in, path_of};
 use super::problems;
+use super::served::Listing;
 use super::session::locked;
 use crate::description::Reading;
 use crate::handle::{Grown, Handle};
@@ -30,12 +31,14 @@ pub struct OpenImage {
     /// The most that it is known to have had, since hosts are told of any growth. 0 until anchored.
     anchor_bytes: AtomicU64,
     news: Arc<AtomicBool>,
+    _listing: Listing,
 }
 
 impl OpenImage {
     pub fn new(access: Arc<Access>, id: String, path: &Path, news: Arc<AtomicBool>) -> Self {
         let domain = failure_domain(image_in(path).unwrap_or_default().0);
-        Self { access, id, domain, path: Mutex::new(path.into()), anchor_bytes: 0.into(), news }
+        let (_listing, path) = (Listing::new(path, &access), Mutex::new(path.into()));
+        Self { access, id, domain, path, anchor_bytes: 0.into(), news, _listing }
     }
 
     fn read(&self, held: &Held, path: &Path, met_end: bool) -> Result<Reading, Problem> {

@@ -36,6 +36,10 @@ pub fn configure(settings: Settings) {
     SETTINGS.get_or_init(|| settings);
 }
 
+pub(super) fn group() -> Option<String> {
+    SETTINGS.get()?.group.clone()
+}
+
 /// For a target that has just locked its state folder, and has opened no image. The client of the
 /// last process that had the folder will be fenced. It may block on the folder.
 pub fn succeed(path: &Path, folder: &File) -> io::Result<()> {

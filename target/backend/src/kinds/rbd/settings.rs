@@ -11,11 +11,13 @@ pub struct Settings {
     pub user: String,
     /// Images are served only while [the lease](super::Session::extend_lease) lasts.
     pub leased: bool,
+    /// `POOL/NAME`, with which pools of volumes are marked as the group's.
+    pub group: Option<String>,
 }
 
 impl Settings {
     pub fn new(config: PathBuf, user: String) -> Self {
-        Self { config, user, leased: false }
+        Self { config, user, leased: false, group: None }
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use super::access::Access;
+use super::pools;
 use super::session::locked;
 use super::sessions::remove_note;
 
@@ -36,7 +37,14 @@ pub fn close_all() -> bool {
     let close = |share: Vec<Weak<Access>>| {
         move || share.iter().filter_map(Weak::upgrade).for_each(|access| access.close())
     };
-    finish_by(deadline, shares.map(close)) && finish_by(deadline, [remove_note].into_iter())
+    finish_by(deadline, shares.map(close)) && finish_by(deadline, [leave].into_iter())
+}
+
+/// The note has the next process fence this one, and so take a pool that is still held.
+fn leave() {
+    if pools::release_all() {
+        remove_note();
+    }
 }
 
 fn finish_by<F: FnOnce() + Send + 'static>(
