@@ -27,7 +27,7 @@ class Bug:
     bug: str
     # Words of the assertion that must catch it.
     promise: str = ""
-    # Which one to run: engine or catalog.
+    # Which one to run: engine, catalog, volumes or group.
     simulation: str = "engine"
 
 

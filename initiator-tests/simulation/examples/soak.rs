@@ -13,6 +13,7 @@ const SIMULATIONS: &[(&str, Simulation)] = &[
     ("engine", |seed| simulation::run(seed).statuses.values().sum()),
     ("catalog", |seed| simulation::catalog::run(seed).commands),
     ("volumes", |seed| simulation::volumes::run(seed).commands),
+    ("group", |seed| simulation::group::run(seed).commands),
 ];
 
 fn main() -> ExitCode {
