@@ -1,46 +1,55 @@
 //! Cuts the buffers of one class into portions, front to back. A buffer is free again when its last
 //! portion is, so at worst each portion costs a whole one.
 
-use crate::portion::{Class, EIGHTHS, Portion};
+use std::num::NonZeroU32;
+
+use crate::portion::{Class, EIGHTHS};
 
 pub(crate) struct Carving {
     start: u32,
+    buffer_bytes: NonZeroU32,
+    eighth_bytes: u32,
     /// For each buffer, its portions that are out.
     out: Vec<u8>,
-    /// The buffer that is being cut, and the eighths that are left of it.
+    /// The place of the buffer that is being cut, where its rest starts, and the eighths of that.
     current: u32,
+    next: u32,
     left: u32,
 }
 
 impl Carving {
-    pub fn new(start: u32, buffers: u32) -> Self {
-        Self { start, out: vec![0; buffers as usize], current: start, left: 0 }
+    pub fn new(class: Class, start: u32, buffers: u32) -> Self {
+        let buffer_bytes = NonZeroU32::new(class.bytes()).expect("a buffer has bytes");
+        let (eighth_bytes, out) = (class.eighth_bytes(), vec![0; buffers as usize]);
+        Self { start, buffer_bytes, eighth_bytes, out, current: 0, next: start, left: 0 }
     }
 
-    fn place(&self, class: Class, offset: u32) -> u32 {
-        (offset - self.start) / class.bytes()
+    #[inline(always)]
+    fn place(&self, offset: u32) -> u32 {
+        (offset - self.start) / self.buffer_bytes
     }
 
-    #[inline(never)]
-    pub fn take(&mut self, portion: Portion, free: &mut Vec<u32>) -> Option<u32> {
-        if self.left < portion.eighths() {
-            (self.current, self.left) = (free.pop()?, EIGHTHS);
+    #[inline(always)]
+    pub fn take(&mut self, eighths: u32, free: &mut Vec<u32>) -> Option<u32> {
+        if self.left < eighths {
+            self.next = free.pop()?;
+            (self.current, self.left) = (self.place(self.next), EIGHTHS);
         }
-        let offset = self.current + (EIGHTHS - self.left) * portion.class().eighth_bytes();
-        let place = self.place(portion.class(), offset);
-        self.left -= portion.eighths();
-        self.out[place as usize] += 1;
+        let offset = self.next;
+        self.next += eighths * self.eighth_bytes;
+        self.left -= eighths;
+        self.out[self.current as usize] += 1;
         Some(offset)
     }
 
-    #[inline(never)]
-    pub fn give(&mut self, class: Class, offset: u32, free: &mut Vec<u32>) {
-        let place = self.place(class, offset);
-        self.out[place as usize] -= 1;
-        if self.out[place as usize] == 0 {
-            let buffer = self.start + place * class.bytes();
-            self.left = if buffer == self.current { 0 } else { self.left };
-            free.push(buffer);
+    #[inline(always)]
+    pub fn give(&mut self, offset: u32, free: &mut Vec<u32>) {
+        let place = self.place(offset);
+        let out = &mut self.out[place as usize];
+        *out -= 1;
+        if *out == 0 {
+            self.left = if place == self.current { 0 } else { self.left };
+            free.push(self.start + place * self.buffer_bytes.get());
         }
     }
 }

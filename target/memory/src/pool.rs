@@ -86,8 +86,9 @@ impl Buffers {
         });
         let zeroes = start_of(CLASSES, counts);
         let commands = zeroes + MAX_TRANSFER_BYTES;
-        let carvings =
-            std::array::from_fn(|class| Carving::new(start_of(class, counts), counts[class]));
+        let carvings = std::array::from_fn(|class| {
+            Carving::new(Class::ALL[class], start_of(class, counts), counts[class])
+        });
         Self { memory: Confined::new(memory), free, counts, carvings, zeroes, commands }
     }
 
@@ -106,21 +107,21 @@ impl Buffers {
         (0..CLASSES).map(taken).sum()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, portion: Portion) -> Option<u32> {
         let class = portion.class() as usize;
         match portion.is_whole() {
             true => self.free[class].pop(),
-            false => self.carvings[class].take(portion, &mut self.free[class]),
+            false => self.carvings[class].take(portion.eighths(), &mut self.free[class]),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, portion: Portion, offset: u32) {
         let class = portion.class() as usize;
         match portion.is_whole() {
             true => self.free[class].push(offset),
-            false => self.carvings[class].give(portion.class(), offset, &mut self.free[class]),
+            false => self.carvings[class].give(offset, &mut self.free[class]),
         }
     }
 

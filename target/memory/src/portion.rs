@@ -53,8 +53,11 @@ impl Portion {
         if bytes <= SIZES[0] {
             return Class::Small.whole();
         }
-        let class = if bytes <= SIZES[1] { Class::Medium } else { Class::Large };
-        Self { class, eighths: bytes.div_ceil(class.eighth_bytes()).min(EIGHTHS) as u8 }
+        let eighths = |class: Class| (bytes - 1) / class.eighth_bytes() + 1;
+        if bytes <= SIZES[1] {
+            return Self { class: Class::Medium, eighths: eighths(Class::Medium) as u8 };
+        }
+        Self { class: Class::Large, eighths: eighths(Class::Large).min(EIGHTHS) as u8 }
     }
 
     #[inline]

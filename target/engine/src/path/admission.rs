@@ -112,6 +112,9 @@ impl Admission {
 
     #[inline(always)]
     pub(super) fn take_back(&mut self, flows: &mut Flows, request: &mut Request) {
+        if !request.has_buffer() {
+            return;
+        }
         let offset = request.data().offset;
         let portion = match request.give_buffer() {
             Buffer::Held(portion) => (self.buffers.give(portion, offset), portion).1,

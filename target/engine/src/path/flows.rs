@@ -185,6 +185,13 @@ impl Flows {
     }
 
     #[inline(always)]
+    pub(super) fn with_store(&mut self, index: FlowIndex) -> (&mut Flow, &ServedStore) {
+        let flow = &mut self.flows[index];
+        let store = &self.stores[flow.store()];
+        (flow, store)
+    }
+
+    #[inline(always)]
     pub(super) fn shares(&mut self, index: FlowIndex) -> Shares<'_> {
         let flow = &mut self.flows[index];
         let controller = &mut self.controllers[flow.controller()].held;

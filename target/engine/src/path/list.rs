@@ -1,7 +1,7 @@
 //! Lists of requests that need no allocation.
 
 use super::index::RequestIndex;
-use super::request::Neighbours;
+use super::request::{Neighbours, Request};
 use super::requests::Requests;
 
 /// Requests in order, linked through themselves. A request is in at most one list.
@@ -38,12 +38,21 @@ impl List {
         self.tail = index;
     }
 
-    /// The new head's `previous` is left as it is, and never read.
     #[inline(always)]
     pub fn pop(&mut self, requests: &mut Requests) -> Option<RequestIndex> {
+        Some(self.pop_request(requests)?.0)
+    }
+
+    /// The new head's `previous` is left as it is, and never read.
+    #[inline(always)]
+    pub fn pop_request<'a>(
+        &mut self,
+        all: &'a mut Requests,
+    ) -> Option<(RequestIndex, &'a Request)> {
         let index = self.front()?;
-        self.head = requests[index].neighbours().next;
-        Some(index)
+        let request = &mut all[index];
+        self.head = request.neighbours().next;
+        Some((index, request))
     }
 
     pub fn ends_with(&self, index: RequestIndex) -> bool {

@@ -37,10 +37,12 @@ impl Queues {
     }
 
     #[inline(always)]
-    pub fn mark_dirty(&mut self, index: QueueIndex) {
-        if !self.table[index].set_dirty(true) {
+    pub fn mark_dirty(&mut self, index: QueueIndex) -> &mut Queue {
+        let queue = &mut self.table[index];
+        if !queue.set_dirty(true) {
             self.dirty.push(index);
         }
+        queue
     }
 
     #[inline(always)]

@@ -138,10 +138,18 @@ pub struct Request {
 }
 
 impl Request {
+    /// In place, which spares the command a copy.
     #[inline(always)]
-    pub(super) fn new(command: &Command, length: u32, queue: QueueIndex, flow: FlowIndex) -> Self {
-        let work = Work::new(command, length);
-        Self { work, queue, flow, state: State::Ready, ..Self::default() }
+    pub(super) fn begin(
+        &mut self,
+        command: &Command,
+        length: u32,
+        queue: QueueIndex,
+        flow: FlowIndex,
+    ) {
+        *self = Self { queue, flow, state: State::Ready, ..Self::default() };
+        self.work.command = *command;
+        self.work.data.length = length;
     }
 
     #[inline(always)]
@@ -192,7 +200,10 @@ impl Request {
     #[inline(always)]
     pub fn want_buffer(&mut self, portion: Option<Portion>) {
         debug_assert!(matches!(self.buffer, Buffer::None | Buffer::Wanted(_)));
-        self.buffer = portion.map_or(Buffer::None, Buffer::Wanted);
+        match portion {
+            Some(portion) => self.buffer = Buffer::Wanted(portion),
+            None => self.buffer = Buffer::None,
+        }
     }
 
     #[inline(always)]
@@ -259,7 +270,8 @@ mod tests {
     #[test]
     #[should_panic(expected = "from Fetching to Responding")]
     fn a_request_cannot_be_answered_while_a_device_fills_its_buffer() {
-        let mut request = Request::new(&Command::default(), 0, <_>::default(), FlowIndex::NONE);
+        let mut request = Request::default();
+        request.begin(&Command::default(), 0, <_>::default(), FlowIndex::NONE);
         request.enter(State::Fetching);
         request.enter(State::Responding);
     }

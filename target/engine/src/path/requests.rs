@@ -32,6 +32,14 @@ impl Default for Stock {
     }
 }
 
+impl Stock {
+    #[inline(always)]
+    pub fn put_back(&mut self, index: RequestIndex, request: &mut Request) {
+        request.enter(State::Free);
+        request.neighbours().next = std::mem::replace(&mut self.free, index);
+    }
+}
+
 /// Room is reserved when a queue opens, and touched when first used.
 #[derive(Default)]
 pub struct Requests {
@@ -61,14 +69,14 @@ impl Requests {
         }
     }
 
+    /// The caller has it [`begin`](Request::begin).
     #[inline(always)]
-    pub fn add(&mut self, stock: &mut Stock, request: impl FnOnce() -> Request) -> RequestIndex {
+    pub fn add(&mut self, stock: &mut Stock) -> (RequestIndex, &mut Request) {
         let index = if stock.free == RequestIndex::NONE { self.grow(stock) } else { stock.free };
-        let place = &mut self[index];
-        stock.free = place.neighbours().next;
-        *place = request();
         self.in_use += 1;
-        index
+        let request = &mut self[index];
+        stock.free = request.neighbours().next;
+        (index, request)
     }
 
     #[cold]
@@ -85,11 +93,9 @@ impl Requests {
         index
     }
 
+    /// One has been [put back](Stock::put_back).
     #[inline(always)]
-    pub fn remove(&mut self, stock: &mut Stock, index: RequestIndex) {
-        let request = &mut self[index];
-        request.enter(State::Free);
-        request.neighbours().next = std::mem::replace(&mut stock.free, index);
+    pub fn count_out(&mut self) {
         self.in_use -= 1;
     }
 
@@ -134,12 +140,14 @@ impl Requests {
 
     /// Counts the time since the last lap towards `stage`.
     #[inline(always)]
-    pub fn lap(&mut self, index: RequestIndex, stage: Stage, now_ns: u64) {
-        if self[index].has(Duties::TIMED) {
-            let timing = self.aside(index);
+    pub fn lap(&mut self, index: RequestIndex, stage: Stage, now_ns: u64) -> &mut Request {
+        let request = &mut self.all[index.number() as usize];
+        if request.has(Duties::TIMED) {
+            let timing = &mut self.asides[index.number() as usize];
             timing.stage_ns[stage as usize] += now_ns - timing.since_ns;
             timing.since_ns = now_ns;
         }
+        request
     }
 
     /// Its time in each [`Stage`], if it was being timed.

@@ -14,7 +14,7 @@ use nvme::{Command, Direction, Fuse, Status};
 
 use super::admission::Admission;
 use super::aftermath::Aftermath;
-use super::flow::Obstacles;
+use super::flow::{Flow, Obstacles};
 use super::flows::{Flows, Retired};
 use super::forwarded::{self, Forwarded};
 use super::fused;
@@ -28,6 +28,7 @@ use super::queues::Queues;
 use super::request::{Buffer, Duties, Request, Role, State, Transfer};
 use super::requests::Requests;
 use super::spill::Spill;
+use super::store::ServedStore;
 use super::tracking;
 use crate::mailbox::Mailbox;
 use crate::message::{Event, Report};
@@ -101,12 +102,19 @@ impl<P: Platform> Path<P> {
             false => Some(own.flow()).filter(|_| !own.is_paused()),
         };
         let Some(flow) = flow else { return self.park(queue, *command, length, data) };
-        let request = || Request::new(command, length.unwrap_or(0), queue, flow);
-        let index = self.requests.add(&mut own.stock, request);
-        self.flows[flow].arrive();
+        let (index, request) = self.requests.add(&mut own.stock);
+        request.begin(command, length.unwrap_or(0), queue, flow);
+        let (own, served) = self.flows.with_store(flow);
+        own.arrive();
         let decoded = match length {
-            Ok(length) if is_block => self.decode(index, flow, command, length),
-            Ok(_) => forwarded::decode(&mut self.requests[index]),
+            Ok(length) if is_block => {
+                let decoded = Self::decode(request, own, served, command, length);
+                if P::COUNTING && decoded.is_ok() && !own.sampler.passes() {
+                    self.start_clock(index, flow);
+                }
+                decoded
+            }
+            Ok(_) => forwarded::decode(request),
             Err(status) => Err(status),
         };
         match decoded {
@@ -159,31 +167,27 @@ impl<P: Platform> Path<P> {
 
     #[inline(always)]
     fn decode(
-        &mut self,
-        index: RequestIndex,
-        flow: FlowIndex,
+        request: &mut Request,
+        flow: &Flow,
+        served: &ServedStore,
         command: &Command,
         length: u32,
     ) -> Result<(), Status> {
-        let (own, request) = (&self.flows[flow], &mut self.requests[index]);
-        let (served, access) = (&self.flows[own.store()], own.access());
-        let mut io = io::decode(command, length, &served.geometry)
+        let access = flow.access();
+        let Io { kind, extent, mut fua } = io::decode(command, length, &served.geometry)
             .or_else(|status| served.decode_again(command, length, status))
             .map_err(|status| if access.read.is_success() { status } else { access.read })?;
-        if own.meets(Obstacles::RIGHTS) {
-            access.check(io.kind)?;
-            io = Io { fua: io.fua || !access.write_cache && io.kind.writes(), ..io };
+        if flow.meets(Obstacles::RIGHTS) {
+            access.check(kind)?;
+            fua |= !access.write_cache && kind.writes();
         }
-        request.work.io = io;
-        request.want_buffer(served.channel().buffer_for(io.kind, length));
-        request.transfer = match io.kind {
+        request.work.io = Io { kind, extent, fua };
+        request.want_buffer(served.channel().buffer_for(kind, length));
+        request.transfer = match kind {
             Kind::Read | Kind::ZoneReceive => Transfer::Send,
             _ if length > 0 => Transfer::Fetch,
             _ => Transfer::None,
         };
-        if P::COUNTING && !self.flows[flow].sampler.passes() {
-            self.start_clock(index, flow);
-        }
         Ok(())
     }
 
@@ -322,15 +326,13 @@ impl<P: Platform> Path<P> {
         }
         request.enter(State::Fetching);
         let queue = request.queue();
-        self.queues[queue].fetches.push(&mut self.requests, index);
-        self.queues.mark_dirty(queue);
+        self.queues.mark_dirty(queue).fetches.push(&mut self.requests, index);
     }
 
     /// The transport is done getting a request's data. If it failed, the request has its status.
     #[inline(never)]
     pub fn fetched(&mut self, index: RequestIndex) {
-        self.requests.lap(index, Stage::Fabric, self.now_ns);
-        let request = &mut self.requests[index];
+        let request = self.requests.lap(index, Stage::Fabric, self.now_ns);
         request.enter(State::Ready);
         request.transfer = Transfer::None;
         let flow = request.flow();
@@ -481,9 +483,9 @@ impl<P: Platform> Path<P> {
 
     #[inline(always)]
     fn store(&mut self, index: RequestIndex, store: StoreIndex) {
-        self.requests.lap(index, Stage::Waiting, self.now_ns);
         let Self { ring, outbox, admission, .. } = self;
-        let (request, served) = (&mut self.requests[index], &mut self.flows[store]);
+        let served = &mut self.flows[store];
+        let request = self.requests.lap(index, Stage::Waiting, self.now_ns);
         served.pulse.enter(request);
         let (buffers, served) = (admission.buffers_mut(), &*served);
         let port = StorePort { ring, outbox, buffers, served, store, request: index };
@@ -511,8 +513,10 @@ impl<P: Platform> Path<P> {
         match step {
             Step::Pending => {}
             Step::Done if !self.requests[index].io().fua => {
-                self.flows[store].shared().note(self.requests[index].io().kind);
-                self.leave_store(index, store, Status::SUCCESS);
+                let (served, kind) = (&mut self.flows[store], self.requests[index].io().kind);
+                served.shared().note(kind);
+                served.pulse.leave(kind);
+                self.left_store(index, store, Status::SUCCESS);
             }
             step => self.follow_up(store, move |aftermath| aftermath.follow(index, step)),
         }
@@ -546,11 +550,14 @@ impl<P: Platform> Path<P> {
     }
 
     /// The store is done with a request, for good.
-    #[inline(always)]
     fn leave_store(&mut self, index: RequestIndex, store: StoreIndex, status: Status) {
-        let request = &mut self.requests[index];
-        self.flows[store].pulse.leave(request.io().kind);
-        match request.has(Duties::all()) {
+        self.flows[store].pulse.leave(self.requests[index].io().kind);
+        self.left_store(index, store, status);
+    }
+
+    #[inline(always)]
+    fn left_store(&mut self, index: RequestIndex, store: StoreIndex, status: Status) {
+        match self.requests[index].has(Duties::all()) {
             true => self.leave_with_duties(index, store, status),
             false => self.respond(index, status),
         }
@@ -646,8 +653,7 @@ impl<P: Platform> Path<P> {
         if !self.queues[queue].is_open() {
             return self.abandon(index);
         }
-        self.queues[queue].responses.push(&mut self.requests, index);
-        self.queues.mark_dirty(queue);
+        self.queues.mark_dirty(queue).responses.push(&mut self.requests, index);
     }
 
     /// Gives back a request of a closed queue that its transport had.
@@ -671,14 +677,16 @@ impl<P: Platform> Path<P> {
     /// The transport no longer needs a request or its buffer.
     #[inline(always)]
     pub fn retire(&mut self, index: RequestIndex) {
-        if P::COUNTING && self.requests[index].has(Duties::TIMED) {
+        let mut request = &mut self.requests[index];
+        if P::COUNTING && request.has(Duties::TIMED) {
             self.stop_clock(index);
+            request = &mut self.requests[index];
         }
-        let request = &mut self.requests[index];
         let (queue, flow) = (request.queue(), request.flow());
         self.admission.take_back(&mut self.flows, request);
         let (own_flow, own_queue) = (&mut self.flows[flow], &mut self.queues[queue]);
-        self.requests.remove(&mut own_queue.stock, index);
+        own_queue.stock.put_back(index, request);
+        self.requests.count_out();
         own_flow.depart();
         own_queue.depart();
         if own_flow.is_spent() || own_queue.is_spent() {
@@ -748,8 +756,8 @@ impl<P: Platform> Path<P> {
         request.assume(Duties::ANSWERED);
         self.queues[queue].add_deputy();
         self.flows[flow].arrive();
-        let deputy = || Request::new(&command, 0, queue, flow);
-        let deputy = self.requests.add(&mut self.queues[queue].stock, deputy);
+        let (deputy, request) = self.requests.add(&mut self.queues[queue].stock);
+        request.begin(&command, 0, queue, flow);
         self.refuse(deputy, status);
         self.requests.unpair(index).inspect(|&own| self.refuse(own, Status::ABORTED_FAILED_FUSED));
     }

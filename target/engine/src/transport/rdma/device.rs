@@ -188,14 +188,13 @@ impl<P: Platform> Device<P> {
 
     #[inline(always)]
     fn repost_shared(&mut self, path: &Path<P>, receives: &mut Receives) {
-        let capsules = self.reposts.drain(..).map(|buffer| {
-            self.last_stamp += 1;
-            receives
-                .post(buffer, Posted { stamp: self.last_stamp, device: self.number, queue: None });
-            (buffer.into(), path.admission.buffers().capsule(buffer))
-        });
+        receives.post_shared(&self.reposts, self.number, self.last_stamp);
+        self.last_stamp += self.reposts.len() as u64;
+        let buffers = path.admission.buffers();
+        let capsules = self.reposts.iter().map(|&buffer| (buffer.into(), buffers.capsule(buffer)));
         // It fails only on a device that has gone, whose buffers return when it is removed.
         let _ = self.fabric.post_receives(None, capsules);
+        self.reposts.clear();
     }
 
     /// Posts a buffer to a queue's own pair, or frees it if that pair is closing.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use verbs::WorkCompletion;
 
-use super::sends::{Sends, count_of, remote};
+use super::sends::{Sends, answer, count_of, remote};
 use super::window::Window;
 use crate::fabric::Fabric;
 use crate::message::{Failing, RdmaQueue, Report};
@@ -114,16 +114,16 @@ impl<P: Platform> Pair<P> {
         let sends = &mut self.sends;
         let (queue, before, mut holds_buffer) = (sends.queue, sends.posted(), false);
         while sends.room() >= 2
-            && let Some(index) = path.queues[queue].responses.pop(&mut path.requests)
+            && let own = &mut path.queues[queue]
+            && let Some((index, request)) = own.responses.pop_request(&mut path.requests)
         {
-            let request = &path.requests[index];
             let (sends_data, has_buffer) =
                 (request.transfer == Transfer::Send, request.has_buffer());
             let id = sends.take(1 + u32::from(sends_data));
             if sends_data {
                 fabric.write(id, request.data(), remote(&request.work.command, 0));
             }
-            sends.answer(path, fabric, (index, id), invalidates);
+            answer(fabric, (own, request), id, invalidates);
             if has_buffer {
                 self.sent.push_back((index, sends.posted()));
                 holds_buffer = true;
@@ -139,11 +139,11 @@ impl<P: Platform> Pair<P> {
     #[inline(always)]
     fn gather_fetches(&mut self, path: &mut Path<P>, fabric: &mut P::Fabric) {
         let sends = &mut self.sends;
+        let fetches = &mut path.queues[sends.queue].fetches;
         while sends.room() > 0
             && sends.reads_allowed > 0
-            && let Some(index) = path.queues[sends.queue].fetches.pop(&mut path.requests)
+            && let Some((index, request)) = fetches.pop_request(&mut path.requests)
         {
-            let request = &path.requests[index];
             fabric.read(sends.take(1), request.data(), remote(&request.work.command, 0));
             sends.signal(fabric);
             sends.reads_allowed -= 1;
@@ -162,6 +162,10 @@ impl<P: Platform> Pair<P> {
             if path.requests[index].state() == State::Fetching {
                 self.sends.reads_allowed += 1;
                 path.fetched(index);
+                // Each READ has a completion of its own, so it is usually the last.
+                if end == count_of(completion) {
+                    break;
+                }
             } else {
                 path.retire(index);
             }

@@ -35,6 +35,15 @@ impl Receives {
         self.0[(buffer / IN_CAPSULE_BYTES) as usize] = posted;
     }
 
+    /// Their stamps follow `last_stamp`.
+    #[inline]
+    pub fn post_shared(&mut self, buffers: &[u32], device: u32, last_stamp: u64) {
+        let all = &mut self.0[..];
+        for (&buffer, stamp) in buffers.iter().zip(last_stamp + 1..) {
+            all[(buffer / IN_CAPSULE_BYTES) as usize] = Posted { stamp, device, queue: None };
+        }
+    }
+
     #[inline(always)]
     pub fn complete(&mut self, buffer: u32) -> Posted {
         let entry = &mut self.0[(buffer / IN_CAPSULE_BYTES) as usize];

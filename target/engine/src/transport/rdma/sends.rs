@@ -5,9 +5,9 @@ use verbs::{Remote, WorkCompletion};
 use zerocopy::transmute;
 
 use crate::fabric::Fabric;
-use crate::path::index::{Position, QueueIndex, RequestIndex};
-use crate::path::stages::Path;
-use crate::platform::Platform;
+use crate::path::index::{Position, QueueIndex};
+use crate::path::queue::Queue;
+use crate::path::request::Request;
 
 /// In a work ID, with the queue and its count of work; a receive's ID is its buffer.
 const SEND_QUEUE: u64 = 1 << 63;
@@ -27,6 +27,8 @@ pub fn count_of(completion: &WorkCompletion) -> u32 {
 
 pub struct Sends {
     pub queue: QueueIndex,
+    /// The high half of its work's IDs.
+    id: u64,
     entries: u32,
     /// Counts of work, which wrap.
     posted: u32,
@@ -37,7 +39,8 @@ pub struct Sends {
 
 impl Sends {
     pub fn new(queue: QueueIndex, entries: u32, reads_allowed: u32) -> Self {
-        Self { queue, entries, posted: 0, signalled: 0, completed: 0, reads_allowed }
+        let id = SEND_QUEUE | u64::from(queue.number()) << 32;
+        Self { queue, id, entries, posted: 0, signalled: 0, completed: 0, reads_allowed }
     }
 
     #[inline(always)]
@@ -54,7 +57,7 @@ impl Sends {
     #[inline(always)]
     pub fn take(&mut self, count: u32) -> u64 {
         self.posted = self.posted.wrapping_add(count);
-        SEND_QUEUE | u64::from(self.queue.number()) << 32 | u64::from(self.posted)
+        self.id | u64::from(self.posted)
     }
 
     /// Unsignalled work keeps its entries until later work completes.
@@ -80,22 +83,19 @@ impl Sends {
     pub fn has_completed(&self, end: u32) -> bool {
         self.completed.wrapping_sub(end) as i32 >= 0
     }
+}
 
-    /// Gathers a request's answer, as the work with this ID.
-    #[inline(always)]
-    pub fn answer<P: Platform>(
-        &self,
-        path: &mut Path<P>,
-        fabric: &mut P::Fabric,
-        (index, id): (RequestIndex, u64),
-        invalidates: bool,
-    ) {
-        let request = &path.requests[index];
-        let (completion, sgl) =
-            (path.queues[self.queue].complete(request), &request.work.command.sgl);
-        let invalidate = sgl.kind == SglKind::KEYED_INVALIDATE && invalidates;
-        fabric.send(id, transmute!(completion), invalidate.then(|| sgl.key()));
-    }
+/// Gathers a request's answer, as the work with this ID.
+#[inline(always)]
+pub fn answer(
+    fabric: &mut impl Fabric,
+    (queue, request): (&mut Queue, &Request),
+    id: u64,
+    invalidates: bool,
+) {
+    let (completion, sgl) = (queue.complete(request), &request.work.command.sgl);
+    let invalidate = sgl.kind == SglKind::KEYED_INVALIDATE && invalidates;
+    fabric.send(id, transmute!(completion), invalidate.then(|| sgl.key()));
 }
 
 /// The host's buffer, from `skip` bytes in.

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use memory::Span;
 use verbs::WorkCompletion;
 
-use super::sends::{Sends, count_of, remote};
+use super::sends::{Sends, answer, count_of, remote};
 use crate::fabric::Fabric;
 use crate::path::index::RequestIndex;
 use crate::path::request::Transfer;
@@ -118,7 +118,7 @@ impl Window {
             let request = &path.requests[index];
             if request.transfer != Transfer::Send || done == request.data().length {
                 let id = sends.take(1);
-                sends.answer(path, fabric, (index, id), invalidates);
+                answer(fabric, (&mut path.queues[sends.queue], request), id, invalidates);
                 self.sending = None;
                 path.retire(index);
                 continue;

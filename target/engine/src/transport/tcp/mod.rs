@@ -54,8 +54,8 @@ struct Link {
 }
 
 impl Link {
-    /// A send costs both ends much the same however little it holds. So while receives keep coming
-    /// back full, what they give rise to is gathered.
+    /// A send costs both ends much the same however little it holds. So while short receives keep
+    /// coming back full, what they give rise to is gathered.
     #[inline(always)]
     fn delays_send(&mut self, now_ns: u64) -> bool {
         self.receiver.take_behind()
@@ -154,7 +154,7 @@ impl Tcp {
     #[inline]
     pub fn expire<P: Platform>(&mut self, path: &mut Path<P>) {
         while let Some(queue) = self.delayed.pop() {
-            self.links.get(queue).inspect(|_| path.queues.mark_dirty(queue));
+            self.links.get(queue).inspect(|_| _ = path.queues.mark_dirty(queue));
         }
         if path.now_ns < self.check_at_ns {
             return;

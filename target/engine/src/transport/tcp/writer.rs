@@ -39,7 +39,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
         let span = Span { offset: self.at, length: bytes.len() as u32 };
         self.staging.write(self.at, bytes);
@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The head of a PDU that carries `data_bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn head(&mut self, kind: PduType, specific: [u8; 16], data_bytes: u32) {
         let Terms { header_digest, data_digest, alignment } = self.terms;
         let digested = SHORT_HLEN + u32::from(header_digest) * DIGEST_BYTES;
@@ -69,14 +69,23 @@ impl<'a> Writer<'a> {
             header.flags |= Header::LAST_PDU | if data_digest { Header::DDGST } else { 0 };
             header.plen.set(length + data_bytes + u32::from(data_digest) * DIGEST_BYTES);
         }
-        let mut head = [0; 160];
+        let mut head = [0; SHORT_HLEN as usize];
         head[..8].copy_from_slice(header.as_bytes());
-        head[8..24].copy_from_slice(&specific);
-        if header_digest {
-            let digest = crc32c::crc32c(&head[..24]);
-            head[24..28].copy_from_slice(&digest.to_le_bytes());
+        head[8..].copy_from_slice(&specific);
+        self.bytes(&head);
+        if length > SHORT_HLEN {
+            self.digest_and_pad(head, length);
         }
-        self.bytes(&head[..length as usize]);
+    }
+
+    /// What follows a header, in a head of `length` bytes.
+    #[inline(never)]
+    fn digest_and_pad(&mut self, header: [u8; SHORT_HLEN as usize], length: u32) {
+        let mut rest = [0; 128];
+        if self.terms.header_digest {
+            rest[..4].copy_from_slice(&crc32c::crc32c(&header).to_le_bytes());
+        }
+        self.bytes(&rest[..(length - SHORT_HLEN) as usize]);
     }
 
     pub fn greeting(&mut self) {
