@@ -25,9 +25,9 @@ pub struct Receiver {
     incoming: Option<Incoming>,
     /// The ring has a receive.
     busy: bool,
-    /// The room that it was given.
-    room_bytes: u32,
-    /// The last one filled its room, so the socket is likely to have more.
+    /// The room that it was given, if that is for one PDU or a few.
+    short_room_bytes: Option<u32>,
+    /// The last one filled such a room, so the socket is likely to have more.
     behind: bool,
     fatal: Option<Fatal>,
 }
@@ -58,7 +58,7 @@ impl Receiver {
 
     /// `count` bytes have come, where `receive` asked for them. A closed queue uses none.
     pub fn take_in<P: Platform>(&mut self, path: &mut Path<P>, stream: &mut Stream, count: u32) {
-        (self.busy, self.behind) = (false, count == self.room_bytes);
+        (self.busy, self.behind) = (false, Some(count) == self.short_room_bytes);
         match &mut self.incoming {
             Some(incoming) if incoming.filled < incoming.whole.length => incoming.filled += count,
             _ => self.end += count,
@@ -82,16 +82,19 @@ impl Receiver {
             && filled < whole.length
         {
             let rest = whole.part(filled, whole.length - filled);
-            self.room_bytes = rest.length;
+            self.short_room_bytes = Some(rest.length);
             return path.ring.receive(stream.queue.number(), Place::Pool(rest), true);
         }
         if self.start == self.end || RECEIVE_BYTES - self.end < LOW_ROOM_BYTES {
             stream.staging.copy(self.staged(), 0);
             (self.start, self.end) = (0, self.end - self.start);
         }
-        let cautious = !stream.solicited.is_empty() && self.staged().length < CAUTIOUS_BYTES;
-        self.room_bytes = if cautious { CAUTIOUS_BYTES } else { RECEIVE_BYTES - self.end };
-        let room = Span { offset: self.end, length: self.room_bytes };
+        let data_is_due =
+            !stream.solicited.is_empty() || !path.queues[stream.queue].fetches.is_empty();
+        let cautious = data_is_due && self.staged().length < CAUTIOUS_BYTES;
+        self.short_room_bytes = cautious.then_some(CAUTIOUS_BYTES);
+        let length = self.short_room_bytes.unwrap_or(RECEIVE_BYTES - self.end);
+        let room = Span { offset: self.end, length };
         path.ring.receive(stream.queue.number(), Place::Staging(room), false);
     }
 
