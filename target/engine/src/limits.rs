@@ -38,6 +38,8 @@ pub(crate) const MAX_CQ_GROWTH: u32 = 256;
 pub const LAST_WQE_DEADLINE: Duration = Duration::from_millis(500);
 /// The longest that a reactor with several commands spins for more work before it sleeps.
 pub const MAX_SPIN_NS: u64 = 50_000;
+/// The same while disks have its commands. It covers flash, for which a wake-up is a tenth of the wait.
+pub(crate) const MAX_DISK_SPIN_NS: u64 = 500_000;
 /// With one command at a time it spins as long as this many calls of `sched_yield` take. That is
 /// about 1 ms, which covers a read from flash, and more on a machine that is slower all round.
 pub const PATIENCE_IN_YIELDS: u64 = 1024;

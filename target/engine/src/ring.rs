@@ -80,6 +80,10 @@ pub trait Ring: 'static {
     fn has_unsubmitted(&mut self) -> bool {
         false
     }
+    /// Whether the kernel has operations on stores, or gets some at the next `enter`.
+    fn awaits_disks(&self) -> bool {
+        false
+    }
     /// Starts what was pushed. With a time, sleeps until then, a completion or a message.
     fn enter(&mut self, sleep_until_ns: Option<u64>);
     /// Adds as many completions as the capacity of `into` holds.

@@ -147,6 +147,11 @@ impl Ring for Lockstep {
         self.ring.has_unsubmitted()
     }
 
+    #[inline(always)]
+    fn awaits_disks(&self) -> bool {
+        self.ring.awaits_disks()
+    }
+
     /// Never sleeps, since the host is on this thread.
     #[inline(always)]
     fn enter(&mut self, _: Option<u64>) {

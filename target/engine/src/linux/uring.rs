@@ -27,6 +27,9 @@ const COMPLETION_ENTRIES: u32 = 4096;
 /// Kernel threads for operations that block. A stalled disk must not be able to take them all.
 const MAX_WORKERS: u32 = 16_384;
 const ENTER_GETEVENTS: u32 = 1;
+/// The first part of a batch that goes ahead to idle disks, and how much larger each next one is.
+const FIRST_LEAD: u32 = 2;
+const LEAD_GROWTH: u32 = 4;
 /// How long an operation waits when no thread can be had for it.
 static POSTPONEMENT: Timespec = Timespec::new().nsec(100_000_000);
 
@@ -56,6 +59,9 @@ pub struct Uring {
     /// The part of the pool that is registered.
     fixed_bytes: u32,
     system_calls: u64,
+    /// Operations on stores that the rings have, and those that are pushed and not yet submitted.
+    at_disks: u32,
+    for_disks: u32,
     reactor: usize,
     mailbox: RawFd,
     /// For each store, its data file and then the one to flush.
@@ -113,6 +119,8 @@ impl Uring {
             crews_have_results: false,
             polled: Polled::default(),
             system_calls: 0,
+            at_disks: 0,
+            for_disks: 0,
             reactor,
             mailbox,
             files,
@@ -233,6 +241,20 @@ impl Uring {
         }
     }
 
+    /// The kernel shows a disk none of a batch until it has prepared all of it. So that idle disks
+    /// work meanwhile, growing parts go ahead.
+    #[inline(never)]
+    fn submit_leads(&mut self) {
+        let mut lead = FIRST_LEAD;
+        // What ends within its call, as a read of the page cache does, has no disk to wait for.
+        while self.ring.submission().len() as u32 >= 2 * lead && self.ring.completion().is_empty() {
+            // SAFETY: passes no argument.
+            let _ = unsafe { self.ring.submitter().enter::<libc::sigset_t>(lead, 0, 0, None) };
+            self.system_calls += 1;
+            lead *= LEAD_GROWTH;
+        }
+    }
+
     /// Returns until when the reactor may still sleep.
     #[inline(never)]
     fn poll_drives(&mut self, sleep_until_ns: Option<u64>) -> Option<u64> {
@@ -247,11 +269,28 @@ impl Uring {
         self.queue(opcode::Timeout::new(&POSTPONEMENT).build(), POSTPONED | u64::from(request));
     }
 
+    /// Passes on a run of the disks' successes. Returns the entry after it, if `into` has room.
+    #[inline(always)]
+    fn reap_disks(&mut self, into: &mut Vec<Done>) -> Option<cqueue::Entry32> {
+        let mut queue = self.ring.completion();
+        while into.len() < into.capacity() {
+            let entry = queue.next()?;
+            let (Ok(index), result @ 0..) = (u32::try_from(entry.user_data()), entry.result())
+            else {
+                return Some(entry);
+            };
+            into.push(Done { source: Source::Disk(index), result, extra: entry.big_cqe()[0] });
+            self.at_disks -= 1;
+        }
+        None
+    }
+
     /// Passes a completion on, or renews a watch that the kernel has ended.
     #[inline]
     fn done(&mut self, entry: &cqueue::Entry32) -> Option<Done> {
         let (data, index, result) = (entry.user_data(), entry.user_data() as u32, entry.result());
         let more = cqueue::more(entry.flags());
+        self.at_disks -= u32::from(data >> 32 == DISK);
         let (source, extra) = match data & (0xff << 32) {
             // Nothing here cancels one, so the kernel could not start a worker for it.
             DISK if result == -libc::ECANCELED => {
@@ -338,6 +377,7 @@ impl Ring for Uring {
         if route.needs_thread(&op) {
             return self.hand_to_crew(request, place, op);
         }
+        self.for_disks += 1;
         if let Some(drive) = polled.filter(|_| op.is_plain_transfer()) {
             return self.push_polled(request, (drive, fd), op);
         }
@@ -399,7 +439,16 @@ impl Ring for Uring {
     }
 
     #[inline]
+    fn awaits_disks(&self) -> bool {
+        self.at_disks + self.for_disks > 0
+    }
+
+    #[inline]
     fn enter(&mut self, mut sleep_until_ns: Option<u64>) {
+        if self.at_disks == 0 && self.for_disks >= 2 * FIRST_LEAD {
+            self.submit_leads();
+        }
+        self.at_disks += std::mem::take(&mut self.for_disks);
         if self.polled.is_busy() {
             sleep_until_ns = self.poll_drives(sleep_until_ns);
         }
@@ -429,8 +478,7 @@ impl Ring for Uring {
 
     #[inline]
     fn reap(&mut self, into: &mut Vec<Done>) {
-        while into.len() < into.capacity() {
-            let Some(entry) = self.ring.completion().next() else { break };
+        while let Some(entry) = self.reap_disks(into) {
             if let Some(done) = self.done(&entry) {
                 into.push(done);
             }

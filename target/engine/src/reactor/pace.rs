@@ -1,9 +1,10 @@
 //! Whether a reactor that has run out of work spins for more, or sleeps.
 //!
 //! It spins only while work keeps coming within the time that it would spin. It is more patient
-//! while commands come one at a time, since the host then waits out every wake-up.
+//! while commands come one at a time, since the host then waits out every wake-up, and while fast
+//! disks have them, since those run dry during one.
 
-use crate::limits::{MAX_PATIENCE_NS, MAX_SPIN_NS, PATIENCE_IN_YIELDS};
+use crate::limits::{MAX_DISK_SPIN_NS, MAX_PATIENCE_NS, MAX_SPIN_NS, PATIENCE_IN_YIELDS};
 use crate::ring::Ring;
 
 /// Short gaps before a reactor becomes patient: more than Keep Alive commands make.
@@ -28,6 +29,10 @@ pub struct Pace {
     impatient_until_ns: u64,
     /// Gaps in a row under `MAX_SPIN_NS`.
     brisk: u32,
+    /// The last sleep ended within `MAX_DISK_SPIN_NS`.
+    prompt: bool,
+    spins_for_disks: bool,
+    gave_way_at_ns: u64,
 }
 
 impl Pace {
@@ -44,12 +49,18 @@ impl Pace {
 
     /// A turn did work, and left this many commands in flight.
     #[inline]
-    pub fn worked(&mut self, now_ns: u64, in_flight: usize) {
+    pub fn worked(&mut self, now_ns: u64, in_flight: usize, awaits_disks: bool) {
         let gap_ns = now_ns - std::mem::replace(&mut self.worked_at_ns, now_ns);
         let slept = std::mem::take(&mut self.slept);
         if slept {
-            self.quick = gap_ns < MAX_SPIN_NS;
+            (self.quick, self.prompt) = (gap_ns < MAX_SPIN_NS, gap_ns < MAX_DISK_SPIN_NS);
+        } else if self.spins_for_disks && gap_ns > MAX_DISK_SPIN_NS + MAX_SPIN_NS {
+            self.lost_processor(now_ns, gap_ns);
         }
+        self.spins_for_disks = awaits_disks
+            && in_flight > LONE_COMMANDS
+            && self.prompt
+            && now_ns >= self.impatient_until_ns;
         self.brisk = if gap_ns < MAX_SPIN_NS { self.brisk.saturating_add(1) } else { 0 };
         // Sleeping lengthens the gaps, so spinning gets a try at longer ones than it would cover.
         let limit_ns = self.patience_ns * if self.is_patient() { 1 } else { 4 };
@@ -60,11 +71,15 @@ impl Pace {
         } else {
             let was_patient = self.is_patient();
             self.streak /= 2;
-            // Another thread had the processor, and a sleeper would have got it back sooner.
             if was_patient && !self.is_patient() && !slept {
-                self.impatient_until_ns = now_ns + (PENALTY * gap_ns).min(MAX_PENALTY_NS);
+                self.lost_processor(now_ns, gap_ns);
             }
         }
+    }
+
+    /// Another thread had it, and a sleeper would have got it back sooner.
+    fn lost_processor(&mut self, now_ns: u64, gap_ns: u64) {
+        self.impatient_until_ns = now_ns + (PENALTY * gap_ns).min(MAX_PENALTY_NS);
     }
 
     #[inline]
@@ -74,13 +89,21 @@ impl Pace {
 
     /// Whether to offer the processor to other threads. That delays whatever comes meanwhile.
     #[inline]
-    pub fn gives_way(&self, now_ns: u64) -> bool {
+    pub fn gives_way(&mut self, now_ns: u64) -> bool {
+        if self.spins_for_disks {
+            let due = now_ns - self.worked_at_ns.max(self.gave_way_at_ns) >= MAX_SPIN_NS;
+            self.gave_way_at_ns = if due { now_ns } else { self.gave_way_at_ns };
+            return due;
+        }
         self.is_patient()
             && (self.brisk < BRISK_STREAK || now_ns - self.worked_at_ns >= MAX_SPIN_NS)
     }
 
     #[inline]
     pub fn spin_ns(&self) -> u64 {
+        if self.spins_for_disks {
+            return MAX_DISK_SPIN_NS;
+        }
         let brief_ns = if self.quick { MAX_SPIN_NS } else { 0 };
         if self.is_patient() { self.patience_ns.max(brief_ns) } else { brief_ns }
     }
@@ -108,6 +131,10 @@ mod tests {
 
     /// Offers work after each gap, and returns the shares of gaps slept in and of time spun.
     fn offer(pace: &mut Pace, gaps_ns: &[u64], in_flight: usize) -> (f64, f64) {
+        offer_with(pace, gaps_ns, in_flight, false)
+    }
+
+    fn offer_with(pace: &mut Pace, gaps_ns: &[u64], in_flight: usize, disks: bool) -> (f64, f64) {
         let (start_ns, mut sleeps, mut spun_ns) = (pace.worked_at_ns, 0, 0);
         for &gap_ns in gaps_ns.iter().cycle().take(10_000) {
             let now_ns = pace.worked_at_ns + gap_ns;
@@ -116,7 +143,7 @@ mod tests {
                 pace.fall_asleep();
                 sleeps += 1;
             }
-            pace.worked(now_ns, in_flight);
+            pace.worked(now_ns, in_flight, disks);
         }
         (f64::from(sleeps) / 10_000.0, spun_ns as f64 / (pace.worked_at_ns - start_ns) as f64)
     }
@@ -143,6 +170,22 @@ mod tests {
     }
 
     #[test]
+    fn a_fast_disk_is_spun_for_and_a_slow_one_is_not() {
+        assert!(offer_with(&mut pace(), &[200_000], 32, true).0 < 0.01);
+        assert_eq!(offer_with(&mut pace(), &[2_000_000], 32, true), (1.0, 0.0));
+    }
+
+    #[test]
+    fn a_spin_for_a_disk_gives_way_and_ends_once_another_thread_keeps_the_processor() {
+        let mut pace = pace();
+        offer_with(&mut pace, &[200_000], 32, true);
+        let start_ns = pace.worked_at_ns;
+        assert_eq!((1..=200).filter(|us| pace.gives_way(start_ns + us * 1000)).count(), 4);
+        pace.worked(start_ns + 3_000_000, 32, true);
+        assert_eq!(pace.spin_ns(), 0);
+    }
+
+    #[test]
     fn keep_alives_never_make_it_patient() {
         let gaps_ns = [2_500_000_000, 60_000, 60_000, 60_000, 60_000];
         assert_eq!(offer(&mut pace(), &gaps_ns, 1), (1.0, 0.0));
@@ -166,7 +209,7 @@ mod tests {
                 pace.fall_asleep();
                 now_ns += 80_000;
             }
-            pace.worked(now_ns, 1);
+            pace.worked(now_ns, 1, false);
         }
         assert!(lost_ns < now_ns / 10, "{lost_ns} of {now_ns}");
     }
