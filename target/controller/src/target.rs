@@ -144,6 +144,23 @@ impl Target {
         self.served.set_last_geometry(uuid, geometry);
     }
 
+    /// Says that other targets serve a namespace in turn with this one, for the next topology that
+    /// names it. All its reservations are then stored, and are read anew whenever it gets a store.
+    pub fn set_roaming(&mut self, uuid: [u8; 16]) {
+        self.served.roaming.insert(uuid);
+    }
+
+    /// Says which ports of the next topology are other targets'.
+    pub fn set_foreign_ports(&mut self, ports: BTreeSet<PortId>) {
+        self.served.foreign_ports = ports;
+    }
+
+    /// Whether a host is registered with the namespace, or is about to be.
+    pub fn has_registrants(&self, subsystem: &Nqn, nsid: Nsid) -> bool {
+        let subsystem = self.served.subsystems().get(subsystem);
+        subsystem.is_some_and(|own| own.facts(nsid).is_some() && own.arbiter(nsid).has_registrants())
+    }
+
     /// Says that a store has protection information, before a topology names it. It holds until one
     /// comes that does not.
     pub fn set_protection(&mut self, store: StoreId, protection: Protection) {

@@ -13,6 +13,8 @@ use crate::topology::{Namespace, StoreId};
 pub struct Arbiter {
     uuid: [u8; 16],
     shared: bool,
+    /// Another target may serve it next, so every state is stored, whether or not it is to persist.
+    roams: bool,
     state: State,
     /// What is stored may differ from `state`, so the next command stores its own regardless.
     record_in_doubt: bool,
@@ -65,6 +67,7 @@ impl Arbiter {
         Self {
             uuid: namespace.uuid,
             shared: namespace.shared,
+            roams: false,
             state: state.map(|(_, state)| state).unwrap_or_default(),
             record_in_doubt: false,
             waiting: VecDeque::new(),
@@ -77,8 +80,20 @@ impl Arbiter {
         self.is_used() && (self.uuid, self.shared) == (namespace.uuid, namespace.shared)
     }
 
+    pub fn set_roams(&mut self, roams: bool) {
+        self.roams = roams;
+    }
+
+    pub fn roams(&self) -> bool {
+        self.roams
+    }
+
     pub fn is_used(&self) -> bool {
         self.state != State::default() || self.running.is_some() || self.record_in_doubt
+    }
+
+    pub fn has_registrants(&self) -> bool {
+        !self.state.registrants.is_empty() || self.running.is_some()
     }
 
     pub fn uuid(&self) -> [u8; 16] {
@@ -140,7 +155,7 @@ impl Arbiter {
 
     /// Whether a host counts on the record, before the running command or after it.
     pub fn is_persistent(&self) -> bool {
-        self.state.ptpl || self.new_state().is_some_and(|new| new.ptpl)
+        self.roams || self.state.ptpl || self.new_state().is_some_and(|new| new.ptpl)
     }
 
     /// What to store for the running command. `None` removes the record.
@@ -174,6 +189,6 @@ impl Arbiter {
     }
 
     fn record_of(&self, state: &State) -> Option<Vec<u8>> {
-        state.ptpl.then(|| record::encode(self.uuid, state))
+        (self.roams || state.ptpl).then(|| record::encode(self.uuid, state))
     }
 }

@@ -135,15 +135,24 @@ impl<'a> Sequence<'a> {
         self.running().is_overdue = false;
         self.arbiter().set_record_in_doubt(!success);
         let wanted = if is_overdue { self.check_still_wanted() } else { Ok(()) };
+        let has_left = self.has_left();
         // A broken state folder does not stop hosts that ask for nothing to be stored.
         match (stage, success || !self.arbiter().is_persistent(), wanted) {
             (Stage::Undoing(status), ..) => self.fail(status),
             // A write that failed may have landed all the same.
+            (_, false, _) if has_left => self.undo(Status::INTERNAL_PATH_ERROR),
             (_, false, _) => self.undo(Status::INTERNAL_ERROR),
             (_, true, Err(status)) => self.undo(status),
             (_, true, Ok(())) => self.commit(),
         }
         self.run_waiting();
+    }
+
+    /// Whether the namespace has gone to another target, where the host can try again.
+    fn has_left(&self) -> bool {
+        let subsystem = self.served.subsystem(&self.subsystem);
+        subsystem.arbiter(self.nsid).roams()
+            && subsystem.facts(self.nsid).is_some_and(|facts| facts.store.is_none())
     }
 
     fn arbiter(&mut self) -> &mut Arbiter {

@@ -30,6 +30,10 @@ pub struct Served {
     generation: u64,
     /// By UUID, for namespaces that no topology has named since.
     last_geometries: BTreeMap<[u8; 16], Geometry>,
+    /// The same, for those that targets of a group serve in turn.
+    pub roaming: BTreeSet<[u8; 16]>,
+    /// Those of other targets, which discovery lists for the subsystems that they share with this one.
+    pub foreign_ports: BTreeSet<PortId>,
     /// The namespaces of each store.
     users: BTreeMap<StoreId, Vec<(Nqn, Nsid)>>,
     allocated_bytes: BTreeMap<StoreId, u64>,
@@ -56,7 +60,8 @@ pub struct Replaced {
 impl Served {
     #[must_use]
     pub fn replace(&mut self, topology: Topology) -> Replaced {
-        let discovery = discovery_subsystem(&topology.ports);
+        let own = topology.ports.iter().map(|port| port.id);
+        let discovery = discovery_subsystem(own.filter(|id| !self.foreign_ports.contains(id)));
         let ports = topology.ports.into_iter().map(|port| (port.id, port)).collect();
         let ports = std::mem::replace(&mut self.ports, ports);
         self.limits = topology.limits;
@@ -64,6 +69,7 @@ impl Served {
         let (mut subsystems, mut orphans) = (BTreeMap::new(), Vec::new());
         let mut succession = Succession {
             last_geometries: &mut self.last_geometries,
+roaming: &mut self.roaming,
             stalled: &self.stalled,
             protections: &self.protections,
             orphans: &mut orphans,
@@ -92,6 +98,7 @@ impl Served {
         let former = new.map(|subsystem| {
             let mut succession = Succession {
                 last_geometries: &mut self.last_geometries,
+roaming: &mut self.roaming,
                 stalled: &self.stalled,
                 protections: &self.protections,
                 orphans: &mut orphans,
@@ -249,12 +256,12 @@ fn index(users: &mut BTreeMap<StoreId, Vec<(Nqn, Nsid)>>, nqn: &Nqn, subsystem: 
     }
 }
 
-fn discovery_subsystem(ports: &[Port]) -> Subsystem {
+fn discovery_subsystem(ports: impl Iterator<Item = PortId>) -> Subsystem {
     Subsystem {
         nqn: Nqn::DISCOVERY.parse().expect("the well-known NQN is valid"),
         serial: "DISCOVERY".into(),
         model: "nvmeofd".into(),
-        ports: ports.iter().map(|port| port.id).collect(),
+        ports: ports.collect(),
         hosts: None,
         cntlids: 1..=Cntlid::MAX,
         namespaces: Vec::new(),

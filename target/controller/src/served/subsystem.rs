@@ -37,6 +37,7 @@ pub struct Former {
 /// What a new topology's namespaces inherit from, and leave to, the rest of what is served.
 pub(super) struct Succession<'a> {
     pub last_geometries: &'a mut BTreeMap<[u8; 16], Geometry>,
+    pub roaming: &'a mut BTreeSet<[u8; 16]>,
     pub stalled: &'a BTreeSet<StoreId>,
     pub protections: &'a BTreeMap<StoreId, Protection>,
     /// The arbiters of the namespaces that are gone.
@@ -60,22 +61,29 @@ impl ServedSubsystem {
             let (old_facts, old_arbiter) =
                 old.remove(&settings.id).map(|old| (old.facts, old.arbiter)).unzip();
             let same = old_facts.filter(|old| old.uuid == settings.uuid);
+            let roams = succession.roaming.remove(&settings.uuid);
+            let last = succession.last_geometries.remove(&settings.uuid);
+            // It may have grown at the target that serves it.
             let geometry = (settings.volume.map(|store| store.geometry))
+                .or(last.filter(|_| roams))
                 .or(same.and_then(|same| Some(same.shape?.geometry)))
-                .or(succession.last_geometries.remove(&settings.uuid));
+                .or(last);
             let stalled = settings.volume.is_some_and(|own| succession.stalled.contains(&own.id));
             let protection = match settings.volume {
                 Some(store) => succession.protections.get(&store.id).copied(),
                 None => same.and_then(|same| same.shape?.protection),
             };
             let facts = Facts::new(&settings, (geometry, protection), stalled);
-            let (arbiter, is_new) = match old_arbiter {
-                Some(kept) if kept.belongs_to(&settings) => (kept, false),
+            let comes_back =
+                roams && facts.store.is_some() && same.is_some_and(|old| old.store.is_none());
+            let (mut arbiter, is_new) = match old_arbiter {
+                Some(kept) if kept.belongs_to(&settings) && !comes_back => (kept, false),
                 other => {
                     succession.orphans.extend(other.filter(Arbiter::is_used));
                     (Arbiter::new(&settings), true)
                 }
             };
+            arbiter.set_roams(roams);
             if old_facts != Some(facts) || is_new && arbiter.is_used() {
                 former.namespaces.insert(settings.id, old_facts);
             }

@@ -153,6 +153,11 @@ impl<P: Platform> Control<P> {
         self.stalls.next()
     }
 
+    /// Ends a store's commands with a path error now, as its stall deadline would.
+    pub fn give_up(&mut self, store: StoreId) {
+        self.reactors.broadcast(Order::GiveUp(store));
+    }
+
     pub fn job_done(&mut self, job: JobId, result: Result<(), i32>) {
         self.jobs.remove(&job);
         self.reactors.order(job.reactor, Order::JobDone(job.request, result));
