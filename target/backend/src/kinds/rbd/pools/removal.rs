@@ -7,13 +7,14 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use ceph::{Image, Snapshots, Trash};
+use ceph::{Change, Image, Snapshots, Trash};
 
 use super::images::{self, Purpose};
 use super::place::{Place, if_found};
 use super::{holding, keys, lineage};
 use crate::kinds::rbd::served;
 
+const TRASH: &str = "rbd_trash";
 /// A volume's store closes soon after hosts have lost it.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 const CLOSING_POLL: Duration = Duration::from_millis(5);
@@ -44,8 +45,14 @@ fn await_closing(image: &Path) -> io::Result<()> {
 
 fn remove_image(place @ Place { pool, name, .. }: &Place) -> io::Result<()> {
     let trash = Trash::of(pool);
+    // Every removal passes through the trash, whose object librbd cannot make in a full pool.
+    pool.change_keys(TRASH, &Change::default())?;
     if !has_gone(ceph::remove_image(pool, name))? {
         trash.put(name)?;
+    }
+    // librbd reports a failure to get there as an image that does not exist.
+    if if_found(Image::open_read_only(pool, name))?.is_some() {
+        return Err(io::Error::other(format!("librbd has not removed the image {name}")));
     }
     let (line, mut child) = (lineage::read(place, name)?, None);
     let trashed = trash.list()?;
