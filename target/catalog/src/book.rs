@@ -68,6 +68,9 @@ pub struct Opening {
     /// `None` once its namespace has been given to another store.
     pub uuid: Cell<Option<Uuid>>,
     pub title: String,
+    /// The seat in the group that it needs, and the size that the group knows of.
+    pub seat: Option<Uuid>,
+    pub noted_bytes: Cell<u64>,
     /// Let go before it closes, since dropping the last reference may block.
     store: RefCell<Option<Arc<Store>>>,
     pub found: Option<Found>,
@@ -133,6 +136,8 @@ pub struct View {
     pub warning: Option<Diagnostic>,
     /// Its file system or disk does not answer the catalog.
     pub stalled: bool,
+    /// The targets of a group serve it in turn.
+    pub grouped: bool,
 }
 
 impl Entry {
@@ -187,6 +192,8 @@ impl Book {
         let opening = Rc::new(Opening {
             uuid: Some(wanted.uuid()).into(),
             title: wanted.title.clone(),
+            seat: wanted.options.grouped.then(|| wanted.uuid()),
+            noted_bytes: open.bytes().into(),
             found: open.found.clone(),
             key: open.key(),
             writable: open.writable && open.found.is_some(),

@@ -36,7 +36,7 @@ pub struct Catalog<W> {
     pub(crate) watcher: Rc<Watcher<W>>,
     pub(crate) flusher: Rc<Flusher<W>>,
     registrar: Rc<Registrar<W>>,
-    retrier: Rc<Retrier<W>>,
+    pub(crate) retrier: Rc<Retrier<W>>,
     changer: Rc<Changer<W>>,
     confirmer: Rc<Confirmer<W>>,
     /// Held through a start, a reload or a `confirm`.
@@ -55,7 +55,8 @@ impl<W: World> Catalog<W> {
         let folder = Folder::new(machine, folder.into());
         let world = Rc::new(world);
         let workers = Workers::new(world.clone());
-        let common = Rc::new(Common { world, workers, folder, log, book: Default::default() });
+        let (book, standing) = Default::default();
+        let common = Rc::new(Common { world, workers, folder, log, book, standing });
         let recorder = Recorder::new(common.clone());
         let watcher = Watcher::new(&common, &recorder);
         let flusher = Flusher::new(&common, &recorder, &watcher, users);

@@ -16,6 +16,7 @@ use crate::book::{Entry, Failed, State};
 use crate::common::Common;
 use crate::examine::{Examination, identify, overlap, plain};
 use crate::finding::{Expectation, Finding};
+use crate::membership::standing::standing_by;
 use crate::opening::{Open, Order, Step, still_closing};
 use crate::patience::{PATIENCE, Patience, STALL_CURE};
 use crate::recording::Recorder;
@@ -320,6 +321,10 @@ impl<W: World> Changer<W> {
             });
             let step = match (kept.remove(&finding.wanted.uuid()), &finding.verdict, failed) {
                 (Some(open), ..) => Step::Keep(open.into()),
+                // Its owner opens it.
+                _ if finding.wanted.options.grouped => {
+                    Step::Leave(failed.map_or_else(standing_by, |own| own.problem.clone()))
+                }
                 (_, Err(problem), _) => Step::Leave(problem.clone()),
                 // A retry opens it, since only that knows what to expect of it.
                 (.., Some(failed)) => Step::Leave(failed.problem.clone()),
@@ -343,7 +348,8 @@ impl<W: World> Changer<W> {
             entry.open().inspect(|open| self.watcher.unwatch(open.store.id));
             let room = entry.open().and_then(|open| open.found.as_ref()?.details.room);
             let file_system = room.map(|room| room.file_system);
-            opened.removed.push(Removal { wanted: entry.wanted, file_system });
+            let has_files = !entry.wanted.options.grouped;
+            opened.removed.extend(has_files.then(|| Removal { wanted: entry.wanted, file_system }));
         }
         std::mem::take(&mut opened.orders)
             .into_iter()

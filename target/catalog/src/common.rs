@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::book::{Book, State, View};
 use crate::finding::Knowledge;
+use crate::membership::standing::{Standing, standing_by};
 use crate::opening::Open;
 use crate::patience::{Patience, folder_stalled, no_answer};
 use crate::room::{self, Claim};
@@ -32,6 +33,7 @@ pub struct Common<W> {
     pub log: Logger,
     /// Never borrowed across an await, or a call to the world.
     pub book: RefCell<Book>,
+    pub standing: Rc<Standing>,
 }
 
 impl<W: World> Common<W> {
@@ -42,14 +44,21 @@ impl<W: World> Common<W> {
     pub fn view(&self, uuid: Uuid) -> View {
         let book = self.book.borrow();
         let Some(entry) = book.entries.get(&uuid) else { return View::default() };
+        let grouped = entry.wanted.options.grouped;
         let open = match &entry.state {
+            State::Failed(own)
+                if grouped && (!self.standing.holds(uuid) || own.problem == standing_by()) =>
+            {
+                let problem = self.standing.vacancy(uuid, self.world.now());
+                return View { problem, last_geometry: own.geometry, grouped, ..View::default() };
+            }
             State::Serving(open) => open,
             State::Failed(failed) => {
                 let (problem, last_geometry) = (Some(failed.problem.clone()), failed.geometry);
                 let stalled = entry.wanted.spec().is_some_and(|spec| {
                     failed.problem == no_answer(&spec.path) || self.is_overdue(&spec.path)
                 });
-                return View { problem, last_geometry, stalled, ..View::default() };
+                return View { problem, last_geometry, stalled, grouped, ..View::default() };
             }
         };
         let (opening, spec) = (&book.openings[&open.store.id], entry.wanted.spec());
@@ -61,6 +70,7 @@ impl<W: World> Common<W> {
                 .zip(reading.renamed_to.as_ref())
                 .map(|(spec, to)| renamed(&spec.path, to)),
             reading,
+            grouped,
             stalled: opening.domain.is_stalled(self.world.now()),
             ..View::default()
         }
@@ -143,6 +153,19 @@ impl<W: World> Common<W> {
     /// As [`workers::within`].
     pub async fn within<T>(&self, time: Duration, work: impl Future<Output = T>) -> Option<T> {
         workers::within(&*self.world, time, work).await
+    }
+
+    /// Returns whether it came true in time.
+    pub async fn until(&self, time: Duration, mut is_true: impl FnMut() -> bool) -> bool {
+        let (began, mut pause) = (self.world.now(), Duration::from_millis(1));
+        while !is_true() {
+            if self.world.now() >= began + time {
+                return false;
+            }
+            self.world.sleep(pause).await;
+            pause = ((self.world.now() - began) / 16).max(pause);
+        }
+        true
     }
 
     /// Starts them all, and returns what waits for their results, in order.

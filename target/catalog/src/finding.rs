@@ -6,6 +6,7 @@ use std::sync::Arc;
 use backend::{Problem, ProblemKind, Spec};
 use uuid::Uuid;
 
+use crate::membership::permit::Inherited;
 use crate::state::{Faults, Folder, Identities, Record, Removed, StoreKey};
 use crate::wanted::Wanted;
 use crate::world::Found;
@@ -58,6 +59,8 @@ pub struct Finding {
     pub silent: bool,
     /// The failure domain that its path leads to.
     pub domain: u64,
+    /// For a namespace of the group that is about to be opened.
+    pub inherited: Inherited,
 }
 
 /// What is known of a namespace beyond the state folder.
@@ -84,8 +87,8 @@ impl Knowledge {
 
 impl Finding {
     pub fn new(wanted: Wanted, verdict: Result<Option<Found>, Problem>) -> Self {
-        let (record, succession, loss, absent, silent, domain) = Default::default();
-        Self { wanted, verdict, record, succession, loss, absent, silent, domain }
+        let (record, succession, loss, absent, silent, domain, inherited) = Default::default();
+        Self { wanted, verdict, record, succession, loss, absent, silent, domain, inherited }
     }
 
     pub fn found(&self) -> Option<&Found> {
@@ -132,9 +135,8 @@ impl Examiner<'_> {
     }
 
     fn find_succession(&self, finding: &mut Finding) {
-        let Some(removed) = self.knowledge.identities.removed(finding.wanted.configured) else {
-            return;
-        };
+        let removed = self.knowledge.identities.removed(finding.wanted.configured);
+        let Some(removed) = removed.filter(|_| !finding.wanted.options.grouped) else { return };
         let (now, old) = (self.describe(finding), finding.wanted.uuid());
         let file_system = finding.found().and_then(|found| Some(found.details.room?.file_system));
         let replaced = removed.is_replaced_by(now.as_ref(), !finding.absent, file_system);
@@ -155,6 +157,7 @@ impl Examiner<'_> {
         finding.record = match &finding.succession {
             Some(Succession::Return(removed)) => removed.record.clone(),
             Some(Succession::Renewal(_)) => None,
+            None if wanted.options.grouped => finding.inherited.record.clone(),
             None => match Record::load(&self.knowledge.folder, wanted.uuid()) {
                 Err(damage) if damage.kind == ProblemKind::Unconfirmed => match confirmed {
                     true => None,

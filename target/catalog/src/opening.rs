@@ -179,6 +179,7 @@ impl Opener {
         let reservations = match &finding.succession {
             Some(Succession::Return(removed)) => removed.reservations.clone().map(Vec::from),
             Some(Succession::Renewal(_)) => None,
+            None if wanted.options.grouped => finding.inherited.reservations.clone(),
             None => self.folder.reservations(wanted.uuid())?,
         };
         let mut open = match wanted.spec().zip(finding.found()) {

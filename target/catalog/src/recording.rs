@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::Problem;
 use config::Diagnostic;
+use group::Note;
 use slog::{error, info};
 use tokio::sync::{Mutex, RwLock, RwLockWriteGuard, watch};
 use uuid::Uuid;
@@ -59,13 +61,11 @@ impl<W: World> Recorder<W> {
     }
 
     pub async fn store_reservations(&self, uuid: Uuid, record: Option<Vec<u8>>) -> bool {
-        let (_writing, own) = (self.writing.read().await, record.clone());
-        let stored = self.common.in_folder(Crew::StateWrites, move |folder| match own {
-            Some(bytes) => folder.replace(&[(folder.reservations_file(uuid), bytes)]),
-            None => folder.remove(&[folder.reservations_file(uuid)]),
-        });
-        if let Err(error) = stored.await {
-            error!(self.common.log, "cannot store reservations in the state folder"; "reason" => error.to_string());
+        let stored = match self.common.view(uuid).grouped {
+            true => self.store_in_group(uuid, record.clone()).await,
+            false => self.store_in_folder(uuid, record.clone()).await,
+        };
+        if !stored {
             return false;
         }
         if let Some(Entry { state: State::Serving(open), .. }) =
@@ -74,6 +74,26 @@ impl<W: World> Recorder<W> {
             open.reservations = record;
         }
         true
+    }
+
+    async fn store_in_folder(&self, uuid: Uuid, record: Option<Vec<u8>>) -> bool {
+        let _writing = self.writing.read().await;
+        let stored = self.common.in_folder(Crew::StateWrites, move |folder| match record {
+            Some(bytes) => folder.replace(&[(folder.reservations_file(uuid), bytes)]),
+            None => folder.remove(&[folder.reservations_file(uuid)]),
+        });
+        let complain = |error: &std::io::Error| error!(self.common.log, "cannot store reservations in the state folder"; "reason" => error.to_string());
+        stored.await.inspect_err(complain).is_ok()
+    }
+
+    /// Only while the store is open, since the next opening reads them.
+    async fn store_in_group(&self, uuid: Uuid, record: Option<Vec<u8>>) -> bool {
+        let permit = self.common.standing.permit(uuid).filter(|_| self.common.open(uuid).is_some());
+        let Some(permit) = permit else { return false };
+        let stored =
+            self.common.workers.run(Crew::Group, move || permit.write(Note::Reservations, record));
+        let complain = |problem: &Problem| error!(self.common.log, "cannot store reservations in the group"; "reason" => &problem.cause);
+        stored.await.inspect_err(complain).is_ok()
     }
 
     pub async fn load(&self) -> Result<bool, Diagnostic> {

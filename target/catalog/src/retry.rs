@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use backend::Problem;
 use controller::StoreId;
+use group::Note;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -14,12 +15,15 @@ use crate::book::{Entry, Failed, State};
 use crate::common::Common;
 use crate::examine::overlap;
 use crate::finding::{Expectation, Finding};
+use crate::membership::permit::Permit;
 use crate::opening::{Order, Step, still_closing};
 use crate::patience::Patience;
 use crate::recording::Recorder;
 use crate::registrar::Registrar;
+use crate::state::Record;
 use crate::survey::{judge, sight};
 use crate::wanted::Wanted;
+use crate::workers::Crew;
 use crate::world::World;
 
 const CLOSING_POLL: Duration = Duration::from_millis(20);
@@ -91,22 +95,32 @@ impl<W: World> Retrier<W> {
         else {
             return None;
         };
+        let permit = match wanted.options.grouped {
+            true => Some(self.common.standing.sole_permit(uuid)?),
+            false => None,
+        };
         failed.retrying = Some(id);
         let expectation =
             if confirmed { Expectation::Confirmed } else { failed.expectation.clone() };
-        Some(self.clone().attempt(wanted.clone(), id, expectation, patience))
+        Some(self.clone().attempt((wanted.clone(), permit), id, expectation, patience))
     }
 
     async fn attempt(
         self: Rc<Self>,
-        wanted: Wanted,
+        (wanted, permit): (Wanted, Option<Permit>),
         id: StoreId,
         expectation: Expectation,
         closing_time: Duration,
     ) -> Result<(), Problem> {
         let (uuid, confirmed) = (wanted.uuid(), matches!(expectation, Expectation::Confirmed));
         let patience = if confirmed { Patience::CONFIRM } else { Patience::RETRY };
-        let finding = sight(self.common.clone(), wanted, patience).await;
+        let mut finding = sight(self.common.clone(), wanted, patience).await;
+        if let Some(permit) = permit.clone() {
+            match self.common.workers.run(Crew::Group, move || permit.inherit()).await {
+                Ok(inherited) => finding.inherited = inherited,
+                Err(problem) => (finding.verdict, finding.silent) = (Err(problem), true),
+            }
+        }
         let judged = judge(&self.common, vec![(finding, false)], expectation, patience).await;
         let finding = judged.inspect_err(|_| self.give_up(uuid, id))?.remove(0);
         let step = match &finding.verdict {
@@ -115,6 +129,7 @@ impl<W: World> Retrier<W> {
                 .map_or_else(Step::Leave, |()| Step::Open(id)),
         };
         let order = self.carry_out(Order { finding, step, tolerant: true }, id, patience).await;
+        let order = self.tell_group(order, permit.clone()).await;
         if let Step::Leave(problem) = &order.step {
             let problem = problem.clone();
             if self.is_current(uuid, id) {
@@ -128,6 +143,23 @@ impl<W: World> Retrier<W> {
             self.common.world.spawn(self.clone().admit_arrivals());
         }
         told.await.map_err(|_| still_closing())
+    }
+
+    /// What the state folder's record is to any other namespace.
+    async fn tell_group(self: &Rc<Self>, order: Order, permit: Option<Permit>) -> Order {
+        let Some((permit, found)) = permit.zip(order.open().and_then(|open| open.found.as_ref()))
+        else {
+            return order;
+        };
+        let finding = order.finding.clone();
+        let record = Record::of(&finding.wanted.title, found, &self.common.folder.path);
+        if finding.record.as_ref() == Some(&record) {
+            return order;
+        }
+        let write = move || permit.write(Note::Store, Some(record.encode()));
+        let Err(problem) = self.common.workers.run(Crew::Group, write).await else { return order };
+        self.batcher.undo(vec![order]).await;
+        Order { finding, step: Step::Leave(problem), tolerant: true }
     }
 
     async fn admit_arrivals(self: Rc<Self>) {

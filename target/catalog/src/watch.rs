@@ -14,6 +14,7 @@ use slog::{error, info, warn};
 use crate::book::{Domain, Entry, Failed, Opening, State};
 use crate::common::{Common, PART, renamed};
 use crate::finding::Loss;
+use crate::membership::standing::standing_by;
 use crate::opening::Open;
 use crate::recording::Recorder;
 use crate::room::{self, Claim, LEAST_FREE_BYTES};
@@ -56,7 +57,9 @@ impl<W: World> Watcher<W> {
             entry.open().inspect(|open| self.begin_serving(&entry.wanted, open));
         }
         let old_problem = before.as_ref().and_then(Entry::failed).map(|failed| &failed.problem);
-        if let Some(failed) = entry.failed().filter(|new| old_problem != Some(&new.problem)) {
+        let is_news =
+            |new: &&Failed| old_problem != Some(&new.problem) && new.problem != standing_by();
+        if let Some(failed) = entry.failed().filter(is_news) {
             let reason = entry.wanted.diagnostic(&failed.problem).summary();
             error!(self.common.log_for(&entry.wanted.title), "namespace has failed, and will be tried again";
                 "reason" => reason, "cure" => printable(&failed.problem.cure));

@@ -27,6 +27,8 @@ pub enum Crew {
     StateReads,
     StateWrites,
     Note,
+    /// What owners leave for each other in the group's object.
+    Group,
     /// Apart from the openings, since paths to other domains lead through this one.
     Lookups(u64),
     Openings(u64),
@@ -41,7 +43,7 @@ impl Crew {
             Self::Note => 1,
             Self::Computing | Self::Configuration | Self::StateReads | Self::Lookups(_) => 4,
             Self::Openings(_) => 8,
-            Self::StateWrites | Self::Inspections(_) => 16,
+            Self::StateWrites | Self::Group | Self::Inspections(_) => 16,
             // More would only queue up in its disks.
             Self::Jobs(_) => 64,
         }

@@ -33,7 +33,8 @@ impl Outcome {
         let (finding, found) = (&order.finding, order.open().and_then(|open| open.found.clone()));
         let displaced = finding.displaced().filter(|_| order.open().is_some());
         let set_aside = displaced.cloned().map(Record::put_aside);
-        (found.is_some() || set_aside.is_some() || finding.succession.is_some()).then(|| Self {
+        let has_files = found.is_some() || set_aside.is_some() || finding.succession.is_some();
+        (has_files && !finding.wanted.options.grouped).then(|| Self {
             title: finding.wanted.title.clone(),
             uuid: finding.wanted.uuid(),
             succession: finding.succession.clone(),

@@ -101,12 +101,14 @@ pub struct Pool {
     pub path: PathBuf,
     /// Its volumes may add up to this many times the size of its file system.
     pub overcommit: f64,
+    /// The targets of a group share it.
+    pub grouped: bool,
     pub location: Option<Location>,
 }
 
 impl Pool {
     pub fn new(name: String, path: PathBuf) -> Self {
-        Self { name, path, overcommit: 20.0, location: None }
+        Self { name, path, overcommit: 20.0, grouped: false, location: None }
     }
 }
 
@@ -276,6 +278,8 @@ pub struct Options {
     /// The file decides the UUID, by giving it or by naming an RBD image, so it is never renewed.
     pub own_uuid: bool,
     pub own_nguid: bool,
+    /// The targets of a group serve it in turn.
+    pub grouped: bool,
 }
 
 impl Namespace {

@@ -312,3 +312,16 @@ fn what_does_not_suit_ceph_is_refused() {
         assert!(words.contains(part), "{words}");
     }
 }
+
+#[test]
+fn a_subsystem_of_a_group_has_nothing_that_only_one_target_could_serve() {
+    let grouped = |rest: &str| parsed(&format!("ceph: {{group: rbd/store}}\n{rest}"));
+    let mixed = with_namespace("rbd: a/b}, {id: 2, path: a.img");
+    let ranged = with_namespace("rbd: a/b") + "  cntlid_max: 99\n";
+    for (text, part) in [(mixed, "could not serve this namespace"), (ranged, "remove `cntlid_min`")]
+    {
+        assert!(parsed(&text).is_ok());
+        assert!(grouped(&text).unwrap_err().to_string().contains(part));
+    }
+    assert!(grouped(&with_namespace("rbd: a/b}, {id: 2, path: /dev/a, shared: true")).is_ok());
+}

@@ -158,7 +158,8 @@ impl Target {
     /// Whether a host is registered with the namespace, or is about to be.
     pub fn has_registrants(&self, subsystem: &Nqn, nsid: Nsid) -> bool {
         let subsystem = self.served.subsystems().get(subsystem);
-        subsystem.is_some_and(|own| own.facts(nsid).is_some() && own.arbiter(nsid).has_registrants())
+        subsystem
+            .is_some_and(|own| own.facts(nsid).is_some() && own.arbiter(nsid).has_registrants())
     }
 
     /// Says that a store has protection information, before a topology names it. It holds until one

@@ -71,6 +71,11 @@ impl Member {
         Self { name, address, predecessors, is_in_doubt: true, ..Self::default() }
     }
 
+    /// For a target that was a member a moment ago, so that a mere difference does not keep it out.
+    pub fn returning(self, is_returning: bool) -> Self {
+        Self { is_returning, ..self }
+    }
+
     /// For the next client of a target that has been ousted, or fenced.
     pub fn successor(&self, address: String) -> Self {
         let mut predecessors = self.predecessors.clone();
@@ -187,6 +192,10 @@ impl Member {
         now < self.lease_until && self.entry().is_some()
     }
 
+    pub fn has_had_lease(&self) -> bool {
+        self.lease_until > Duration::ZERO
+    }
+
     /// Whether this call has its names.
     pub fn grants(&self, call: u64) -> bool {
         self.granted.contains(&call)
@@ -238,7 +247,7 @@ impl Member {
         self.failure.as_deref()
     }
 
-    fn knows_fences(&self) -> bool {
+    pub fn knows_fences(&self) -> bool {
         self.fences_learnt >= self.roster.fencings
     }
 

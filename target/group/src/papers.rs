@@ -91,6 +91,12 @@ impl Papers {
         })
     }
 
+    /// Whether it would serve a subsystem through this listener.
+    pub fn is_on(&self, nqn: &str, listener: &Listener) -> bool {
+        let names = self.subsystems.get(nqn).and_then(|own| own.listeners.as_ref());
+        names.is_none_or(|names| names.contains(&listener.name))
+    }
+
     /// The worst that there is. Its words say "here" of these papers.
     pub fn disagreement(&self, other: &Self) -> Option<Disagreement> {
         let conflict = self.conflict(other).map(Disagreement::Conflict);

@@ -1,12 +1,13 @@
 //! Who is in the group, and who has what. It is stored whole, as JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::papers::Papers;
+use crate::papers::{Listener, Papers};
 
 /// The most members. Each has a share of the controller IDs.
 pub const SLOTS: u16 = 16;
@@ -123,6 +124,13 @@ impl Roster {
 }
 
 impl Entry {
+    /// A wildcard stands for the address from which the target reaches the cluster.
+    pub fn address_of(&self, listener: &Listener) -> SocketAddr {
+        let client = self.address.split('/').next().and_then(|own| own.parse::<SocketAddr>().ok());
+        let client = client.filter(|_| listener.address.ip().is_unspecified());
+        SocketAddr::new(client.unwrap_or(listener.address).ip(), listener.address.port())
+    }
+
     pub fn guests_of(&self, subsystem: &str) -> impl Iterator<Item = &String> {
         self.guests.get(subsystem).into_iter().flatten()
     }

@@ -53,8 +53,15 @@ impl Record {
     pub fn load(folder: &Folder, uuid: Uuid) -> Result<Option<Self>, Problem> {
         let file = folder.record_file(uuid);
         let Some(bytes) = folder.read(&file)? else { return Ok(None) };
-        let record = serde_json::from_slice(&bytes).ok().filter(Self::is_sound);
-        record.map(Some).ok_or_else(|| damaged(&file, "restore it"))
+        Self::decode(&bytes).map(Some).ok_or_else(|| damaged(&file, "restore it"))
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok().filter(Self::is_sound)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        encode(self)
     }
 
     pub fn put_aside(self) -> Self {
@@ -66,7 +73,7 @@ impl Record {
     }
 
     pub fn file(&self, folder: &Folder, uuid: Uuid) -> (PathBuf, Vec<u8>) {
-        (folder.record_file(uuid), encode(self))
+        (folder.record_file(uuid), self.encode())
     }
 
     /// The same store, or a copy in its place, as after a restore.

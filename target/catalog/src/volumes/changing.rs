@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use config::format_size;
+use group::Note;
 use nvme::Nqn;
 
 use super::checks::{self, MAX_GRANTS};
@@ -18,6 +19,9 @@ use super::{serving, transfer};
 use crate::book::{Entry, State};
 use crate::finding::Expectation;
 use crate::patience::{PATIENCE, STALL_CURE};
+use crate::workers::Crew;
+
+pub const DELETE_CURE: &str = "disconnect it, revoke it, or delete by force (--force)";
 
 pub async fn grant<W: Front>(desk: &Desk<W>, name: &str, grant: Grant) -> Result<Rc<Volume>> {
     check_keys(&grant)?;
@@ -109,11 +113,7 @@ pub async fn delete_volume<W: Front>(
         other => other?,
     };
     if !force {
-        serving::check_unused(
-            desk,
-            &volume,
-            "disconnect it, revoke it, or delete by force (--force)",
-        )?;
+        serving::check_unused(desk, &volume, DELETE_CURE)?;
     }
     let (entry, withdrawn) = serving::withdraw(desk, &volume);
     withdrawn.await;
@@ -121,8 +121,7 @@ pub async fn delete_volume<W: Front>(
         serving::reinstate(desk, &volume, entry).await;
         return Err(refusal);
     }
-    desk.register.borrow_mut().remove_volume(volume.uuid);
-    desk.common.book.borrow_mut().unserved.remove(&volume.uuid);
+    serving::forget(desk, volume.uuid);
     if let Some(entry) = entry {
         serving::disown(desk, volume.uuid);
         forget_reservations(desk, &entry);
@@ -196,7 +195,10 @@ async fn put_in_force<W: Front>(desk: &Desk<W>, visit: &Visit, volume: Volume) -
 }
 
 /// Callers fence a host by taking its rights, so none of its writes may land after the answer.
-async fn await_old_commands<W: Front>(desk: &Desk<W>, volume: Rc<Volume>) -> Result<Rc<Volume>> {
+pub async fn await_old_commands<W: Front>(
+    desk: &Desk<W>,
+    volume: Rc<Volume>,
+) -> Result<Rc<Volume>> {
     let is_closing = is_closing(desk, &volume);
     let id = desk.common.open(volume.uuid).map(|open| open.store.id);
     let has_ended = match id {
@@ -249,11 +251,16 @@ fn check_one_pair_of_keys<W: Front>(desk: &Desk<W>, volume: &Volume, grant: &Gra
 /// Apart, since the state folder may be frozen. No volume will have that UUID again.
 fn forget_reservations<W: Front>(desk: &Desk<W>, entry: &Entry) {
     let (common, uuid) = (desk.common.clone(), entry.wanted.uuid());
+    if let Some(permit) = common.standing.permit(uuid) {
+        let forget = move || permit.write(Note::Reservations, None);
+        return desk
+            .common
+            .world
+            .spawn(async move { drop(common.workers.run(Crew::Group, forget).await) });
+    }
     desk.common.world.spawn(async move {
         let file = common.folder.reservations_file(uuid);
-        let _ = common
-            .in_folder(crate::workers::Crew::StateWrites, move |own| own.machine.remove(&file))
-            .await;
+        let _ = common.in_folder(Crew::StateWrites, move |own| own.machine.remove(&file)).await;
     });
 }
 

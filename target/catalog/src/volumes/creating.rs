@@ -15,7 +15,7 @@ use super::pool::Visit;
 use super::refusal::{Code, Result};
 use super::turns::{Subject, Turn};
 use super::world::Front;
-use super::{filling, loading, serving};
+use super::{filling, joining, loading, serving};
 use crate::finding::Expectation;
 
 const OWN_NQN: &str = "nqn.2014-08.org.nvmexpress:uuid:";
@@ -31,6 +31,7 @@ pub async fn create<W: Front>(desk: &Desk<W>, request: NewVolume) -> Result<(Rc<
     let (visit, contents) = (desk.visit(&pool)?, contents(desk, &request)?);
     let mut volume = design(desk, request, &contents)?;
     let _promise = pool.promise(volume.bytes)?;
+    joining::check_company(desk, &volume, &pool)?;
     find_place(desk, &mut volume).await?;
     if let Err(refusal) = make(desk, &visit, &volume, &contents).await {
         desk.register.borrow_mut().vacate(&volume);
@@ -179,6 +180,15 @@ async fn make<W: Front>(
     contents: &Contents,
 ) -> Result<()> {
     filling::fill(desk, visit, volume, contents).await?;
+    if visit.pool.is_grouped() {
+        // The target that it falls to opens it.
+        desk.store(visit, Record::Volume(volume.clone())).await?;
+        desk.register.borrow_mut().add_volume(volume.clone(), &visit.pool);
+        serving::place(desk, volume.uuid);
+        desk.amend(&volume.nqn).await;
+        desk.fasten(visit, volume.image).await;
+        return Ok(());
+    }
     // First, so that a volume which cannot be served is not made.
     let (order, opened) =
         serving::open(desk, serving::order(desk, volume, &visit.pool, Expectation::Nothing)).await;

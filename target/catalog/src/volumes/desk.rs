@@ -1,6 +1,7 @@
 //! What every call on volumes works with.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use config::{Config, Subsystem, printable};
 use nvme::Nqn;
 use slog::error;
+use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::folder::{PoolFolder, Record, Rubbish, Setback};
@@ -42,6 +44,8 @@ pub struct Desk<W> {
     /// A reload has checked the volumes' places, so none may be given until it ends.
     pub reloading: Cell<bool>,
     pub turns: Turns,
+    /// The group's pools may have to be read again.
+    pub news: Notify,
 }
 
 impl<W: Front> Desk<W> {
@@ -55,6 +59,23 @@ impl<W: Front> Desk<W> {
 
     pub fn visit(&self, pool: &Rc<Pool>) -> Result<Visit> {
         if self.is_stopping() { Err(Refusal::stopping()) } else { pool.visit(self.now()) }
+    }
+
+    /// A target that has lost its turns in the group must change nothing in the group's pools.
+    pub fn check_writable(&self, pool: &Pool) -> Result<()> {
+        let may_write = !pool.is_grouped() || self.common.standing.may_write(self.now());
+        may_write.then_some(()).ok_or_else(Refusal::out_of_touch)
+    }
+
+    /// Those that are connected, here or to another target of the group, and may see it.
+    pub fn hosts_using(&self, volume: &Volume) -> BTreeSet<Nqn> {
+        let (roster, nqn) = (self.common.standing.roster(), &volume.nqn);
+        let me = self.common.standing.member().and_then(|own| own.number());
+        let others = || roster.live().filter(|own| Some(own.0) != me);
+        let is_guest =
+            |host: &&Nqn| others().any(|own| own.1.has_guest(nqn.as_str(), host.as_str()));
+        let elsewhere = volume.hosts.iter().map(|own| &own.nqn).filter(is_guest).cloned();
+        self.common.world.hosts_using(nqn, volume.id()).into_iter().chain(elsewhere).collect()
     }
 
     pub async fn turn(&self, subject: Subject) -> Result<Turn> {
@@ -130,6 +151,7 @@ impl<W: Front> Desk<W> {
         visit: &Visit,
         work: impl FnOnce(&PoolFolder, Uuid) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.check_writable(&visit.pool)?;
         let uuid = visit.uuid;
         let outcome = self.in_pool(&visit.pool, move |folder| work(folder, uuid)).await;
         outcome.map_err(|error| cannot_write(&visit.pool, &error))
@@ -145,7 +167,8 @@ impl<W: Front> Desk<W> {
         self.commit(visit, delete, delete).await
     }
 
-    /// Fails only if nothing has changed. A change that is in doubt is made again until it holds.
+    /// Fails only if nothing has changed. A change that is in doubt is made again until it holds, or
+    /// until the group has fenced this target: the call can then undo nothing, and the pool is read anew.
     pub async fn commit(
         &self,
         visit: &Visit,
@@ -153,6 +176,7 @@ impl<W: Front> Desk<W> {
         again: impl Fn(&PoolFolder, Uuid) -> std::result::Result<(), Setback> + Clone + Send + 'static,
     ) -> Result<()> {
         let (pool, uuid) = (&visit.pool, visit.uuid);
+        self.check_writable(pool)?;
         match self.in_pool(pool, move |folder| first(folder, uuid)).await {
             Ok(()) => return Ok(()),
             Err(Setback::Unchanged(error)) => return Err(cannot_write(pool, &error)),
@@ -162,6 +186,11 @@ impl<W: Front> Desk<W> {
         }
         loop {
             self.common.world.sleep(RETRY_PERIOD).await;
+            match self.check_writable(pool) {
+                Err(refusal) if self.common.standing.has_void_calls() => return Err(refusal),
+                Err(_) => continue,
+                Ok(()) => {}
+            }
             let again = again.clone();
             if self.in_pool(pool, move |folder| again(folder, uuid)).await.is_ok() {
                 return Ok(());
@@ -176,7 +205,8 @@ impl<W: Front> Desk<W> {
 
     /// For an image that is loose, and that no record names. The pool's keeper finishes a failure.
     pub async fn sweep(&self, visit: &Visit, rubbish: Rubbish) {
-        if self.attempt(visit, move |folder, pool| folder.sweep(pool, rubbish)).await.is_err() {
+        let swept = self.attempt(visit, move |folder, pool| folder.sweep(pool, rubbish)).await;
+        if swept.is_err() && !visit.pool.is_grouped() {
             visit.pool.rubbish.borrow_mut().push(rubbish);
         }
     }

@@ -4,6 +4,7 @@
 //! blocks, and `IMAGE.N.img` those of a snapshot's volume. `IMAGE.loose` says that these files are
 //! rubbish unless a record names them; no image is removed without it. Names never reach a path.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub const MARKER: &str = "nvmeofd.pool";
 const RESERVE: &str = "nvmeofd.reserve";
 pub const RESERVE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     Volume(Volume),
@@ -98,6 +99,14 @@ impl Record {
                 &volume.name
             }
             Self::Snapshot(snapshot) => &snapshot.name,
+        }
+    }
+
+    /// For half of a move.
+    pub fn other_pool(&self) -> Option<Uuid> {
+        match self {
+            Self::Arriving { from: other, .. } | Self::Left { to: other, .. } => Some(*other),
+            Self::Volume(_) | Self::Snapshot(_) => None,
         }
     }
 
@@ -184,11 +193,19 @@ impl PoolFolder {
         Ok(listing)
     }
 
+    /// Removes the drafts, and the marks on images that are `named`. Returns the other marked ones.
+    pub fn sort_out(&self, listing: Listing, named: &BTreeSet<Uuid>) -> Vec<Rubbish> {
+        let (fastened, rubbish): (Vec<_>, _) =
+            listing.loose.into_iter().partition(|own| named.contains(&own.0));
+        listing.drafts.iter().for_each(|draft| drop(self.machine.remove(draft)));
+        fastened.into_iter().for_each(|(image, _)| self.fasten(image));
+        rubbish
+    }
+
     pub fn read(&self, uuid: Uuid) -> io::Result<Record> {
         decode_record(uuid, &self.machine.read(&self.record(uuid))?)
     }
 
-    #[allow(dead_code, reason = "for pools that targets share")]
     pub fn read_records(&self) -> io::Result<Vec<(Uuid, io::Result<Record>)>> {
         let decode = |(file, bytes): (PathBuf, Vec<u8>)| {
             let uuid = file.file_stem()?.to_str()?.parse().ok()?;

@@ -16,12 +16,17 @@ use super::pool::Pool;
 use super::refusal::Result;
 use super::turns::Subject;
 use super::world::{FolderLock, Front};
-use super::{loading, serving, settling};
+use super::{loading, serving, settling, tidying};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Images for one thread to open in one go, and threads that do so at once.
 const PART: usize = 32;
 const OPENERS: usize = 4;
+/// The same for a group's pool, where each opening waits for the network, and a failover for them all.
+const GROUP_PART: usize = 4;
+const GROUP_OPENERS: usize = 16;
+/// Between two looks for rubbish in a group's pool that had none.
+const TIDYING_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Keeper<W> {
     desk: Rc<Desk<W>>,
@@ -62,7 +67,7 @@ impl<W: Front> Keeper<W> {
                 }
             }
             pool.tended.set(true);
-            desk.common.world.sleep(PERIOD).await;
+            desk.common.within(PERIOD, pool.wake.notified()).await;
         }
         // A stop leaves it to the end of the process, since a call may still be writing.
         match desk.is_stopping() {
@@ -105,9 +110,14 @@ impl<W: Front> Keeper<W> {
 
     /// Apart, since these write, and may take long on a pool that is well.
     async fn do_chores(self: Rc<Self>) {
-        let (desk, pool) = (&self.desk, &self.pool);
+        let (desk, pool, mut tidying_due) = (&self.desk, &self.pool, Duration::ZERO);
         while self.is_wanted() {
             settling::settle_all(desk, pool).await;
+            if pool.is_grouped() && pool.is_known() && desk.now() >= tidying_due {
+                let is_tidy = tidying::tidy(desk, pool).await;
+                tidying_due =
+                    desk.now() + if is_tidy { TIDYING_PERIOD } else { TIDYING_PERIOD / 6 };
+            }
             let has_work = pool.reflinks.get().is_none() || !pool.rubbish.borrow().is_empty();
             if let Some(Ok(visit)) = has_work.then(|| desk.visit(pool)) {
                 if pool.reflinks.get().is_none() {
@@ -139,16 +149,19 @@ impl<W: Front> Keeper<W> {
         let is_ours = |uuid: &&Uuid| {
             register.volumes.get(uuid).is_some_and(|own| Rc::ptr_eq(own.pool(), &self.pool))
                 && !closing.contains(uuid)
+                && (!self.pool.is_grouped() || desk.common.standing.sole_permit(**uuid).is_some())
         };
         book.unserved.iter().filter(is_ours).copied().collect()
     }
 
     async fn open_unserved(self: &Rc<Self>) {
         let (desk, uuids) = (&self.desk, self.unserved());
-        for round in uuids.chunks(PART * OPENERS) {
+        let (part, openers) =
+            if self.pool.is_grouped() { (GROUP_PART, GROUP_OPENERS) } else { (PART, OPENERS) };
+        for round in uuids.chunks(part * openers) {
             self.pool.asked.set(Some(desk.now()));
             desk.common
-                .side_by_side(round.chunks(PART).map(|part| self.clone().open_part(part.into())))
+                .side_by_side(round.chunks(part).map(|part| self.clone().open_part(part.into())))
                 .await;
             self.pool.asked.set(None);
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::desk::Desk;
-use super::folder::{MARKER, PoolFolder, Record};
+use super::folder::{Listing, MARKER, PoolFolder, Record};
 use super::pool::{Claim, Pool};
 use super::refusal::{Code, Refusal, Result};
 use super::world::{FolderLock, Front};
@@ -40,25 +40,26 @@ pub async fn ask<W: Front, T: Send + 'static>(
 }
 
 pub async fn load<W: Front>(desk: &Desk<W>, pool: &Rc<Pool>) -> Result<FolderLock> {
-    let (file, new) = (seen_file(&desk.common.folder, pool), desk.common.world.new_uuid());
+    let (file, is_grouped) = (seen_file(&desk.common.folder, pool), pool.is_grouped());
+    // Targets that begin one pool at the same time must give it the same.
+    let new = match is_grouped {
+        true => Uuid::new_v5(&Uuid::NAMESPACE_URL, pool.place().as_bytes()),
+        false => desk.common.world.new_uuid(),
+    };
     let seen =
         desk.common.in_folder(Crew::StateReads, move |state| state.read(&file)).await?.is_some();
     let opened = ask(desk, pool, move |folder| {
         let (lock, uuid) = enter(folder, seen, new)?;
-        Ok((lock, uuid, folder.list()?, folder.images.room(&folder.path)?))
+        // Others may be at work in a group's pool, so it is followed and tidied apart.
+        let listing = if is_grouped { Listing::default() } else { folder.list()? };
+        Ok((lock, uuid, listing, folder.images.room(&folder.path)?))
     });
     let (lock, uuid, listing, room) = opened.await.map_err(|error| unreadable(pool, &error))?;
     let records = read_records(desk, pool, &listing.records).await;
     let named: BTreeSet<_> =
         records.iter().filter_map(|(_, own)| Some(own.as_ref().ok()?.image().0)).collect();
-    let (fastened, rubbish): (Vec<_>, _) =
-        listing.loose.into_iter().partition(|own| named.contains(&own.0));
     // Before any call can make files with these names.
-    ask(desk, pool, move |folder| {
-        listing.drafts.iter().for_each(|draft| drop(folder.machine.remove(draft)));
-        fastened.into_iter().for_each(|(image, _)| folder.fasten(image));
-    })
-    .await;
+    let rubbish = ask(desk, pool, move |folder| folder.sort_out(listing, &named)).await;
     let volumes = records.iter().filter(|(_, own)| matches!(own, Ok(Record::Volume(_))));
     pool.claim.replace(Some(Claim {
         uuid,
@@ -74,7 +75,10 @@ pub async fn load<W: Front>(desk: &Desk<W>, pool: &Rc<Pool>) -> Result<FolderLoc
     pool.uuid.set(Some(uuid));
     pool.room.set(room);
     pool.rubbish.replace(rubbish);
-    take_in(desk, pool, records);
+    match is_grouped {
+        true => desk.news.notify_one(),
+        false => take_in(desk, pool, records),
+    }
     Ok(lock)
 }
 
@@ -92,7 +96,7 @@ pub async fn remember<W: Front>(desk: &Desk<W>, pool: &Pool) -> bool {
 /// Takes in the records that have been repaired, and forgets those that were removed.
 pub async fn reread_damaged<W: Front>(desk: &Desk<W>, pool: &Rc<Pool>) {
     let uuids: Vec<_> = pool.damaged.borrow().keys().copied().collect();
-    if uuids.is_empty() {
+    if uuids.is_empty() || pool.is_grouped() {
         return;
     }
     let (mut records, own) = (read_records(desk, pool, &uuids).await, pool.uuid.get());
@@ -138,11 +142,7 @@ fn take_in<W: Front>(desk: &Desk<W>, pool: &Rc<Pool>, records: Vec<(Uuid, io::Re
             pool.rubbish.borrow_mut().retain(|own| own.0 != record.image().0);
         }
         match record {
-            Err(error) => {
-                let cause = format!("cannot use {}: {error}", pool.folder.record(uuid).display());
-                let cure = "restore it, or move it out of the pool; its image is kept";
-                damaged.insert(uuid, Code::Unavailable.because(cause, cure));
-            }
+            Err(error) => _ = damaged.insert(uuid, self::damaged(pool, uuid, &error.to_string())),
             _ if rival.is_some() => damaged.extend(rival.map(|own| (uuid, own))),
             Ok(Record::Snapshot(snapshot)) => register.add_snapshot(snapshot, pool),
             Ok(Record::Volume(volume)) => {
@@ -161,6 +161,11 @@ fn take_in<W: Front>(desk: &Desk<W>, pool: &Rc<Pool>, records: Vec<(Uuid, io::Re
     if placed || pool.is_known() {
         drop(desk.common.world.publish());
     }
+}
+
+pub fn damaged(pool: &Pool, uuid: Uuid, error: &str) -> Refusal {
+    let cause = format!("cannot use {}: {error}", pool.folder.record(uuid).display());
+    Code::Unavailable.because(cause, "restore it, or move it out of the pool; its image is kept")
 }
 
 /// Locks the folder, and makes it a pool if it has never been one.

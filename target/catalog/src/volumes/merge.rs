@@ -69,7 +69,7 @@ pub fn namespace(volume: &Volume, pool: &Pool) -> Namespace {
 
 pub fn wanted(volume: &Volume, pool: &Pool) -> Wanted {
     let (mut options, namespace) = (Options::default(), namespace(volume, pool));
-    options.raw = true;
+    (options.raw, options.grouped) = (true, pool.is_grouped());
     Wanted {
         title: volume.title(),
         namespace,

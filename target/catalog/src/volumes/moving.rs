@@ -20,7 +20,7 @@ use super::serving::failed;
 use super::transfer::{Leg, Source, Transfer};
 use super::turns::Subject;
 use super::world::Front;
-use super::{changing, filling, serving, settling};
+use super::{changing, filling, joining, serving, settling};
 use crate::book::State;
 use crate::finding::Expectation;
 use crate::opening::Open;
@@ -57,6 +57,7 @@ pub async fn relocate<W: Front>(
     }
     let (to, _promise) = (desk.visit(&destination)?, destination.promise(volume.bytes)?);
     check_fit(desk, &volume, &to)?;
+    joining::check_move(desk, &volume, &from.pool, &to.pool)?;
     let journey = Rc::new(Journey { pool: pool.into(), ..Journey::default() });
     journey.progress.bytes_per_second.set(rate);
     let set = |journey, failure| {
@@ -142,6 +143,7 @@ impl<W: Front> Move<'_, W> {
         let arriving = Record::Arriving { from: from.uuid, volume: arriving };
         to.pool.unsettled.borrow_mut().insert(volume.uuid, arriving.clone());
         let pool = to.uuid;
+        desk.check_writable(&to.pool)?;
         let stored = desk.in_pool(&to.pool, move |folder| folder.store(pool, &arriving)).await;
         stored.map_err(|setback| super::desk::cannot_write(&to.pool, setback.error()))?;
         transfer.catch_up().await?;
@@ -168,6 +170,8 @@ impl<W: Front> Move<'_, W> {
             let first = desk.common.world.blocking(last.clone()).await;
             first.map_err(|error| super::refusal::Refusal::io("copy the image", &error))?;
             let hold = transfer.finish(last).await?;
+            desk.check_writable(&to.pool)?;
+            joining::check_move(desk, volume, &from.pool, &to.pool)?;
             self.switch(left, moved, copy, hold).await
         };
         let (outcome, uuid) = (switched.await, volume.uuid);

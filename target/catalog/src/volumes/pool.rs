@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use config::format_size;
+use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::folder::{PoolFolder, Record, Rubbish};
@@ -41,6 +42,11 @@ pub struct Pool {
     /// The halves of moves that were cut short.
     pub unsettled: RefCell<BTreeMap<Uuid, Record>>,
     pub rubbish: RefCell<Vec<Rubbish>>,
+    /// For a group's: its records have been read once, and this target would hear of a change.
+    pub is_followed: Cell<bool>,
+    pub is_in_touch: Cell<bool>,
+    /// Ends its keeper's pause.
+    pub wake: Notify,
 }
 
 /// What a pool has said of itself, for the others to find out whether they are its copies.
@@ -87,6 +93,9 @@ impl Pool {
             claim,
             unsettled,
             rubbish,
+            is_followed: false.into(),
+            is_in_touch: false.into(),
+            wake: Notify::new(),
         })
     }
 
@@ -94,9 +103,23 @@ impl Pool {
         self.settings.borrow().name.clone()
     }
 
+    pub fn is_grouped(&self) -> bool {
+        self.settings.borrow().grouped
+    }
+
+    /// By which the targets of a group know it.
+    pub fn place(&self) -> String {
+        self.folder.path.display().to_string()
+    }
+
+    fn is_read(&self) -> bool {
+        self.uuid.get().is_some()
+            && (!self.is_grouped() || self.is_followed.get() && self.is_in_touch.get())
+    }
+
     /// Whether all that it holds is known.
     pub fn is_known(&self) -> bool {
-        self.uuid.get().is_some() && self.damaged.borrow().is_empty()
+        self.is_read() && self.damaged.borrow().is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -114,7 +137,10 @@ impl Pool {
             Code::Unavailable.because(format!("the pool `{}` {how}", self.name()), cure)
         };
         let stalled = self.is_stalled(now).then(|| refuse("does not answer", STALL_CURE));
-        let unread = || self.uuid.get().is_none().then(|| refuse("is being read", "try again"));
+        let unread = || match self.is_grouped() && !self.is_in_touch.get() {
+            true => Some(Refusal::out_of_touch()),
+            false => (!self.is_read()).then(|| refuse("is being read", "try again")),
+        };
         let leaving = || self.leaving.get().then(|| refuse("is being removed", "choose another"));
         stalled.or_else(|| self.problem.borrow().clone()).or_else(unread).or_else(leaving)
     }

@@ -62,6 +62,13 @@ impl Refusal {
         Some(&error.get_ref()?.downcast_ref::<Problem>()?.cure)
     }
 
+    pub(super) fn out_of_touch() -> Self {
+        Code::Unavailable.because(
+            "this target is out of touch with its group",
+            "check `ceph status`, or call another target",
+        )
+    }
+
     pub(super) fn stopping() -> Self {
         Code::Unavailable.because("the target is stopping", "try again once it has started")
     }

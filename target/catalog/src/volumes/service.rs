@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use config::{Config, Diagnostic};
+use group::{Want, Wishes};
 use nvme::{Nqn, Nsid, TlsKey};
 use uuid::Uuid;
 
@@ -15,11 +16,12 @@ use super::desk::Desk;
 use super::merge::Declared;
 use super::model::{Grant, Labels, Limits, NewVolume, Volume};
 use super::refusal::{Code, Result};
-use super::serving::CLASH_CURE;
+use super::scope::{self, Need, Scope};
+use super::serving::{self, CLASH_CURE};
 use super::turns::Subject;
 use super::views::{PoolView, Selection, SnapshotView, VolumeView};
 use super::world::{Front, Images};
-use super::{changing, creating, moving, snapshots, views};
+use super::{changing, creating, following, moving, snapshots, views};
 use crate::catalog::Catalog;
 
 /// After this, a volume is shown with the room that it was last known to take.
@@ -31,7 +33,7 @@ pub struct Volumes<W>(Rc<Desk<W>>);
 impl<W: Front> Volumes<W> {
     /// It has no pool before [`declare`](Self::declare).
     pub fn new(catalog: &Catalog<W>, images: Arc<dyn Images>, config: Rc<Config>) -> Self {
-        let (register, merged, reloading, turns) = Default::default();
+        let (register, merged, reloading, turns, news) = Default::default();
         Self(Rc::new(Desk {
             common: catalog.common.clone(),
             recorder: catalog.recorder.clone(),
@@ -43,6 +45,7 @@ impl<W: Front> Volumes<W> {
             merged,
             reloading,
             turns,
+            news,
         }))
     }
 
@@ -63,6 +66,46 @@ impl<W: Front> Volumes<W> {
     /// Ends once each pool's volumes are served, or it has failed or stalled. No [`Intent`] may be held.
     pub async fn await_pools(&self) {
         declaring::await_pools(&self.0).await;
+    }
+
+    pub(crate) fn follow_group(&self) -> impl Future<Output = ()> + use<W> {
+        following::follow(self.0.clone())
+    }
+
+    /// Whether a pool of the group's is sound, and has yet to be followed.
+    pub(crate) fn awaits_group(&self) -> bool {
+        following::loaded_pools(&self.0).iter().any(|own| !own.is_followed.get())
+    }
+
+    /// After each of the member's steps.
+    pub(crate) fn heed_group(&self, is_in_touch: bool, has_new_seats: bool) {
+        let desk = &self.0;
+        for pool in desk.register.borrow().pools.iter().filter(|own| own.is_grouped()) {
+            pool.is_in_touch.set(is_in_touch);
+            if has_new_seats {
+                pool.wake.notify_one();
+            }
+        }
+        let is_behind =
+            desk.common.standing.member().is_some_and(|own| own.changes_to_apply().is_some());
+        if is_behind || self.awaits_group() {
+            desk.news.notify_one();
+        }
+    }
+
+    pub(crate) fn add_wishes(&self, wishes: &mut Wishes) {
+        for pool in following::loaded_pools(&self.0).iter().filter(|own| own.is_followed.get()) {
+            wishes.loaded_pools.insert(pool.place());
+            // Another target may be able to read it, and its seat must not come and go.
+            let mut unknown = Want::default();
+            unknown.pool = Some(pool.place());
+            wishes.wanted.extend(pool.damaged.borrow().keys().map(|&own| (own, unknown.clone())));
+        }
+        let register = self.0.register.borrow();
+        let grouped = register.volumes.iter().filter(|(_, own)| own.pool().is_grouped());
+        wishes
+            .wanted
+            .extend(grouped.map(|(&uuid, own)| (uuid, scope::want(&own.volume, own.pool()))));
     }
 
     /// The configuration, with the volumes as its namespaces.
@@ -170,20 +213,28 @@ impl<W: Front> Volumes<W> {
 
     /// Each call that makes something also returns whether that is new.
     pub async fn create(&self, request: NewVolume) -> Result<(VolumeView, bool)> {
-        let (volume, is_new) = creating::create(&self.0, request).await?;
+        let asked = request.clone();
+        let mut scope = Scope::of(&asked.name, Need::Record);
+        (scope.pool, scope.subsystem, scope.snapshot) =
+            (Some(asked.pool.as_str()), asked.subsystem.as_deref(), asked.from_snapshot.as_deref());
+        let source = asked.from_volume.as_deref().filter(|_| scope.snapshot.is_none());
+        scope.volumes.extend(source.map(|name| (name, Need::OpenStore)));
+        let (volume, is_new) = scope.run(&self.0, creating::create(&self.0, request)).await?;
+        scope::await_owner(&self.0, &volume).await;
         Ok((self.view(&volume)?, is_new))
     }
 
     /// Takes the place of that host's last grant.
     pub async fn grant(&self, name: &str, grant: Grant) -> Result<VolumeView> {
         checks::name("volume", name)?;
-        self.view(&*changing::grant(&self.0, name, grant).await?)
+        let need = if grant.read_only { Need::Fencing } else { Need::Record };
+        self.change(name, need, changing::grant(&self.0, name, grant)).await
     }
 
     /// Once it has succeeded, no write of that host lands.
     pub async fn revoke(&self, name: &str, host: &Nqn) -> Result<VolumeView> {
         checks::name("volume", name)?;
-        self.view(&*changing::revoke(&self.0, name, host).await?)
+        self.change(name, Need::Fencing, changing::revoke(&self.0, name, host)).await
     }
 
     /// What is not given stays. A label without a value is removed, and so is a limit of 0.
@@ -194,18 +245,22 @@ impl<W: Front> Volumes<W> {
         limits: Limits,
     ) -> Result<VolumeView> {
         checks::name("volume", name)?;
-        self.view(&*changing::update(&self.0, name, labels, limits).await?)
+        self.change(name, Need::Record, changing::update(&self.0, name, labels, limits)).await
     }
 
     pub async fn grow(&self, name: &str, bytes: u64) -> Result<VolumeView> {
         checks::name("volume", name)?;
-        self.view(&*changing::grow(&self.0, name, bytes).await?)
+        self.change(name, Need::OpenStore, changing::grow(&self.0, name, bytes)).await
     }
 
     /// Returns whether there was one.
     pub async fn delete(&self, name: &str, force: bool) -> Result<bool> {
         checks::name("volume", name)?;
-        Ok(changing::delete_volume(&self.0, name, force).await?.is_some())
+        if !force {
+            self.check_unused_in_group(name, changing::DELETE_CURE)?;
+        }
+        let deleted = changing::delete_volume(&self.0, name, force);
+        Ok(Scope::of(name, Need::Seat).run(&self.0, deleted).await?.is_some())
     }
 
     pub async fn relocate(
@@ -217,7 +272,9 @@ impl<W: Front> Volumes<W> {
         checks::name("volume", name)?;
         checks::name("pool", pool)?;
         checks::limits(Limits { iops: None, bytes_per_second })?;
-        let (volume, moved) = moving::relocate(&self.0, name, pool, bytes_per_second).await?;
+        let scope = Scope { pool: Some(pool), ..Scope::of(name, Need::Moving) };
+        let (volume, moved) =
+            scope.run(&self.0, moving::relocate(&self.0, name, pool, bytes_per_second)).await?;
         Ok((self.view(&volume)?, moved))
     }
 
@@ -229,14 +286,18 @@ impl<W: Front> Volumes<W> {
         if let Some(journey) = journey {
             journey.progress.cancelled.set(true);
             desk.turn(Subject::Data(volume.name.clone())).await?;
+            return self.view(&volume);
         }
-        self.view(&volume)
+        // Another target of the group may be moving it.
+        self.change(name, Need::Record, async { Ok(volume) }).await
     }
 
     pub async fn restore(&self, name: &str, snapshot: &str) -> Result<VolumeView> {
         checks::name("volume", name)?;
         checks::name("snapshot", snapshot)?;
-        self.view(&*snapshots::restore(&self.0, name, snapshot).await?)
+        self.check_unused_in_group(name, snapshots::RESTORE_CURE)?;
+        let scope = Scope { snapshot: Some(snapshot), ..Scope::of(name, Need::Seat) };
+        self.view(&*scope.run(&self.0, snapshots::restore(&self.0, name, snapshot)).await?)
     }
 
     /// Comes before [`Catalog::confirm`], for a volume.
@@ -250,7 +311,10 @@ impl<W: Front> Volumes<W> {
         volumes: &[String],
         labels: Labels,
     ) -> Result<(SnapshotView, bool)> {
-        let (snapshot, is_new) = snapshots::take_snapshot(&self.0, name, volumes, labels).await?;
+        let sources = volumes.iter().map(|name| (name.as_str(), Need::OpenStore)).collect();
+        let scope = Scope { volumes: sources, snapshot: Some(name), ..Scope::default() };
+        let (snapshot, is_new) =
+            scope.run(&self.0, snapshots::take_snapshot(&self.0, name, volumes, labels)).await?;
         Ok((self.show_snapshot(&snapshot.uuid.to_string())?, is_new))
     }
 
@@ -280,7 +344,23 @@ impl<W: Front> Volumes<W> {
     /// Returns whether there was one.
     pub async fn delete_snapshot(&self, name: &str) -> Result<bool> {
         checks::name("snapshot", name)?;
-        Ok(snapshots::delete_snapshot(&self.0, name).await?.is_some())
+        let scope = Scope { snapshot: Some(name), ..Scope::default() };
+        Ok(scope.run(&self.0, snapshots::delete_snapshot(&self.0, name)).await?.is_some())
+    }
+
+    async fn change(
+        &self,
+        name: &str,
+        need: Need,
+        work: impl Future<Output = Result<Rc<Volume>>>,
+    ) -> Result<VolumeView> {
+        self.view(&*Scope::of(name, need).run(&self.0, work).await?)
+    }
+
+    /// Before its seat is taken from under its hosts. The call itself asks again.
+    fn check_unused_in_group(&self, name: &str, cure: &str) -> Result<()> {
+        let found = self.0.volume(name).ok().filter(|own| own.1.is_grouped());
+        found.map_or(Ok(()), |(volume, _)| serving::check_unused(&self.0, &volume, cure))
     }
 
     fn view(&self, volume: &Volume) -> Result<VolumeView> {

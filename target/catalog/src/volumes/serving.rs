@@ -15,6 +15,8 @@ use super::refusal::{Code, Refusal, Result};
 use super::world::{Front, Settled};
 use crate::book::{Entry, Failed, State};
 use crate::finding::{Expectation, Finding, Loss};
+use crate::membership::permit::{Inherited, Permit};
+use crate::membership::standing::standing_by;
 use crate::opening::{LockWait, Open, Opener};
 use crate::state::{Faults, Folder, StoreKey};
 use crate::wanted::{Wanted, flush_cure};
@@ -28,13 +30,20 @@ pub struct Order {
     bytes: u64,
     id: StoreId,
     expectation: Expectation,
+    /// For a volume of the group, if its seat is held.
+    permit: Option<Permit>,
 }
 
 pub type Outcome = std::result::Result<Open, (Problem, Option<Box<Loss>>)>;
 
 impl Order {
     fn open(&self, folder: &Folder, faults: &Faults, wait: &LockWait) -> Outcome {
-        let Self { wanted, bytes, id, expectation } = self;
+        let Self { wanted, bytes, id, expectation, permit } = self;
+        let inherited = match permit {
+            Some(permit) => permit.inherit().map_err(|problem| (problem, None))?,
+            None if wanted.options.grouped => return Err((standing_by(), None)),
+            None => Inherited::default(),
+        };
         let spec = wanted.spec().expect("a volume has a file");
         let found = folder.machine.describe(spec, wanted.options);
         let store = found.as_ref().ok().and_then(StoreKey::of);
@@ -62,7 +71,7 @@ impl Order {
             return Err((wanted.needs_confirming(&cause), Some(Loss { store, cause }.into())));
         }
         let mut opener = Opener::new(folder.clone(), wait.clone(), Arc::default());
-        let finding = Finding::new(wanted.clone(), Ok(Some(found)));
+        let finding = Finding { inherited, ..Finding::new(wanted.clone(), Ok(Some(found))) };
         let mut open = opener.open(&finding, *id).map_err(|problem| (problem, None))?;
         // A growth that was cut short has left the file longer than the volume.
         open.geometry.blocks = bytes >> open.geometry.block_shift;
@@ -85,7 +94,8 @@ pub fn order<W: Front>(
     expectation: Expectation,
 ) -> Order {
     let id = desk.common.book.borrow_mut().next_id();
-    Order { wanted: merge::wanted(volume, pool), bytes: volume.bytes, id, expectation }
+    let permit = desk.common.standing.permit(volume.uuid).filter(|_| pool.is_grouped());
+    Order { wanted: merge::wanted(volume, pool), bytes: volume.bytes, id, expectation, permit }
 }
 
 /// Of the image that a volume which has failed must have.
@@ -126,6 +136,12 @@ pub fn conclude<W: Front>(
 ) -> bool {
     desk.merged.take();
     match outcome {
+        // Its seat has gone meanwhile, and another target may have changed it or deleted it.
+        outcome if order.permit.as_ref().is_some_and(|own| !own.is_valid()) => {
+            let (common, machine) = (desk.common.clone(), desk.common.folder.machine.clone());
+            let close = move || (outcome.map(|open| machine.close(open.store)), order).0.is_ok();
+            desk.common.world.spawn(async move { _ = common.world.blocking(close).await });
+        }
         Ok(open) => desk.watcher.set_state(order.wanted, State::Serving(open)),
         Err((problem, loss)) => {
             desk.recorder.add_loss(volume.uuid, loss.map(|own| *own));
@@ -152,8 +168,7 @@ pub fn place<W: Front>(desk: &Desk<W>, uuid: Uuid) -> bool {
     }
     let wanted = merge::wanted(&volume, kept.pool());
     register.places.entry(volume.nqn.clone()).or_default().insert(volume.nsid, uuid);
-    let problem = Problem::new(ProblemKind::Missing, "its image is being opened", "wait for it");
-    let state = failed(&volume, problem, Expectation::Nothing);
+    let state = unopened(&volume, &wanted, Expectation::Nothing);
     book.entries.entry(uuid).or_insert(Entry { wanted, state });
     book.unserved.insert(uuid);
     desk.merged.take();
@@ -185,9 +200,7 @@ pub fn withdraw<W: Front>(desk: &Desk<W>, volume: &Volume) -> (Option<Entry>, Se
     let entry = entry.map(|Entry { wanted, state }| match state {
         State::Serving(open) => {
             desk.watcher.unwatch(open.store.id);
-            let problem =
-                Problem::new(ProblemKind::Missing, "its image is being opened", "wait for it");
-            Entry { wanted, state: failed(volume, problem, open.expectation()) }
+            Entry { state: unopened(volume, &wanted, open.expectation()), wanted }
         }
         state => Entry { wanted, state },
     });
@@ -200,6 +213,12 @@ pub async fn reinstate<W: Front>(desk: &Desk<W>, volume: &Volume, entry: Option<
     desk.common.book.borrow_mut().entries.insert(volume.uuid, entry);
     desk.common.book.borrow_mut().unserved.insert(volume.uuid);
     desk.amend(&volume.nqn).await;
+}
+
+/// For a volume that has been withdrawn, and whose record has gone.
+pub fn forget<W: Front>(desk: &Desk<W>, uuid: Uuid) {
+    desk.register.borrow_mut().remove_volume(uuid);
+    desk.common.book.borrow_mut().unserved.remove(&uuid);
 }
 
 /// Its old image's faults, past and to come, are no longer the volume's.
@@ -240,12 +259,23 @@ pub fn sound_store<W: Front>(desk: &Desk<W>, volume: &Volume) -> Result<Open> {
 
 pub fn check_unused<W: Front>(desk: &Desk<W>, volume: &Volume, cure: &str) -> Result<()> {
     let is_placed = desk.register.borrow().volumes[&volume.uuid].clash.is_none();
-    let hosts = desk.common.world.hosts_using(&volume.nqn, volume.id());
+    let hosts = desk.hosts_using(volume);
     let Some(host) = hosts.first().filter(|_| is_placed) else { return Ok(()) };
     Err(Code::InUse.because(format!("{host} is connected to the volume `{}`", volume.name), cure))
 }
 
 pub const CLASH_CURE: &str = "change the configuration and reload, or delete one of the two";
+
+/// A target that stands by shows hosts the same shape as the owner, so that a failover changes none.
+pub fn unopened(volume: &Volume, wanted: &Wanted, expectation: Expectation) -> State {
+    if !wanted.options.grouped {
+        let problem =
+            Problem::new(ProblemKind::Missing, "its image is being opened", "wait for it");
+        return failed(volume, problem, expectation);
+    }
+    let geometry = Some(backend::rbd::geometry(volume.bytes, volume.block_size));
+    State::Failed(Failed { problem: standing_by(), expectation, geometry, retrying: None })
+}
 
 pub fn failed(volume: &Volume, problem: Problem, expectation: Expectation) -> State {
     let geometry = Geometry {

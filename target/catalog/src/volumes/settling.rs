@@ -4,27 +4,41 @@
 //! stays until the other pool has an ordinary record.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::desk::Desk;
 use super::folder::Record;
 use super::model::Volume;
 use super::pool::{Pool, Visit};
-use super::serving;
 use super::turns::Subject;
 use super::world::Front;
+use super::{scope, serving};
+
+const GROUP_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn settle_all<W: Front>(desk: &Desk<W>, pool: &Rc<Pool>) {
     let halves: Vec<_> = pool.unsettled.borrow().values().cloned().collect();
     for half in halves {
         let subjects = [Subject::Data(half.name().into()), Subject::Volume(half.name().into())];
         let turns = subjects.map(|subject| desk.turns.try_take(subject));
+        // In a group, the move may be another target's, and under way.
+        let other = half.other_pool().and_then(|own| desk.register.borrow().pool_with(own));
+        let _call = match other.filter(|_| turns.iter().all(Option::is_some)) {
+            Some(other) if pool.is_grouped() || other.is_grouped() => {
+                let names = [scope::volume_turn(half.name())].into();
+                let Ok(call) = scope::enter(desk, names, GROUP_PATIENCE).await else { continue };
+                Some(call)
+            }
+            Some(_) => None,
+            None => continue,
+        };
         // A move may have taken its place while the one before it was settled.
         let stands = pool
             .unsettled
             .borrow()
             .get(&half.uuid())
             .is_some_and(|now| now.image() == half.image());
-        if let ([Some(_), Some(_)], true, Ok(visit)) = (&turns, stands, desk.visit(pool)) {
+        if let (true, Ok(visit)) = (stands, desk.visit(pool)) {
             settle(desk, &visit, half).await;
         }
     }
@@ -47,12 +61,13 @@ pub fn admit_moved<W: Front>(desk: &Desk<W>) {
 
 /// The caller has the volume's turns.
 pub async fn settle<W: Front>(desk: &Desk<W>, visit: &Visit, half: Record) {
-    let (Record::Arriving { from: other, volume } | Record::Left { to: other, volume, .. }) = &half
+    let (Record::Arriving { volume, .. } | Record::Left { volume, .. }) = &half else { return };
+    let other = half.other_pool().and_then(|own| desk.register.borrow().pool_with(own));
+    let is_sound = |own: &Rc<Pool>| own.is_known() && desk.check_writable(own).is_ok();
+    let Some(other) = other.filter(|own| is_sound(own) && desk.check_writable(&visit.pool).is_ok())
     else {
         return;
     };
-    let other = desk.register.borrow().pool_with(*other).filter(|own| own.is_known());
-    let Some(other) = other else { return };
     let theirs = other.unsettled.borrow().get(&volume.uuid).cloned();
     match (&half, theirs) {
         (Record::Arriving { .. }, Some(Record::Left { volume: moved, .. }))

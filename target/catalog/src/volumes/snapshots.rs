@@ -14,7 +14,7 @@ use super::turns::Subject;
 use super::world::Front;
 use super::{changing, creating, filling, serving};
 
-const RESTORE_CURE: &str = "disconnect it or revoke it first, or make a clone instead";
+pub const RESTORE_CURE: &str = "disconnect it or revoke it first, or make a clone instead";
 
 /// Returns the snapshot, and whether it is new.
 pub async fn take_snapshot<W: Front>(

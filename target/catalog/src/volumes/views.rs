@@ -43,6 +43,8 @@ pub struct VolumeView {
     pub path: PathBuf,
     pub allocated_bytes: u64,
     pub connected: Vec<Nqn>,
+    /// The target of the group that serves it.
+    pub owner: Option<String>,
     pub problem: Option<Diagnostic>,
     /// The pool that it is moving to, and how far the first pass has come.
     pub moving: Option<(String, u64)>,
@@ -120,13 +122,26 @@ pub fn view_volume<W: Front>(
         })
         .or_else(|| view.stalled.then(|| Diagnostic::new("its store has stalled", STALL_CURE)))
         .or(view.full);
-    let connected =
-        clash.is_none().then(|| desk.common.world.hosts_using(&volume.nqn, volume.id()));
+    let connected = clash.is_none().then(|| Vec::from_iter(desk.hosts_using(volume)));
     let declared = desk.declared.borrow();
     let subsystem = declared.subsystem(&volume.nqn);
     let listeners =
         declared.config.listeners.iter().filter(|own| subsystem.is_none_or(|it| it.is_on(own)));
+    let (roster, me) =
+        (desk.common.standing.roster(), desk.common.standing.member().and_then(|own| own.number()));
+    let others = roster.live().filter(|own| view.grouped && Some(own.0) != me);
+    let foreign = others.flat_map(|(_, other)| {
+        let listeners = other
+            .papers
+            .listeners
+            .iter()
+            .filter(|own| other.papers.is_on(volume.nqn.as_str(), own));
+        listeners.map(|own| {
+            (if own.is_tcp { Transport::Tcp } else { Transport::Rdma }, other.address_of(own))
+        })
+    });
     VolumeView {
+        owner: roster.owner(volume.uuid).filter(|_| view.grouped).map(|own| own.name.clone()),
         volume: volume.clone(),
         pool: kept.pool().name(),
         path: kept.pool().folder.image(volume.image),
@@ -135,7 +150,7 @@ pub fn view_volume<W: Front>(
         problem,
         moving: journey.as_ref().map(|own| (own.pool.clone(), own.progress.bytes.get())),
         move_failure: kept.move_failure.clone(),
-        listeners: listeners.map(config::Listener::key).collect(),
+        listeners: listeners.map(config::Listener::key).chain(foreign).collect(),
     }
 }
 

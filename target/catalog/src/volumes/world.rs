@@ -30,6 +30,11 @@ pub trait Front: World {
     fn hold(&self, stores: &[StoreId]) -> (u64, Settled);
     fn release(&self, hold: u64);
     fn replace_store(&self, old: StoreId, new: &Arc<Store>);
+    /// Only a target of a group is asked for these two.
+    fn give_up(&self, _: StoreId) {}
+    fn has_registrants(&self, _: &Nqn, _: Nsid) -> bool {
+        false
+    }
 }
 
 /// Keeps other processes out of a folder until it is dropped.

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use backend::rbd::path_of;
+use backend::rbd::{name_in, path_of};
+use nvme::Cntlid;
 
 use super::field::{Field, Result};
-use crate::model::{Ceph, Group};
+use crate::diagnostic::Diagnostic;
+use crate::model::{Ceph, Config, Group, Namespace, Store};
 use crate::{check_name, keys};
 
 pub fn read(field: Field) -> Result<Ceph> {
@@ -25,6 +27,28 @@ pub fn read(field: Field) -> Result<Ceph> {
         group: section.read("group", |field| field.parse(group))?,
         name: section.read("name", |field| field.parse(name))?,
     })
+}
+
+pub fn is_image(namespace: &Namespace) -> bool {
+    matches!(&namespace.store, Store::Path(spec) if name_in(&spec.path).is_some())
+}
+
+/// A host takes all that has one NQN for one subsystem, whichever target it comes from.
+pub fn check_group(config: &Config, ceph: &Ceph) -> Result<()> {
+    let shared = config.subsystems.iter().filter(|own| own.namespaces.iter().any(is_image));
+    for subsystem in shared.filter(|_| ceph.group.is_some()) {
+        if let Some(own) = subsystem.namespaces.iter().find(|own| !is_image(own) && !own.shared) {
+            let cause = "the other targets of the group could not serve this namespace";
+            let cure = "move it to a subsystem that has no RBD image";
+            return Err(Diagnostic::new(cause, cure).at(own.location.clone()));
+        }
+        if subsystem.cntlids != (1..=Cntlid::MAX) {
+            let cause = "the targets of a group share out the controller IDs by themselves";
+            let cure = "remove `cntlid_min` and `cntlid_max`";
+            return Err(Diagnostic::new(cause, cure).at(subsystem.location.clone()));
+        }
+    }
+    Ok(())
 }
 
 pub fn image(field: Field) -> Result<PathBuf> {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use nvme::{Nqn, Nsid};
 
+use super::ceph::is_image;
 use super::field::Result;
 use crate::diagnostic::{Diagnostic, Location};
-use crate::model::{Api, Ceph, Config, EngineOptions, Options, Pool, Tls};
+use crate::model::{Api, Ceph, Config, EngineOptions, Namespace, Options, Pool, Subsystem, Tls};
 
 /// An included file that is not served.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +61,22 @@ impl Loaded {
     /// Whether this place is in an included file.
     pub fn is_included(&self, location: Option<&Location>) -> bool {
         location.is_some_and(|location| self.included.contains(&*location.file))
+    }
+
+    /// Brings each namespace's and pool's `grouped` up to `ceph`.
+    pub fn mark_grouped(&mut self) {
+        let has_group = self.ceph.group.is_some();
+        for (subsystem, namespace) in self.config.namespaces() {
+            let options = self.options.entry((subsystem.nqn.clone(), namespace.id));
+            options.and_modify(|own| own.grouped = has_group && is_image(namespace));
+        }
+        for pool in &mut self.pools {
+            pool.grouped = has_group && backend::rbd::name_in(&pool.path).is_some();
+        }
+    }
+
+    pub fn is_grouped(&self, subsystem: &Subsystem, namespace: &Namespace) -> bool {
+        self.options.get(&(subsystem.nqn.clone(), namespace.id)).is_some_and(|own| own.grouped)
     }
 
     /// Takes out the included file that `reason` blames, or hands it back if it blames none.

@@ -86,7 +86,9 @@ impl Reader {
                 Err(reason) => return Err(reason),
             }
         }
-        while let Err(reason) = unique::check(&loaded.config) {
+        while let Err(reason) = unique::check(&loaded.config)
+            .and_then(|()| ceph::check_group(&loaded.config, &loaded.ceph))
+        {
             if self.tolerant { loaded.skip(reason)? } else { Err(reason)? }
         }
         let served = |at: &Location| *at.file == *file || loaded.included.contains(&*at.file);
@@ -101,6 +103,7 @@ impl Reader {
             notes.warnings.push(Diagnostic::new(cause, "set `tls: optional` on one").at(first_key));
         }
         loaded.options = notes.options.into_iter().map(|(_, name, own)| (name, own)).collect();
+        loaded.mark_grouped();
         Ok(Loaded { warnings: notes.warnings, ..loaded })
     }
 }

@@ -28,6 +28,7 @@ pub fn read(section: &Section, nqn: &Nqn, notes: &mut Notes) -> Result<Namespace
         preallocate: flag("preallocate")?,
         passthrough: flag("passthrough")?,
         own_uuid: is_image || section.written("uuid").is_some(),
+        grouped: false,
         own_nguid: is_image || section.written("nguid").is_some(),
     };
     if options.preallocate && (read_only || section.written("path").is_none()) {

@@ -69,7 +69,7 @@ impl Served {
         let (mut subsystems, mut orphans) = (BTreeMap::new(), Vec::new());
         let mut succession = Succession {
             last_geometries: &mut self.last_geometries,
-roaming: &mut self.roaming,
+            roaming: &mut self.roaming,
             stalled: &self.stalled,
             protections: &self.protections,
             orphans: &mut orphans,
@@ -98,7 +98,7 @@ roaming: &mut self.roaming,
         let former = new.map(|subsystem| {
             let mut succession = Succession {
                 last_geometries: &mut self.last_geometries,
-roaming: &mut self.roaming,
+                roaming: &mut self.roaming,
                 stalled: &self.stalled,
                 protections: &self.protections,
                 orphans: &mut orphans,

@@ -33,6 +33,8 @@ pub struct Volume {
     pub grants: Vec<Grant>,
     /// Those of them that are connected.
     pub connected_hosts: Vec<String>,
+    /// In a group, the target that serves it.
+    pub owner: Option<String>,
     /// Each is a path for `nvme connect`.
     pub listeners: Vec<Listener>,
     pub read_only: bool,
@@ -164,6 +166,7 @@ impl From<VolumeView> for Volume {
             hosts: volume.hosts.iter().map(|own| own.nqn.to_string()).collect(),
             grants: grants.collect(),
             connected_hosts: view.connected.iter().map(|own| own.to_string()).collect(),
+            owner: view.owner.clone(),
             listeners: listeners.collect(),
             read_only: volume.read_only,
             labels: volume.labels.clone(),

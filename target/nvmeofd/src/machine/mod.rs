@@ -1,5 +1,6 @@
 //! This machine's stores and files, as the catalog asks for them.
 
+mod board;
 mod files;
 mod images;
 mod mark;
@@ -20,6 +21,7 @@ use config::Options;
 use controller::StoreId;
 
 use crate::shortage::{Lack, check_descriptors};
+pub use board::Rados;
 pub use mark::Mark;
 pub use mounts::TABLE as MOUNT_TABLE;
 pub use watches::Watches;

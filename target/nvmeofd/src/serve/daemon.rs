@@ -3,24 +3,27 @@
 use std::cell::{OnceCell, RefCell};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use catalog::Opened;
-use config::{Config, Diagnostic, printable};
+use config::{Config, Diagnostic, Loaded, printable};
 use nvme::Nsid;
 use slog::{Logger, info, warn};
 use tokio::io::unix::AsyncFd;
 use tokio::net::UnixListener;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::spawn_local;
+use uuid::Uuid;
 
 use super::binder::Binder;
 use super::drain::Drainer;
 use super::handover::{Handover, Heir};
 use super::journal::Journal;
 use super::listeners::{Bound, Listener, Listeners};
+use super::membership::Membership;
 use super::outputs::Outputs;
 use super::prometheus;
 use super::rdma::Rdma;
@@ -51,6 +54,7 @@ pub struct Daemon {
     catalog: Rc<Catalog>,
     volumes: Rc<Volumes>,
     reactors: Rc<Reactors>,
+    membership: Option<Rc<Membership>>,
     journal: Rc<Journal>,
     rdma: Rc<Rdma>,
     binder: Binder,
@@ -68,14 +72,14 @@ pub struct Daemon {
 impl Daemon {
     /// `process` is the catalog's.
     pub fn new(
-        settings: Settings,
+        (loaded, file): (&Loaded, Option<PathBuf>),
         (catalog, machine): (Rc<Catalog>, Arc<Local>),
         process: &Process,
         reactors: Reactors,
         succession: &Succession,
         log: Logger,
     ) -> Self {
-        let (settings, reactors) = (Rc::new(settings), Rc::new(reactors));
+        let (settings, reactors) = (Rc::new(Settings::new(loaded, file)), Rc::new(reactors));
         let journal = Rc::new(Journal::new(log.clone()));
         let listeners = Rc::new(Listeners::new(&reactors, &log));
         let workers = process.workers.clone();
@@ -89,10 +93,12 @@ impl Daemon {
         ));
         let binder = Binder::new(&listeners, &rdma, &reactors, &journal, &workers);
         let volumes = Rc::new(Volumes::new(&catalog, machine, settings.config()));
+        let membership = Membership::new(loaded, (&catalog, &volumes), &listeners, &reactors);
+        let group = membership.as_ref().map(|own| own.group.clone());
         let publisher =
-            Rc::new(Publisher::new(&settings, &listeners, &catalog, &volumes, &reactors));
+            Rc::new(Publisher::new(&settings, &listeners, &catalog, &volumes, &reactors, group));
         let observer = Rc::new(Observer::new(
-            (&settings, &volumes),
+            (&settings, &volumes, &membership),
             &listeners,
             &catalog,
             &reactors,
@@ -112,6 +118,7 @@ impl Daemon {
             listeners,
             catalog,
             reactors,
+            membership,
             journal,
             rdma,
             binder,
@@ -160,7 +167,8 @@ impl Daemon {
         mut opened: Opened,
         mut listeners: Vec<(Listener, Bound)>,
         inheritance: Inheritance,
-    ) {
+        is_upgrade: bool,
+    ) -> Result<()> {
         let drained =
             opened.config().listeners.iter().filter(|own| inheritance.drained.contains(&own.name));
         let drained: Vec<_> = drained.map(config::Listener::key).collect();
@@ -168,19 +176,29 @@ impl Daemon {
         self.publisher.inherit(inheritance.reservations);
         // No command is at a disk yet, so there is nothing to wait for.
         drop(self.publisher.adopt(&mut opened, listeners));
+        // The catalog retries nothing while a change is held.
+        drop(opened);
+        if let Some(membership) = &self.membership {
+            membership.join(is_upgrade).await?;
+        }
         self.volumes.await_pools().await;
+        if let Some(membership) = &self.membership {
+            membership.group.await_share().await;
+        }
+        Ok(())
     }
 
     /// The tasks must be held for as long as the target serves.
-    pub async fn begin(self: &Rc<Self>, socket: UnixListener) -> [Running; 3] {
+    pub async fn begin(self: &Rc<Self>, socket: UnixListener) -> Vec<Running> {
         self.catalog.begin().await;
         let daemon = self.clone();
         let answer = async move |request| daemon.clone().answer(request).await;
-        let tasks = [
+        let mut tasks = vec![
             Running::new(self.clone().keep_house()),
             Running::new(admin::server::serve(socket, self.workers.clone(), answer)),
             Running::new(watchdog::reassure(self.reactors.clone(), self.workers.clone())),
         ];
+        tasks.extend(self.membership.clone().map(|own| Running::new(own.keep_telling())));
         self.announce();
         tasks
     }
@@ -206,18 +224,33 @@ impl Daemon {
 
     pub async fn stop(&self) -> Result<()> {
         drop(self.workers.apart(|| sd_notify::notify(false, &[sd_notify::NotifyState::Stopping])));
+        self.retire().await;
         self.stop_serving().await
+    }
+
+    async fn retire(&self) {
+        if let Some(membership) = &self.membership {
+            membership.retire().await;
+        }
     }
 
     async fn stop_serving(&self) -> Result<()> {
         let Self { settings, listeners, catalog, reactors, workers, log, .. } = self;
-        stop(settings, listeners, catalog, reactors, workers, log).await
+        let stopped = stop(settings, listeners, catalog, reactors, workers, log).await;
+        if let Some(membership) = &self.membership {
+            membership.leave(workers).await;
+        }
+        stopped
     }
 
     async fn upgrade(&self) -> Result<Vec<String>> {
         let busy = |_| Failure::failed("an upgrade is under way", "wait for it");
         let upgrading = self.upgrading.try_lock().map_err(busy)?;
-        self.heir.replace(Some(self.handover().prepare(self.reloader()).await?));
+        // First, since no store closes once the upgrade has examined it.
+        self.retire().await;
+        let heir = self.handover().prepare(self.reloader()).await;
+        let resume = |_: &Failure| self.membership.iter().for_each(|own| own.resume());
+        self.heir.replace(Some(heir.inspect_err(resume)?));
         std::mem::forget(upgrading);
         self.has_heir.notify_one();
         Ok(vec!["Handing over.".into()])
@@ -285,6 +318,7 @@ impl Daemon {
         let unknown = || {
             Diagnostic::new(format!("{nqn} has no namespace {nsid}"), "`nvmeofd status` lists them")
         };
+        self.check_owner(nqn, nsid)?;
         let place = nqn.parse().ok().zip(Nsid::new(nsid));
         if let Some(volume) = place.and_then(|(nqn, nsid)| self.volumes.at(&nqn, nsid)) {
             self.volumes
@@ -302,13 +336,31 @@ impl Daemon {
         Ok(vec![format!("Namespace {nsid} of {nqn} is being served.")])
     }
 
+    /// What waits for `confirm` is known only to the target that has found it.
+    fn check_owner(&self, nqn: &str, nsid: u32) -> Result<()> {
+        let Some((own, uuid)) = self.membership.as_ref().zip(self.uuid(nqn, nsid)) else {
+            return Ok(());
+        };
+        match own.group.roster().owner(uuid).filter(|owner| owner.name != own.group.name()) {
+            Some(owner) => Err(Failure::failed(
+                format!("`{}` owns that namespace", owner.name),
+                "run this there",
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn has_stalled(&self, nqn: &str, nsid: u32) -> bool {
+        let open = self.uuid(nqn, nsid).and_then(|uuid| self.catalog.open(uuid));
+        open.is_some_and(|open| self.reactors.stall(open.store.id).is_some())
+    }
+
+    fn uuid(&self, nqn: &str, nsid: u32) -> Option<Uuid> {
         let config = self.volumes.served();
         let named = config.namespaces().find(|(subsystem, namespace)| {
             (subsystem.nqn.as_str(), namespace.id.get()) == (nqn, nsid)
         });
-        let open = named.and_then(|(_, namespace)| self.catalog.open(namespace.uuid));
-        open.is_some_and(|open| self.reactors.stall(open.store.id).is_some())
+        named.map(|(_, namespace)| namespace.uuid)
     }
 
     fn reloader(&self) -> Reloader<'_> {
@@ -324,6 +376,7 @@ impl Daemon {
             reactors,
             binder,
             publisher,
+            membership: self.membership.as_deref(),
             credentials,
             log,
         }
@@ -336,6 +389,7 @@ impl Daemon {
     }
 
     fn drainer(&self) -> Drainer<'_> {
-        Drainer::new(&self.volumes, &self.listeners, &self.reactors, &self.publisher, &self.log)
+        let Self { volumes, listeners, reactors, publisher, membership, log, .. } = self;
+        Drainer { volumes, listeners, reactors, publisher, membership: membership.as_deref(), log }
     }
 }

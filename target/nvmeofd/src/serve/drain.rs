@@ -10,6 +10,7 @@ use slog::{Logger, info};
 use tokio::time::{Instant, sleep};
 
 use super::listeners::Listeners;
+use super::membership::Membership;
 use super::reactors::Reactors;
 use super::world::{Publisher, Volumes};
 use crate::failure::{Failure, Result};
@@ -18,24 +19,15 @@ const POLL: Duration = Duration::from_millis(20);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 pub struct Drainer<'a> {
-    volumes: &'a Volumes,
-    listeners: &'a Listeners,
-    reactors: &'a Reactors,
-    publisher: &'a Publisher,
-    log: &'a Logger,
+    pub volumes: &'a Volumes,
+    pub listeners: &'a Listeners,
+    pub reactors: &'a Reactors,
+    pub publisher: &'a Publisher,
+    pub membership: Option<&'a Membership>,
+    pub log: &'a Logger,
 }
 
-impl<'a> Drainer<'a> {
-    pub fn new(
-        volumes: &'a Volumes,
-        listeners: &'a Listeners,
-        reactors: &'a Reactors,
-        publisher: &'a Publisher,
-        log: &'a Logger,
-    ) -> Self {
-        Self { volumes, listeners, reactors, publisher, log }
-    }
-
+impl Drainer<'_> {
     /// With no names, it drains every listener.
     pub async fn drain(
         &self,
@@ -50,9 +42,16 @@ impl<'a> Drainer<'a> {
                 "check the disk, and run this again",
             ));
         }
+        let kept = match self.membership {
+            Some(membership) => membership.hand_over(timeout.min(LONGEST_TIMEOUT)).await?,
+            None => 0,
+        };
         let told = self.await_hosts(&ports, timeout).await?;
         let done = if undo { "Open again" } else { "Drained" };
-        Ok(vec![format!("{done}. Listeners: {}, controllers told: {told}.", ports.len())])
+        let summary = format!("{done}. Listeners: {}, controllers told: {told}.", ports.len());
+        let kept = (kept > 0)
+            .then(|| format!("Namespaces that no other target of the group takes: {kept}."));
+        Ok([summary].into_iter().chain(kept).collect())
     }
 
     fn mark(&self, names: &[String], undo: bool) -> Result<Vec<PortId>> {

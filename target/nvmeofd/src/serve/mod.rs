@@ -6,13 +6,17 @@
 mod binder;
 mod daemon;
 mod drain;
+mod group_status;
 mod handover;
 mod handshakes;
 mod journal;
 mod keys;
 mod listeners;
 mod losses;
+mod membership;
 mod outputs;
+mod papers;
+mod peers;
 mod plan;
 mod prometheus;
 mod publisher;

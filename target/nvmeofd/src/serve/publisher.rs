@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use catalog::volumes::{Front, Volumes};
-use catalog::{Catalog, Opened, View};
+use catalog::{Catalog, Group, Opened, View};
 use config::{Config, Namespace, Subsystem};
 use controller::limits::MAX_ANA_GROUP;
 use controller::{AnaState, Port, Store, Topology};
 use engine::Rate;
-use nvme::Nqn;
+use nvme::{Cntlid, Nqn};
 use uuid::Uuid;
 
 use super::keys::tls_keys;
 use super::listeners::{Bound, Listener, Listeners};
+use super::papers::papers;
+use super::peers::Peers;
 use super::reactors::Reactors;
 use super::settings::Settings;
 
@@ -24,6 +26,7 @@ pub struct Publisher<W: Front> {
     catalog: Rc<Catalog<W>>,
     volumes: Rc<Volumes<W>>,
     reactors: Rc<Reactors>,
+    group: Option<Rc<Group<W>>>,
     /// The last process's reservations, each until its namespace first appears.
     inherited: RefCell<BTreeMap<Uuid, String>>,
 }
@@ -35,6 +38,7 @@ impl<W: Front> Publisher<W> {
         catalog: &Rc<Catalog<W>>,
         volumes: &Rc<Volumes<W>>,
         reactors: &Rc<Reactors>,
+        group: Option<Rc<Group<W>>>,
     ) -> Self {
         Self {
             settings: settings.clone(),
@@ -42,6 +46,7 @@ impl<W: Front> Publisher<W> {
             catalog: catalog.clone(),
             volumes: volumes.clone(),
             reactors: reactors.clone(),
+            group,
             inherited: RefCell::default(),
         }
     }
@@ -60,6 +65,7 @@ impl<W: Front> Publisher<W> {
         self.settings.replace(opened.loaded());
         self.volumes.declare(self.settings.config(), &opened.loaded().pools);
         self.reactors.ask(|control| control.set_stall_deadline(self.settings.stall_timeout()));
+        self.group.iter().for_each(|group| group.set_papers(papers(opened.loaded())));
         self.listeners.adopt(opened.config(), listeners);
         self.publish()
     }
@@ -84,7 +90,7 @@ impl<W: Front> Publisher<W> {
         let (config, subsystem) =
             (self.settings.config(), subsystem.filter(|_| !self.catalog.is_stopping()));
         self.reactors
-            .amend(nqn, subsystem.map(|own| self.subsystem(&own, &self.listeners(&config))))
+            .amend(nqn, subsystem.and_then(|own| self.subsystem(&own, &self.listeners(&config))))
     }
 
     fn publish_completeness(&self) {
@@ -101,6 +107,9 @@ impl<W: Front> Publisher<W> {
 
     fn publish_store(&self, namespace: &Namespace, view: &View) {
         self.reactors.ask(|control| {
+            if view.grouped {
+                control.target.set_roaming(namespace.uuid.into_bytes());
+            }
             if let Some(geometry) = view.last_geometry {
                 control.target.set_last_geometry(namespace.uuid.into_bytes(), geometry);
             }
@@ -117,42 +126,66 @@ impl<W: Front> Publisher<W> {
         let listeners = self.listeners(config);
         let tls = self.settings.tls();
         let modes = listeners.iter().filter_map(|(_, own)| Some((own.port, tls.mode(own.key)?)));
-        self.reactors.ask(|control| control.target.set_tls_ports(modes.collect()));
-        let subsystems = config.subsystems.iter().map(|own| self.subsystem(own, &listeners));
+        let peers = self.group.as_deref().map(Peers::of);
+        let foreign: Vec<_> = peers.iter().flat_map(Peers::ports).collect();
+        let modes =
+            modes.chain(foreign.iter().filter_map(|(port, mode)| Some((port.id, (*mode)?))));
+        self.reactors.ask(|control| {
+            control.target.set_tls_ports(modes.collect());
+            control.target.set_foreign_ports(foreign.iter().map(|own| own.0.id).collect());
+        });
+        let subsystems = config.subsystems.iter().filter_map(|own| self.subsystem(own, &listeners));
+        let ports = listeners.iter().map(|(wanted, listener)| port(wanted, listener));
         Topology {
-            ports: listeners.iter().map(|(wanted, listener)| port(wanted, listener)).collect(),
+            ports: ports.chain(foreign.into_iter().map(|own| own.0)).collect(),
             subsystems: subsystems.collect(),
             referrals: config.referrals.clone(),
             limits: config.engine.limits,
         }
     }
 
+    /// `None` for one of the group's before this target has joined, and so has its controller IDs.
     fn subsystem(
         &self,
         subsystem: &Subsystem,
         listeners: &[(&config::Listener, Listener)],
-    ) -> controller::Subsystem {
+    ) -> Option<controller::Subsystem> {
+        let views: Vec<_> =
+            subsystem.namespaces.iter().map(|own| (own, self.catalog.view(own.uuid))).collect();
+        let peers = self.group.as_deref().map(Peers::of);
+        let (share, is_grouped) =
+            (peers.as_ref().and_then(Peers::cntlids), views.iter().any(|own| own.1.grouped));
+        let peers = peers.filter(|_| is_grouped || views.is_empty());
+        let cntlids = match peers {
+            Some(_) => share?,
+            // It may yet move into the group.
+            None => share
+                .filter(|_| subsystem.cntlids == (1..=Cntlid::MAX))
+                .unwrap_or(subsystem.cntlids.clone()),
+        };
+        let has_volumes = subsystem.namespaces.iter().any(|own| own.location.is_none());
+        let foreign = peers.iter().flat_map(|own| own.ports_of(&subsystem.nqn, has_volumes));
         let listeners = listeners.iter().filter(|(wanted, _)| subsystem.is_on(wanted));
         let (hosts, keys) = (
             subsystem.hosts.as_ref(),
             tls_keys(&self.settings.tls(), &self.volumes, &subsystem.nqn),
         );
         self.reactors.ask(|control| control.target.set_tls_keys(&subsystem.nqn, keys));
-        controller::Subsystem {
+        Some(controller::Subsystem {
             nqn: subsystem.nqn.clone(),
             serial: subsystem.serial.clone(),
             model: subsystem.model.clone(),
-            ports: listeners.map(|(_, listener)| listener.port).collect(),
+            ports: listeners.map(|(_, listener)| listener.port).chain(foreign).collect(),
             hosts: hosts.map(|hosts| hosts.iter().map(|host| host.rights.clone()).collect()),
-            cntlids: subsystem.cntlids.clone(),
-            namespaces: subsystem.namespaces.iter().map(|own| self.namespace(own)).collect(),
-        }
+            cntlids,
+            namespaces: views.into_iter().map(|(own, view)| self.namespace(own, view)).collect(),
+        })
     }
 
-    fn namespace(&self, namespace: &Namespace) -> controller::Namespace {
-        let view = self.catalog.view(namespace.uuid);
+    fn namespace(&self, namespace: &Namespace, view: View) -> controller::Namespace {
         self.publish_store(namespace, &view);
-        let (open, inherited) = (view.open, self.inherited.borrow_mut().remove(&namespace.uuid));
+        let inherited = self.inherited.borrow_mut().remove(&namespace.uuid);
+        let (open, inherited) = (view.open, inherited.filter(|_| !view.grouped));
         controller::Namespace {
             id: namespace.id,
             uuid: namespace.uuid.into_bytes(),

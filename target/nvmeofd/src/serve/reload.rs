@@ -13,6 +13,7 @@ use super::binder::Binder;
 use super::keys::Review;
 use super::listeners::Listeners;
 use super::losses::losses;
+use super::membership::Membership;
 use super::plan::{Plan, Sizes};
 use super::reactors::Reactors;
 use super::settings::{Settings, keep_fixed};
@@ -30,6 +31,7 @@ pub struct Reloader<'a> {
     pub reactors: &'a Reactors,
     pub binder: &'a Binder,
     pub publisher: &'a Publisher,
+    pub membership: Option<&'a Membership>,
     /// The API's, if it is on TCP.
     pub credentials: Option<&'a watch::Sender<Credentials>>,
     pub log: &'a Logger,
@@ -90,6 +92,7 @@ impl Reloader<'_> {
 
     async fn attempt(&self, dry_run: bool, force: bool) -> Result<Report> {
         let (change, Extras { needs_restart, credentials }) = self.examine(force).await?;
+        self.membership.map(|own| own.check(&change.examination().loaded)).transpose()?;
         let intent = self.volumes.check(change.config(), &change.examination().loaded.pools)?;
         // Each step passes over all namespaces, so other tasks get a turn in between.
         yield_now().await;

@@ -106,5 +106,6 @@ pub fn keep_fixed(
         ),
         keep("engine.rdma_devices", &nics.overrides, &mut loaded.rdma_overrides),
     ];
+    loaded.mark_grouped();
     kept.into_iter().flatten().collect()
 }

@@ -19,7 +19,6 @@ use tokio::net::UnixListener;
 use tokio::time::{sleep, timeout};
 
 use super::daemon::Daemon;
-use super::settings::Settings;
 use super::threads;
 use super::world::{self, Catalog, Process};
 use crate::api::server::Credentials;
@@ -70,9 +69,8 @@ pub async fn start(
 
     let events = Mailbox::new().map_err(system("make a mailbox"))?;
     let reactors = threads::spawn(&sizes, &config.listeners, &events, &log)?;
-    let settings = Settings::new(&change.examination().loaded, file);
     let daemon = Daemon::new(
-        settings,
+        (&change.examination().loaded, file),
         (catalog.clone(), machine.clone()),
         &process,
         reactors,
@@ -106,7 +104,9 @@ pub async fn start(
     tasks.extend(metrics.into_iter().chain([daemon.drive(events)]));
     let opened =
         catalog.prepare(change).await.map_err(|error| Failure::from(error).at_run_time())?;
-    daemon.adopt_first(opened, listeners, inheritance).await;
+    daemon
+        .adopt_first(opened, listeners, inheritance, !matches!(succession, Succession::None))
+        .await?;
     tasks.push(daemon.serve_api(api_socket, api.zip(credentials))?);
     Ok(Started { daemon, socket, tasks })
 }

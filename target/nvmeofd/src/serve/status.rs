@@ -11,9 +11,11 @@ use nvme::{Nqn, Nsid, Secret, TlsKey};
 use tokio::task::coop::consume_budget;
 use uuid::Uuid;
 
+use super::group_status::group_status;
 use super::journal::Journal;
 use super::keys::{Review, tls_keys};
 use super::listeners::Listeners;
+use super::membership::Membership;
 use super::reactors::Reactors;
 use super::settings::Settings;
 use super::stalls;
@@ -26,6 +28,7 @@ use crate::workers::Workers;
 pub struct Observer {
     settings: Rc<Settings>,
     volumes: Rc<Volumes>,
+    membership: Option<Rc<Membership>>,
     listeners: Rc<Listeners>,
     catalog: Rc<Catalog>,
     reactors: Rc<Reactors>,
@@ -37,7 +40,7 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(
-        (settings, volumes): (&Rc<Settings>, &Rc<Volumes>),
+        (settings, volumes, membership): (&Rc<Settings>, &Rc<Volumes>, &Option<Rc<Membership>>),
         listeners: &Rc<Listeners>,
         catalog: &Rc<Catalog>,
         reactors: &Rc<Reactors>,
@@ -48,6 +51,7 @@ impl Observer {
         Self {
             settings: settings.clone(),
             volumes: volumes.clone(),
+            membership: membership.clone(),
             listeners: listeners.clone(),
             catalog: catalog.clone(),
             reactors: reactors.clone(),
@@ -68,7 +72,8 @@ impl Observer {
             consume_budget().await;
         }
         let (waiting, skipped) = (self.listeners.waiting(), self.catalog.skipped());
-        let unserved = skipped.len() + self.volumes.problems().len();
+        let outside = self.membership.as_ref().and_then(|own| own.group.problem());
+        let unserved = skipped.len() + self.volumes.problems().len() + outside.iter().len();
         waiting.len() + namespaces + unserved + usize::from(self.catalog.is_stopping())
     }
 
@@ -122,6 +127,7 @@ impl Observer {
             dropped_log_lines: logging::dropped_lines(),
             pools: self.volumes.pools().into_iter().map(Into::into).collect(),
             volume_problems: self.volumes.problems().into_iter().map(words).collect(),
+            group: self.membership.as_ref().map(|own| group_status(own, &config)),
             process_id: std::process::id(),
             upgrade_failure: self.upgrade_failure.clone(),
         };
@@ -205,13 +211,19 @@ impl Observer {
                 let cure = catalog::flush_cure(&catalog::title(subsystem, namespace));
                 ("flush_failed", Some(format!("a flush failed; {cure}")))
             }
+            None if view.grouped && open.is_none() => ("standby", None),
             None if stalled => {
                 ("ok", Some(stall_in_words(&catalog::title(subsystem, namespace), stall)))
             }
             None => ("ok", view.full.clone().map(words)),
         };
         let (backend, cache) = open.map(|open| open.store.mode()).unzip();
+        let geometry =
+            open.map(|open| open.geometry).or(view.last_geometry.filter(|_| view.grouped));
+        let roster =
+            self.membership.as_ref().filter(|_| view.grouped).map(|own| own.group.roster());
         let shown = view::Namespace {
+            owner: roster.and_then(|own| Some(own.owner(namespace.uuid)?.name.clone())),
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),
             volume: self.volumes.name_of(namespace.uuid),
@@ -223,8 +235,8 @@ impl Observer {
             problem,
             backend: backend.map(String::from),
             cache: cache.flatten().map(String::from),
-            size_bytes: open.map(|open| open.geometry.blocks << open.geometry.block_shift),
-            block_size: open.map(|open| 1 << open.geometry.block_shift),
+            size_bytes: geometry.map(|own| own.blocks << own.block_shift),
+            block_size: geometry.map(|own| 1 << own.block_shift),
             write_cache: open.map(|open| open.geometry.write_cache),
             read_only: namespace.read_only,
             allocated_bytes: view.reading.room.map(|room| room.allocated_bytes),

@@ -26,6 +26,7 @@ use crate::tasks::{Running, register};
 use crate::workers::Workers;
 
 pub type Catalog = catalog::Catalog<Process>;
+pub type Group = catalog::Group<Process>;
 pub type Volumes = catalog::volumes::Volumes<Process>;
 pub type Publisher = publisher::Publisher<Process>;
 
@@ -131,6 +132,14 @@ impl catalog::volumes::Front for Process {
 
     fn replace_store(&self, old: StoreId, new: &Arc<Store>) {
         self.reactors().ask(|control| control.replace_store(old, new));
+    }
+
+    fn give_up(&self, store: StoreId) {
+        self.reactors().ask(|control| control.give_up(store));
+    }
+
+    fn has_registrants(&self, nqn: &Nqn, nsid: Nsid) -> bool {
+        self.reactors().ask(|control| control.target.has_registrants(nqn, nsid))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::{Counters, Namespace, Pool, Reactor, Status};
+use super::{Counters, Group, Namespace, Pool, Reactor, Status};
 
 /// The histogram's buckets end at these powers of two of nanoseconds: about 8 µs to 17 s.
 const BUCKET_SHIFTS: std::ops::RangeInclusive<u32> = 13..=34;
@@ -109,6 +109,7 @@ pub fn metrics(status: &Status) -> String {
     add_target(&mut page, status);
     add_namespaces(&mut page, &namespaces);
     add_pools(&mut page, &status.pools);
+    status.group.iter().for_each(|group| add_group(&mut page, group));
     page.single("skipped_files", "Included files that are not served.", status.skipped_files.len());
     let counters = namespaces.into_iter().map(|(labels, namespace)| (labels, &namespace.counters));
     page.counters("namespace", &counters.collect::<Vec<_>>());
@@ -162,8 +163,10 @@ fn add_namespaces(page: &mut Page, namespaces: &[(String, &Namespace)]) {
             namespaces.iter().filter_map(|(labels, own)| Some((labels.clone(), value(own)?)));
         page.family(name, help, samples);
     };
-    let is_up = |own: &Namespace| Some((own.state == "ok").into());
+    let is_up = |own: &Namespace| Some(matches!(&*own.state, "ok" | "standby").into());
     add("namespace_up", "Whether a namespace is served, with no failed flush.", is_up);
+    let is_owned = |own: &Namespace| own.owner.as_ref().map(|_| (own.state == "ok").into());
+    add("namespace_owned", "Whether it is this target of the group that serves it.", is_owned);
     add("namespace_size_bytes", "The size of a namespace.", |own| own.size_bytes);
     let allocated = |own: &Namespace| own.allocated_bytes;
     add("namespace_allocated_bytes", "The room that a namespace's file takes.", allocated);
@@ -176,6 +179,27 @@ fn add_namespaces(page: &mut Page, namespaces: &[(String, &Namespace)]) {
         Some((format!("{labels},{}", label("volume", own.volume.as_ref()?)), 1))
     });
     page.family("volume_info", "The name of the volume that a namespace is.", volumes);
+}
+
+fn add_group(page: &mut Page, group: &Group) {
+    page.single(
+        "group_up",
+        "Whether this target takes full part in its group.",
+        u8::from(group.is_member),
+    );
+    let serving = group.members.iter().filter(|own| own.state == "serving");
+    page.single("group_targets", "The targets that take namespaces.", serving.count());
+    page.single(
+        "group_problems",
+        "Problems, such as a host that cannot reach an owner.",
+        group.problems.len(),
+    );
+    let failover = group.last_failover.iter().map(|own| (String::new(), own.time));
+    page.family(
+        "group_last_failover_timestamp_seconds",
+        "When a target was last fenced.",
+        failover,
+    );
 }
 
 fn add_pools(page: &mut Page, pools: &[Pool]) {

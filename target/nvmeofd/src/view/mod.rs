@@ -1,5 +1,6 @@
 //! What the operator sees of a running target: a [`Status`], and the forms that it is shown in.
 
+mod group;
 mod metrics;
 mod pool;
 mod report;
@@ -9,6 +10,7 @@ mod top;
 
 use serde::{Deserialize, Serialize};
 
+pub use group::{Failover, Group, Member, group};
 pub use metrics::metrics;
 pub use pool::{Pool, pools};
 pub use report::{Notice, Report};
@@ -46,6 +48,7 @@ pub struct Status {
     pub upgrade_failure: Option<String>,
     #[serde(default)]
     pub refused_hosts: Vec<RefusedHost>,
+    pub group: Option<Group>,
 }
 
 /// One that was turned away, and has not connected since.
@@ -130,8 +133,10 @@ pub struct Namespace {
     /// Its name, if it is a volume.
     pub volume: Option<String>,
     pub path: Option<String>,
-    /// `ok`, `flush_failed` or `failed`.
+    /// `ok`, `flush_failed`, `failed`, or `standby` while it is for another target to serve.
     pub state: String,
+    /// The target of the group that serves it.
+    pub owner: Option<String>,
     pub problem: Option<String>,
     /// `file`, `block`, `passthrough` or `null`, once it is open.
     pub backend: Option<String>,

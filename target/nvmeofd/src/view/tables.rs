@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use config::{format_size, printable};
 
-use super::{Controller, Listener, Namespace, RefusedHost, Status, pools, table};
+use super::{Controller, Listener, Namespace, RefusedHost, Status, group, pools, table};
 
 const LISTENER: &[&str] = &["LISTENER", "TRANSPORT", "ADDRESS", "DEVICE", "STATE", "TLS"];
 const NAMESPACE: &[&str] = &["NSID", "PATH", "SIZE", "BLOCK", "MODE", "STATE", "ALLOCATED", "FREE"];
@@ -14,6 +14,7 @@ const REFUSED: &[&str] = &["REFUSED HOST", "FROM", "SUBSYSTEM", "TIMES", "LAST",
 
 pub fn tables(status: &Status) -> String {
     let mut text = table(LISTENER, status.listeners.iter().map(listener_row));
+    text.extend(status.group.iter().map(|own| format!("\n{}", group(own))));
     if !status.pools.is_empty() {
         text += &format!("\n{}", pools(&status.pools));
     }
@@ -21,7 +22,13 @@ pub fn tables(status: &Status) -> String {
         let hosts = if subsystem.any_host { "any host" } else { "listed hosts" };
         text +=
             &format!("\n{} (serial {}, {hosts})\n", printable(&subsystem.nqn), subsystem.serial);
-        text += &table(NAMESPACE, subsystem.namespaces.iter().map(namespace_row));
+        let owners = subsystem.namespaces.iter().any(|own| own.owner.is_some()).then_some("OWNER");
+        let row = |own: &Namespace| {
+            [namespace_row(own), Vec::from_iter(owners.map(|_| or_dash(own.owner.clone())))]
+                .concat()
+        };
+        text +=
+            &table(&[NAMESPACE, owners.as_slice()].concat(), subsystem.namespaces.iter().map(row));
         text += &match subsystem.controllers.is_empty() {
             true => "No host is connected.\n".into(),
             false => table(CONTROLLER, subsystem.controllers.iter().map(controller_row)),
@@ -32,10 +39,14 @@ pub fn tables(status: &Status) -> String {
     }
     let namespaces = || status.subsystems.iter().flat_map(|subsystem| &subsystem.namespaces);
     let problems = (status.listeners.iter().filter_map(|listener| listener.problem.as_ref()))
+        .chain(status.group.iter().flat_map(|own| &own.problems))
         .chain(status.skipped_files.iter().map(|file| &file.problem))
         .chain(status.volume_problems.iter().chain(&status.upgrade_failure))
         .chain(namespaces().filter_map(|namespace| namespace.problem.as_ref()));
-    let warnings = namespaces().filter_map(|own| own.warning.as_ref()).chain(&status.warnings);
+    let warnings = namespaces()
+        .filter_map(|own| own.warning.as_ref())
+        .chain(&status.warnings)
+        .chain(status.group.iter().flat_map(|own| &own.warnings));
     text.extend(problems.map(|problem| format!("\nproblem: {}\n", printable(problem))));
     text.extend(warnings.map(|warning| format!("\nwarning: {}\n", printable(warning))));
     text

@@ -25,6 +25,7 @@ pub fn volume(volume: &Volume) -> String {
         ("nqn", volume.nqn.clone()),
         ("nsid", volume.nsid.to_string()),
     ];
+    rows.extend(volume.owner.iter().map(|name| ("owner", name.clone())));
     rows.extend(volume.from_snapshot.iter().map(|name| ("clone of", format!("snapshot {name}"))));
     rows.extend(volume.from_volume.iter().map(|name| ("clone of", format!("volume {name}"))));
     rows.extend(volume.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
