@@ -8,7 +8,7 @@ NEWEST_SUITE ?= trixie-backports
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo test test-api test-ceph test-newest-kernel lint compat soak planted fuzz bench bench-ceph bench-core bench-pauses bench-peer bench-scale footprint package test-package schema
+.PHONY: all demo demo-ceph test test-api test-ceph test-newest-kernel lint compat soak planted fuzz bench bench-ceph bench-core bench-pauses bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -17,6 +17,10 @@ all:
 demo: all
 	@scripts/setup lab
 	initiator-tests/lab/vm initiator-tests/lab/demo
+
+demo-ceph: all
+	@scripts/setup lab ceph
+	initiator-tests/lab/demo-ceph
 
 test:
 	@scripts/setup build lab ceph

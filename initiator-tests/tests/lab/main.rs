@@ -63,6 +63,7 @@ const DRIVES: [(&str, &str, &str); 4] = [
 #[derive(Default)]
 pub struct Suite {
     here: Vec<Trial>,
+    alone: Vec<Trial>,
     guest: Vec<Trial>,
 }
 
@@ -77,6 +78,11 @@ fn trial<F>(suffix: &str, test: impl FnOnce() + Send + 'static) -> Trial {
 impl Suite {
     pub fn here<F: Fn() + Send + 'static>(&mut self, test: F) {
         self.here.push(trial::<F>("", test));
+    }
+
+    /// For one that runs on this machine, and needs all of its processors.
+    pub fn alone<F: Fn() + Send + 'static>(&mut self, test: F) {
+        self.alone.push(trial::<F>("", test));
     }
 
     pub fn guest<F: Fn() + Send + 'static>(&mut self, test: F) {
@@ -145,7 +151,11 @@ fn main() -> ExitCode {
     }
 
     if let Ok(role) = std::env::var("LAB_ROLE") {
-        network::play(&role);
+        if role == ceph::failover::ROLE {
+            ceph::failover::play()
+        } else {
+            network::play(&role)
+        }
         return ExitCode::SUCCESS;
     }
     let mut suite = Suite::default();
@@ -204,7 +214,8 @@ fn main() -> ExitCode {
     let iwarp = chosen().any(|trial| trial.name().starts_with("iwarp::"));
     suite.here.extend(suite.guest.into_iter().filter(|_| arguments.list));
     let here = libtest_mimic::run(&arguments, suite.here);
-    if boot && !run_in_guest(&words, folder.path(), iwarp) {
+    let alone = libtest_mimic::run(&Arguments { test_threads: Some(1), ..arguments }, suite.alone);
+    if boot && !run_in_guest(&words, folder.path(), iwarp) || alone.has_failed() {
         ExitCode::FAILURE
     } else {
         here.exit_code()
