@@ -33,9 +33,12 @@ subsystems:
       # - id: 3
       #   path: /dev/disk/by-id/nvme-eui.fedcba9876543210
       #   passthrough: true                                  # by NVMe commands
+      # - id: 4
+      #   rbd: rbd/vol4                                      # an image in Ceph
 
 # pools:                       # for `nvmeofd volume create`; snapshots need XFS or Btrfs
 #   - {name: fast, path: /srv/nvmeofd/fast}
+# ceph: {user: nvmeofd}        # with `group: rbd/store`, several targets act as one
 # include: conf.d              # a folder whose *.yaml files add subsystems
 # state_dir: /var/lib/nvmeofd  # holds the admin socket too
 # metrics: {listen: 127.0.0.1:9420}
