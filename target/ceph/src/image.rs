@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::io;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::changes::Changes;
 use crate::context::Context;
 use crate::library::{Raw, RawOption, Text, c_text, check, functions, go_on, text_at, text_in};
 use crate::pool::Pool;
@@ -19,8 +19,8 @@ const FEATURE_EXCLUSIVE_LOCK: u64 = 4;
 pub struct Image {
     pub(crate) raw: Raw,
     _context: Arc<Context>,
-    /// The flags that librbd may set until the image is closed.
-    news: Vec<Arc<AtomicBool>>,
+    /// librbd refers to them until the image is closed.
+    pub(crate) changes: Vec<Arc<Changes>>,
 }
 
 // SAFETY: librbd locks inside each call.
@@ -70,7 +70,7 @@ impl Image {
         let snapshot = snapshot.as_ref().map_or(null(), |snapshot| snapshot.as_ptr());
         // SAFETY: the strings outlive the call, and the image keeps the context.
         check(unsafe { open(pool.context.raw, name.as_ptr(), &mut raw, snapshot) })?;
-        Ok(Self { raw, _context: pool.context.clone(), news: Vec::new() })
+        Ok(Self { raw, _context: pool.context.clone(), changes: Vec::new() })
     }
 
     /// Unlike its name, this never changes, and no later image of the pool has it.
@@ -87,19 +87,6 @@ impl Image {
         // SAFETY: the image is open.
         check(unsafe { (functions().rbd_get_size)(self.raw, &mut bytes) })?;
         Ok(bytes)
-    }
-
-    /// From now on `news` is set whenever its header changes, as when it is resized.
-    pub fn tell_of_changes(&mut self, news: &Arc<AtomicBool>) -> io::Result<()> {
-        extern "C" fn on_change(news: Raw) {
-            // SAFETY: the image keeps the flag until it is closed, which waits for this call.
-            unsafe { &*news.cast::<AtomicBool>() }.store(true, Ordering::SeqCst);
-        }
-        self.news.push(news.clone());
-        let news = Arc::as_ptr(news).cast_mut().cast();
-        // SAFETY: the image is open, and closing it ends the watch.
-        check(unsafe { (functions().rbd_update_watch)(self.raw, &mut 0, on_change, news) })
-            .map(drop)
     }
 
     /// Grows it. A smaller size is refused.

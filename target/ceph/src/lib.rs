@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod changes;
 mod client;
 mod clones;
 mod context;
@@ -20,6 +21,7 @@ mod transfer;
 mod trash;
 mod watch;
 
+pub use changes::Changes;
 pub use client::Client;
 pub use clones::{Snapshots, clone_image, flatten};
 pub use extents::Extents;

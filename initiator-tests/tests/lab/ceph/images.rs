@@ -154,6 +154,11 @@ fn hosts_see_growth_from_outside_and_shrinking_needs_confirming() {
     assert_eq!(host.try_read(1, 0, 4096).code(), INACCESSIBLE);
     target.admin(&format!("confirm {NQN} 1"));
     assert_eq!((blocks_seen(&mut host), host.write(1, 0, &data)), (3072, 0));
+
+    for size in ["8M", "12M"] {
+        cluster.rbd(&format!("resize --no-progress --allow-shrink --size {size} rbd/resized"));
+    }
+    await_problem(&target, 1, "shrunk");
 }
 
 fn a_killed_target_is_fenced_and_followed_at_once() {

@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::io;
 use std::sync::Arc;
 
-use ceph::{Image, Pool};
+use ceph::{Changes, Image, Pool};
 use controller::{Geometry, StoreId};
 
 use super::access::{Access, Held};
@@ -127,8 +127,8 @@ fn open(spec: &Spec, description: &Description) -> Result<(OpenImage, u64), Prob
     if description.bytes.is_none() {
         Image::create(&pool, name, wanted).map_err(failed)?;
     }
-    let (mut image, news) = (Image::open(&pool, name).map_err(failed)?, Arc::default());
-    image.tell_of_changes(&news).map_err(failed)?;
+    let mut image = Image::open(&pool, name).map_err(failed)?;
+    let changes = Changes::of(&mut image).map_err(failed)?;
     let id = image.id().map_err(failed)?;
     if description.bytes.is_some() && identity(&session, &pool, &id) != description.identity {
         return Err(Problem::raced(path));
@@ -153,5 +153,5 @@ fn open(spec: &Spec, description: &Description) -> Result<(OpenImage, u64), Prob
     };
     let stopping = || problems::missing("the target is stopping", "start it again");
     let bytes = enrol(&access).then(|| access.with(prepare)).flatten().ok_or_else(stopping)??;
-    Ok((OpenImage::new(access, id, path, news), bytes))
+    Ok((OpenImage::new(access, id, path, changes), bytes))
 }

@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use ceph::Lock;
+use ceph::{Changes, Lock};
 
 use super::access::{Access, Held};
 use super::name::{failure_domain, image_in, path_of};
@@ -30,15 +30,15 @@ pub struct OpenImage {
     path: Mutex<PathBuf>,
     /// The most that it is known to have had, since hosts are told of any growth. 0 until anchored.
     anchor_bytes: AtomicU64,
-    news: Arc<AtomicBool>,
+    changes: Arc<Changes>,
     _listing: Listing,
 }
 
 impl OpenImage {
-    pub fn new(access: Arc<Access>, id: String, path: &Path, news: Arc<AtomicBool>) -> Self {
+    pub fn new(access: Arc<Access>, id: String, path: &Path, changes: Arc<Changes>) -> Self {
         let domain = failure_domain(image_in(path).unwrap_or_default().0);
         let (_listing, path) = (Listing::new(path, &access), Mutex::new(path.into()));
-        Self { access, id, domain, path, anchor_bytes: 0.into(), news, _listing }
+        Self { access, id, domain, path, anchor_bytes: 0.into(), changes, _listing }
     }
 
     fn read(&self, held: &Held, path: &Path, met_end: bool) -> Result<Reading, Problem> {
@@ -54,7 +54,7 @@ impl OpenImage {
         if bytes < served {
             return Err(changed(path, format_args!("has shrunk from {served} to {bytes} bytes")));
         }
-        if met_end {
+        if met_end || self.changes.has_shrunk() {
             return Err(changed(path, "was shrunk, and has grown again since"));
         }
         self.anchor_bytes.fetch_max(bytes, SeqCst);
@@ -122,7 +122,7 @@ impl Handle for OpenImage {
     }
 
     fn take_news(&self) -> bool {
-        self.news.load(SeqCst) && self.news.swap(false, SeqCst) || !self.access.lease.is_valid()
+        self.changes.take_news() || !self.access.lease.is_valid()
     }
 
     fn inspect(&self, errno: Option<i32>, met_end: bool) -> Result<Reading, Problem> {
