@@ -157,7 +157,8 @@ impl Examiner<'_> {
         finding.record = match &finding.succession {
             Some(Succession::Return(removed)) => removed.record.clone(),
             Some(Succession::Renewal(_)) => None,
-            None if wanted.options.grouped => finding.inherited.record.clone(),
+            // Until the group has served it, the state folder knows best.
+            None if finding.inherited.record.is_some() => finding.inherited.record.clone(),
             None => match Record::load(&self.knowledge.folder, wanted.uuid()) {
                 Err(damage) if damage.kind == ProblemKind::Unconfirmed => match confirmed {
                     true => None,
@@ -169,7 +170,7 @@ impl Examiner<'_> {
         let key = finding.found().and_then(StoreKey::of);
         let renewed = matches!(finding.succession, Some(Succession::Renewal(_)));
         let loss = self.knowledge.faults.loss((!renewed).then_some(wanted.uuid()), key.as_ref());
-        if let Some(cause) = loss.filter(|_| !confirmed) {
+        if let Some(cause) = loss.or(finding.inherited.loss.clone()).filter(|_| !confirmed) {
             return Err(wanted.needs_confirming(cause));
         }
         if let Some(record) = finding.displaced().filter(|_| !confirmed) {

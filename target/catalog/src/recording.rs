@@ -16,7 +16,9 @@ use crate::book::{Entry, State};
 use crate::common::Common;
 use crate::examine::plain;
 use crate::finding::Loss;
+use crate::membership::permit::{LossNote, Permit};
 use crate::state::{Faults, Identities};
+use crate::wanted::Wanted;
 use crate::workers::Crew;
 use crate::world::World;
 
@@ -145,9 +147,28 @@ impl<W: World> Recorder<W> {
         self.common.world.spawn(async move { recorder.update_note().await });
     }
 
-    pub fn add_loss(self: &Rc<Self>, uuid: Uuid, loss: Option<Loss>) {
+    pub fn add_loss(self: &Rc<Self>, wanted: &Wanted, loss: Option<Loss>) {
         let Some(Loss { store, cause }) = loss else { return };
-        self.change_faults(|faults| faults.add_loss(uuid, store, cause));
+        self.change_faults(|faults| faults.add_loss(wanted.uuid(), store, cause));
+        if let Some(permit) = self.common.standing.permit(wanted.uuid()) {
+            self.hand_loss_to_group(wanted, permit);
+        }
+    }
+
+    /// Any target may be the next owner, and take the `confirm`. So the state folder keeps a loss
+    /// only until the group has it.
+    pub fn hand_loss_to_group(self: &Rc<Self>, wanted: &Wanted, permit: Permit) {
+        let (recorder, uuid) = (self.clone(), wanted.uuid());
+        let cause = self.common.book.borrow().faults.loss(Some(uuid), None);
+        let Some(cause) = cause.filter(|_| wanted.options.grouped) else { return };
+        let (note, writer) = (LossNote::encode(wanted, cause), permit.clone());
+        self.common.world.spawn(async move {
+            let write = move || writer.write(Note::Loss, Some(note));
+            if recorder.common.workers.run(Crew::Group, write).await.is_ok() {
+                recorder.change_faults(|faults| faults.release(uuid));
+            }
+            drop(permit);
+        });
     }
 
     /// Waits, for a bounded time, until every change so far would outlast this process. Returns

@@ -120,7 +120,7 @@ impl<W: World> Registrar<W> {
         }
         let awaited = finding.expectation();
         let Finding { wanted, record, loss, .. } = finding;
-        self.recorder.add_loss(wanted.uuid(), loss);
+        self.recorder.add_loss(&wanted, loss);
         let book = self.common.book.borrow();
         let entry = book.entries.get(&wanted.uuid());
         let fail = |problem| {

@@ -116,7 +116,8 @@ impl<W: World> Retrier<W> {
         let patience = if confirmed { Patience::CONFIRM } else { Patience::RETRY };
         let mut finding = sight(self.common.clone(), wanted, patience).await;
         if let Some(permit) = permit.clone() {
-            match self.common.workers.run(Crew::Group, move || permit.inherit()).await {
+            let wanted = finding.wanted.clone();
+            match self.common.workers.run(Crew::Group, move || permit.inherit(&wanted)).await {
                 Ok(inherited) => finding.inherited = inherited,
                 Err(problem) => (finding.verdict, finding.silent) = (Err(problem), true),
             }
@@ -145,7 +146,7 @@ impl<W: World> Retrier<W> {
         told.await.map_err(|_| still_closing())
     }
 
-    /// What the state folder's record is to any other namespace.
+    /// What the state folder is told of any other namespace. One that had a loss was confirmed.
     async fn tell_group(self: &Rc<Self>, order: Order, permit: Option<Permit>) -> Order {
         let Some((permit, found)) = permit.zip(order.open().and_then(|open| open.found.as_ref()))
         else {
@@ -153,10 +154,14 @@ impl<W: World> Retrier<W> {
         };
         let finding = order.finding.clone();
         let record = Record::of(&finding.wanted.title, found, &self.common.folder.path);
-        if finding.record.as_ref() == Some(&record) {
+        let had_loss = finding.inherited.loss.is_some();
+        if finding.inherited.record.as_ref() == Some(&record) && !had_loss {
             return order;
         }
-        let write = move || permit.write(Note::Store, Some(record.encode()));
+        let write = move || {
+            permit.write(Note::Store, Some(record.encode()))?;
+            if had_loss { permit.write(Note::Loss, None) } else { Ok(()) }
+        };
         let Err(problem) = self.common.workers.run(Crew::Group, write).await else { return order };
         self.batcher.undo(vec![order]).await;
         Order { finding, step: Step::Leave(problem), tolerant: true }

@@ -249,7 +249,7 @@ impl<W: World> Watcher<W> {
         let served = self.common.book.borrow().served_by(id).map(|(a, b)| (a.clone(), b.clone()));
         let Some((wanted, open)) = served else { return false };
         let (problem, loss) = Loss::of(&wanted, open.key(), found);
-        self.recorder.add_loss(wanted.uuid(), loss);
+        self.recorder.add_loss(&wanted, loss);
         let expectation = open.expectation();
         let failed = Failed { problem, expectation, geometry: Some(open.geometry), retrying: None };
         self.set_state(wanted, State::Failed(failed));

@@ -43,6 +43,8 @@ pub enum Note {
     /// What it was last served from.
     Store,
     Reservations,
+    /// Why it waits for `confirm`.
+    Loss,
 }
 
 impl Note {
@@ -50,6 +52,7 @@ impl Note {
         match self {
             Self::Store => format!("note/{uuid}/store"),
             Self::Reservations => format!("note/{uuid}/reservations"),
+            Self::Loss => format!("note/{uuid}/loss"),
         }
     }
 

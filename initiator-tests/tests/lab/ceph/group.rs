@@ -19,6 +19,7 @@ pub fn add(suite: &mut Suite) {
     suite.here(a_drain_an_upgrade_and_a_stop_hand_over_with_no_fencing);
     suite.here(targets_that_disagree_are_refused_by_name);
     suite.here(the_next_owner_knows_the_size_and_the_image_that_were_served);
+    suite.here(a_loss_waits_for_one_confirm_whichever_target_owns_it);
     suite.here(a_cluster_that_is_down_stops_only_the_group_and_evicts_nobody);
 }
 
@@ -214,6 +215,49 @@ fn the_next_owner_knows_the_size_and_the_image_that_were_served() {
         new.admin(&format!("confirm {NQN} {nsid}"));
         assert_eq!(Host::new(new.endpoint, 1).try_read(nsid as u32, 0, 4096).code(), 0);
     }
+}
+
+fn a_loss_waits_for_one_confirm_whichever_target_owns_it() {
+    let (cluster, pool) = (Cluster::shared(), Cluster::shared().new_pool());
+    let listed = format!("hosts: ['{}']", host_nqn(1));
+    let images = images(&pool, &["one", "two"]).replace("hosts: any", &listed);
+    let yaml = format!("pools: [{{name: big, rbd_pool: {pool}}}]\n{images}");
+    let waiting = |target: &Target, count: usize| {
+        until(&format!("{count} wait for `confirm`"), || {
+            let status = target.status();
+            let all = status["subsystems"][0]["namespaces"].as_array().unwrap().iter();
+            all.filter(|own| own["problem"].to_string().contains("shrunk")).count() == count
+        })
+    };
+    let damage = |image: &str| {
+        for size in ["4M", "8M"] {
+            cluster.rbd(&format!("resize --no-progress --allow-shrink --size {size} {image}"));
+        }
+    };
+    // The first is lost before there is a group.
+    let mut first =
+        Target::serving(Transport::Tcp, &format!("ceph: {{{}}}\n{yaml}", cluster.keys()));
+    damage(&format!("{pool}/one"));
+    waiting(&first, 1);
+    first.stop();
+    first.configure(&member_yaml(&cluster.keys(), &pool, "a", &yaml));
+    first.start();
+    let volume =
+        first.call(&format!("volume create three --pool big --size 8MiB --subsystem {NQN}"));
+    until("the others are served", || owned(&first).len() == 2);
+    damage(&format!("{pool}/two"));
+    damage(volume["path"].as_str().unwrap().strip_prefix("rbd:").unwrap());
+    waiting(&first, 3);
+
+    let second = Target::serving(Transport::Tcp, &member_yaml(&cluster.keys(), &pool, "b", &yaml));
+    first.admin("drain");
+    waiting(&second, 3);
+    for nsid in [1, 2, volume["nsid"].as_u64().unwrap()] {
+        second.admin(&format!("confirm {NQN} {nsid}"));
+    }
+    first.admin("drain --undo");
+    second.admin("drain");
+    await_shares(&[first, second], &[3, 0]);
 }
 
 fn a_cluster_that_is_down_stops_only_the_group_and_evicts_nobody() {

@@ -110,3 +110,13 @@ pub fn note_growth<W: Front>(catalog: &Rc<Catalog<W>>) {
         });
     }
 }
+
+/// Those from before this target joined, and those that the group could not be told of at once.
+pub fn hand_over_losses<W: Front>(catalog: &Catalog<W>) {
+    let book = catalog.common.book.borrow();
+    for entry in book.faults.losses().filter_map(|uuid| book.entries.get(&uuid)) {
+        if let Some(permit) = catalog.common.standing.sole_permit(entry.wanted.uuid()) {
+            catalog.recorder.hand_loss_to_group(&entry.wanted, permit);
+        }
+    }
+}

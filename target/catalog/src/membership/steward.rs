@@ -314,6 +314,7 @@ impl<W: Front> Group<W> {
         if !lost.is_empty() {
             drop(world.publish());
         }
+        seats::hand_over_losses(&self.catalog);
         gained.iter().for_each(|&uuid| seats::occupy(&self.catalog, uuid));
         self.volumes.heed_group(has_lease, !gained.is_empty());
         seats::note_growth(&self.catalog);

@@ -112,6 +112,11 @@ impl Faults {
         })
     }
 
+    /// The namespaces that have one.
+    pub fn losses(&self) -> impl Iterator<Item = Uuid> {
+        self.0.iter().filter(|own| matches!(own.kind, Kind::Lost(_))).filter_map(|own| own.uuid)
+    }
+
     /// Returns whether that is news.
     pub fn add_flush_failure(&mut self, uuid: Option<Uuid>, store: Option<StoreKey>) -> bool {
         self.add(Fault { uuid, store, kind: Kind::FlushFailed })

@@ -252,7 +252,7 @@ fn check_one_pair_of_keys<W: Front>(desk: &Desk<W>, volume: &Volume, grant: &Gra
 fn forget_reservations<W: Front>(desk: &Desk<W>, entry: &Entry) {
     let (common, uuid) = (desk.common.clone(), entry.wanted.uuid());
     if let Some(permit) = common.standing.permit(uuid) {
-        let forget = move || permit.write(Note::Reservations, None);
+        let forget = move || [Note::Reservations, Note::Loss].map(|note| permit.write(note, None));
         return desk
             .common
             .world

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use backend::{Problem, ProblemKind};
 use controller::{Geometry, StoreId};
+use group::Note;
 use uuid::Uuid;
 
 use super::desk::Desk;
@@ -40,7 +41,7 @@ impl Order {
     fn open(&self, folder: &Folder, faults: &Faults, wait: &LockWait) -> Outcome {
         let Self { wanted, bytes, id, expectation, permit } = self;
         let inherited = match permit {
-            Some(permit) => permit.inherit().map_err(|problem| (problem, None))?,
+            Some(permit) => permit.inherit(wanted).map_err(|problem| (problem, None))?,
             None if wanted.options.grouped => return Err((standing_by(), None)),
             None => Inherited::default(),
         };
@@ -48,9 +49,12 @@ impl Order {
         let found = folder.machine.describe(spec, wanted.options);
         let store = found.as_ref().ok().and_then(StoreKey::of);
         let confirmed = matches!(expectation, Expectation::Confirmed);
-        if let Some(cause) = faults.loss(Some(wanted.uuid()), store.as_ref()).filter(|_| !confirmed)
-        {
+        let loss = faults.loss(Some(wanted.uuid()), store.as_ref()).or(inherited.loss.clone());
+        if let Some(cause) = loss.filter(|_| !confirmed) {
             return Err((wanted.needs_confirming(cause), None));
+        }
+        if let Some(permit) = permit.as_ref().filter(|_| inherited.loss.is_some()) {
+            permit.write(Note::Loss, None).map_err(|problem| (problem, None))?;
         }
         let found = found.map_err(|problem| match problem.kind {
             ProblemKind::Missing => (missing(wanted, &problem.cause), None),
@@ -144,7 +148,7 @@ pub fn conclude<W: Front>(
         }
         Ok(open) => desk.watcher.set_state(order.wanted, State::Serving(open)),
         Err((problem, loss)) => {
-            desk.recorder.add_loss(volume.uuid, loss.map(|own| *own));
+            desk.recorder.add_loss(&order.wanted, loss.map(|own| *own));
             desk.watcher
                 .set_state(order.wanted, failed(volume, problem, expectation(desk, volume.uuid)));
         }
