@@ -3,7 +3,7 @@
 use initiator_tests::ceph::Cluster;
 use initiator_tests::shell::{assert_has, until};
 use initiator_tests::target::Target;
-use initiator_tests::{Transport, host_nqn};
+use initiator_tests::{NQN, Transport, host_nqn};
 use rustix::process::Signal;
 
 use super::pair::*;
@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
     suite.here(a_call_through_any_target_holds_on_all);
     suite.here(calls_through_two_targets_at_once_lose_nothing);
     suite.here(a_volume_moves_into_the_group_fails_over_and_moves_out);
+    suite.here(a_volume_and_a_half_done_reload_keep_out_of_each_others_way);
 }
 
 fn pair() -> ([Target; 2], String) {
@@ -114,4 +115,32 @@ fn a_volume_moves_into_the_group_fails_over_and_moves_out() {
     targets[1].call("volume move one --pool own");
     assert!(host.holds(1, 0, 1) && host.holds(1, 1, 2));
     assert_eq!(targets[0].refusal("volume show one")["code"], "not_found");
+}
+
+fn a_volume_and_a_half_done_reload_keep_out_of_each_others_way() {
+    let (cluster, pool) = (Cluster::shared(), Cluster::shared().new_pool());
+    let yaml = |hosts: &str, ids: &[u32]| {
+        let image = |id| format!("{{id: {id}, rbd: {pool}/image{id}, size: 1M}}");
+        let namespaces = Vec::from_iter(ids.iter().map(image)).join(", ");
+        format!(
+            "pools: [{{name: big, rbd_pool: {pool}}}]\n\
+             subsystems: [{{nqn: '{NQN}', hosts: {hosts}, namespaces: [{namespaces}]}}]\n"
+        )
+    };
+    let listed = format!("['{}']", host_nqn(1));
+    let targets = start_pair(Transport::Tcp, &cluster.keys(), &pool, &yaml(&listed, &[1]));
+    let reload =
+        |yaml: &str| targets[1].reload(&member_yaml(&cluster.keys(), &pool, "b", yaml), "");
+    // So that the second has no seat, and hence opens nothing.
+    targets[1].admin("drain");
+    reload(&yaml("any", &[1, 2]));
+    until("the first knows", || targets[0].admin("status").contains("disagrees with `b`"));
+    let volume =
+        targets[0].call(&format!("volume create one --pool big --size 1MiB --subsystem {NQN}"));
+    assert_eq!(volume["nsid"], 3);
+
+    let problem = || targets[1].call("volume show one")["problem"].to_string();
+    assert_has(&problem(), "hosts: any");
+    reload(&yaml(&listed, &[1, 2]));
+    until("the clash has ended", || problem() == "null");
 }

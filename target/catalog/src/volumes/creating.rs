@@ -166,6 +166,10 @@ fn free_nsid<W: Front>(desk: &Desk<W>, nqn: &Nqn) -> Result<u32> {
     let mut taken: Vec<_> = own
         .chain(register.places.get(nqn).into_iter().flat_map(|own| own.keys().copied()))
         .collect();
+    // A reload may have reached another target of the group first.
+    let roster = desk.common.standing.roster();
+    let elsewhere = roster.live().filter_map(|(_, own)| own.papers.subsystems.get(nqn.as_str()));
+    taken.extend(elsewhere.flat_map(|own| own.namespaces.keys()));
     taken.sort_unstable();
     let mut free = (taken.last().unwrap_or(&0) + 1..=MAX_NSID).chain(1..=MAX_NSID);
     free.find(|nsid| taken.binary_search(nsid).is_err()).ok_or_else(|| {

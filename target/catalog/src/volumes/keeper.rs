@@ -63,6 +63,7 @@ impl<W: Front> Keeper<W> {
                         desk.common.world.spawn(self.clone().remember());
                     }
                     loading::reread_damaged(desk, pool).await;
+                    self.place_standing_by();
                     self.open_unserved().await;
                 }
             }
@@ -138,6 +139,25 @@ impl<W: Front> Keeper<W> {
             }
             let is_settled = pool.unsettled.borrow().is_empty();
             desk.common.world.sleep(if is_settled { PERIOD } else { PERIOD / 10 }).await;
+        }
+    }
+
+    /// A volume whose clash has ended needs its place also where it is not opened.
+    fn place_standing_by(&self) {
+        let desk = &self.desk;
+        if !self.pool.is_grouped() || desk.reloading.get() {
+            return;
+        }
+        let register = desk.register.borrow();
+        let clashing = (register.volumes.values())
+            .filter(|own| own.clash.is_some() && Rc::ptr_eq(own.pool(), &self.pool));
+        let volumes: Vec<_> = clashing.map(|own| own.volume.clone()).collect();
+        drop(register);
+        for volume in volumes {
+            let turn = desk.turns.try_take(Subject::Volume(volume.name.clone()));
+            if turn.is_some() && serving::place(desk, volume.uuid) {
+                drop(desk.amend(&volume.nqn));
+            }
         }
     }
 
