@@ -314,6 +314,19 @@ fn what_does_not_suit_ceph_is_refused() {
 }
 
 #[test]
+fn a_volumes_image_is_no_namespace_of_the_file() {
+    let beside_pool = |image: &str| {
+        let namespace = with_namespace(&format!("rbd: {image}"));
+        parsed(&format!("pools: [{{name: big, rbd_pool: a}}]\n{namespace}"))
+    };
+    let uuid = "0b6e3c52-7f0d-4a51-9a53-1c0d2f6a8e47";
+    for image in [format!("a/{uuid}.img"), format!("a/{uuid}.0.img")] {
+        assert!(beside_pool(&image).unwrap_err().to_string().contains("the pool `big`"));
+    }
+    assert!(beside_pool(&format!("b/{uuid}.img")).is_ok() && beside_pool("a/one.img").is_ok());
+}
+
+#[test]
 fn a_subsystem_of_a_group_has_nothing_that_only_one_target_could_serve() {
     let grouped = |rest: &str| parsed(&format!("ceph: {{group: rbd/store}}\n{rest}"));
     let mixed = with_namespace("rbd: a/b}, {id: 2, path: a.img");

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use backend::rbd::{name_in, path_of};
 use nvme::Cntlid;
+use uuid::Uuid;
 
 use super::field::{Field, Result};
 use crate::diagnostic::Diagnostic;
-use crate::model::{Ceph, Config, Group, Namespace, Store};
+use crate::model::{Ceph, Config, Group, Namespace, Pool, Store};
 use crate::{check_name, keys};
 
 pub fn read(field: Field) -> Result<Ceph> {
@@ -46,6 +47,23 @@ pub fn check_group(config: &Config, ceph: &Ceph) -> Result<()> {
             let cause = "the targets of a group share out the controller IDs by themselves";
             let cure = "remove `cntlid_min` and `cntlid_max`";
             return Err(Diagnostic::new(cause, cure).at(subsystem.location.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// Whichever opened it first would take the image from the other's hosts.
+pub fn check_not_pooled(config: &Config, pools: &[Pool]) -> Result<()> {
+    for (_, namespace) in config.namespaces() {
+        let Store::Path(spec) = &namespace.store else { continue };
+        let Some((place, Some(image))) = name_in(&spec.path) else { continue };
+        let stem = image.split_once('.').filter(|_| image.ends_with(".img"));
+        if stem.is_some_and(|own| Uuid::try_parse(own.0).is_ok())
+            && let Some(pool) = pools.iter().find(|own| own.path == path_of(place, None))
+        {
+            let cause = format!("images with such names belong to the pool `{}`", pool.name);
+            let cure = "give hosts the volume with `nvmeofd volume grant`, or serve a copy";
+            return Err(Diagnostic::new(cause, cure).at(namespace.location.clone()));
         }
     }
     Ok(())

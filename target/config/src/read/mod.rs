@@ -88,6 +88,7 @@ impl Reader {
         }
         while let Err(reason) = unique::check(&loaded.config)
             .and_then(|()| ceph::check_group(&loaded.config, &loaded.ceph))
+            .and_then(|()| ceph::check_not_pooled(&loaded.config, &loaded.pools))
         {
             if self.tolerant { loaded.skip(reason)? } else { Err(reason)? }
         }
