@@ -8,7 +8,7 @@ NEWEST_SUITE ?= trixie-backports
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo demo-ceph test test-api test-ceph test-newest-kernel lint compat soak planted fuzz bench bench-ceph bench-core bench-pauses bench-peer bench-scale footprint package test-package schema
+.PHONY: all demo demo-ceph test test-api test-ceph test-newest-kernel lint compat soak planted fuzz bench bench-ceph bench-core bench-failover bench-pauses bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -92,6 +92,10 @@ bench-ceph: all
 	@scripts/setup bench ceph
 	cargo build --locked --release -p standin -p wire --lib --example tcp_load
 	python3 initiator-tests/bench/peer/ceph.py $(if $(SPDK),--spdk '$(SPDK)') $(OPTIONS)
+
+bench-failover: all
+	@scripts/setup ceph
+	python3 initiator-tests/bench/failover.py
 
 bench-scale: all
 	cargo build --locked --release -p simulation --example scale
