@@ -210,5 +210,9 @@ impl<W: World> Common<W> {
 pub fn renamed(from: &Path, to: &Path) -> Diagnostic {
     let cause =
         format!("{} is now {}, where a restart would not find it", from.display(), to.display());
-    Diagnostic::new(cause, "rename it back, or change `path` and reload")
+    let cure = match backend::rbd::name_in(from) {
+        Some(_) => "rename it back; or give its `uuid` and `nguid`, change `rbd`, and reload",
+        None => "rename it back, or change `path` and reload",
+    };
+    Diagnostic::new(cause, cure)
 }

@@ -93,6 +93,12 @@ impl Client {
 
     fn no_answer(&self, error: &io::Error) -> Error {
         let cause = format!("no answer from a target at {}: {error}", self.0.display());
-        Code::Unavailable.because(cause, admin::client::cure(error))
+        let cure = match error.kind() {
+            io::ErrorKind::Other | io::ErrorKind::TimedOut => {
+                "the call may have taken effect; repeat it once the target answers"
+            }
+            _ => admin::client::cure(error),
+        };
+        Code::Unavailable.because(cause, cure)
     }
 }

@@ -226,6 +226,8 @@ impl Observer {
             owner: roster.and_then(|own| Some(own.owner(namespace.uuid)?.name.clone())),
             id: namespace.id.get(),
             uuid: namespace.uuid.to_string(),
+            nguid: (namespace.nguid != [0; 16])
+                .then(|| format!("{:032x}", u128::from_be_bytes(namespace.nguid))),
             volume: self.volumes.name_of(namespace.uuid),
             path: match &namespace.store {
                 Store::Path(spec) => Some(spec.path.display().to_string()),

@@ -130,6 +130,7 @@ pub struct Subsystem {
 pub struct Namespace {
     pub id: u32,
     pub uuid: String,
+    pub nguid: Option<String>,
     /// Its name, if it is a volume.
     pub volume: Option<String>,
     pub path: Option<String>,

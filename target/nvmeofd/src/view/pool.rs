@@ -56,8 +56,11 @@ pub fn pools(pools: &[Pool]) -> String {
         "REFLINKS",
     ];
     let row = |pool: &Pool| {
-        let sizes = [pool.bytes, pool.free_bytes, pool.promised_bytes, pool.available_bytes]
-            .map(format_size);
+        // A cluster with no manager tells no size.
+        let known = |bytes| if pool.bytes == 0 { "-".into() } else { format_size(bytes) };
+        let promised = format_size(pool.promised_bytes);
+        let sizes =
+            [known(pool.bytes), known(pool.free_bytes), promised, known(pool.available_bytes)];
         let counts = [pool.volumes, pool.snapshots].map(|count| count.to_string());
         let reflinks = pool.reflinks.map_or("-", |has| if has { "yes" } else { "no" });
         [&[pool.name.clone(), pool.path.clone()][..], &sizes, &counts, &[reflinks.into()]].concat()
