@@ -349,7 +349,9 @@ impl<W: World> Changer<W> {
             let room = entry.open().and_then(|open| open.found.as_ref()?.details.room);
             let file_system = room.map(|room| room.file_system);
             let has_files = !entry.wanted.options.grouped;
-            opened.removed.extend(has_files.then(|| Removal { wanted: entry.wanted, file_system }));
+            opened
+                .removed
+                .extend(has_files.then_some(Removal { wanted: entry.wanted, file_system }));
         }
         std::mem::take(&mut opened.orders)
             .into_iter()

@@ -1,11 +1,8 @@
 //! Changes to an open image's header, as when it is resized.
 
-use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::SeqCst};
 
-use crate::image::Image;
-use crate::library::{Raw, check, functions};
+use crate::library::{Raw, functions};
 
 pub struct Changes {
     image: AtomicPtr<std::ffi::c_void>,
@@ -15,16 +12,9 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// From now on, until the image is closed.
-    pub fn of(image: &mut Image) -> io::Result<Arc<Self>> {
-        let (is_news, most_bytes, has_shrunk) = Default::default();
-        let changes = Arc::new(Self { image: image.raw.into(), is_news, most_bytes, has_shrunk });
-        image.changes.push(changes.clone());
-        let argument = Arc::as_ptr(&changes).cast_mut().cast();
-        // SAFETY: the image is open, and closing it ends the watch.
-        check(unsafe { (functions().rbd_update_watch)(image.raw, &mut 0, on_change, argument) })?;
-        changes.most_bytes.fetch_max(image.size()?, SeqCst);
-        Ok(changes)
+    pub(crate) fn new(image: Raw, bytes: u64) -> Self {
+        let (is_news, has_shrunk) = Default::default();
+        Self { image: image.into(), is_news, most_bytes: bytes.into(), has_shrunk }
     }
 
     /// Whether there was any since the last call.
@@ -39,7 +29,7 @@ impl Changes {
 }
 
 /// A resize waits for this, so each size is seen, however soon the next follows.
-extern "C" fn on_change(changes: Raw) {
+pub(crate) extern "C" fn on_change(changes: Raw) {
     // SAFETY: the image keeps them until it is closed, which waits for this call.
     let (changes, mut bytes) = (unsafe { &*changes.cast::<Changes>() }, 0);
     // SAFETY: for the same reason, the image has not been freed.

@@ -6,7 +6,7 @@ use std::io;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use crate::changes::Changes;
+use crate::changes::{Changes, on_change};
 use crate::context::Context;
 use crate::library::{Raw, RawOption, Text, c_text, check, functions, go_on, text_at, text_in};
 use crate::pool::Pool;
@@ -20,7 +20,7 @@ pub struct Image {
     pub(crate) raw: Raw,
     _context: Arc<Context>,
     /// librbd refers to them until the image is closed.
-    pub(crate) changes: Vec<Arc<Changes>>,
+    changes: Vec<Arc<Changes>>,
 }
 
 // SAFETY: librbd locks inside each call.
@@ -87,6 +87,16 @@ impl Image {
         // SAFETY: the image is open.
         check(unsafe { (functions().rbd_get_size)(self.raw, &mut bytes) })?;
         Ok(bytes)
+    }
+
+    /// From now on, until it is closed.
+    pub fn follow_changes(&mut self) -> io::Result<Arc<Changes>> {
+        let changes = Arc::new(Changes::new(self.raw, self.size()?));
+        self.changes.push(changes.clone());
+        let argument = Arc::as_ptr(&changes).cast_mut().cast();
+        // SAFETY: the image is open, and closing it ends the watch.
+        check(unsafe { (functions().rbd_update_watch)(self.raw, &mut 0, on_change, argument) })?;
+        Ok(changes)
     }
 
     /// Grows it. A smaller size is refused.

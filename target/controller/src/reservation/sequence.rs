@@ -120,7 +120,7 @@ impl<'a> Sequence<'a> {
         let (issuer, nsid) = (self.running().issuer, self.nsid);
         if let Some(issuer) = self.connections.controllers().get(issuer) {
             let reason = format!(
-                "the reservations of namespace {nsid} cannot change until the state folder answers"
+                "the reservations of namespace {nsid} cannot change until their record is stored"
             );
             self.outbox.report(issuer.event(EventKind::Reservation, reason));
         }

@@ -39,7 +39,7 @@ impl Drainer<'_> {
         if !self.publisher.publish().await {
             return Err(Failure::failed(
                 "a stalled disk still has commands from before",
-                "check the disk, and run this again",
+                "the change stands; check the stores that `nvmeofd status` names, and run this again",
             ));
         }
         let kept = match self.membership {

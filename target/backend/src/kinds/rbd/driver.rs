@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::io;
 use std::sync::Arc;
 
-use ceph::{Changes, Image, Pool};
+use ceph::{Image, Pool};
 use controller::{Geometry, StoreId};
 
 use super::access::{Access, Held};
@@ -128,7 +128,7 @@ fn open(spec: &Spec, description: &Description) -> Result<(OpenImage, u64), Prob
         Image::create(&pool, name, wanted).map_err(failed)?;
     }
     let mut image = Image::open(&pool, name).map_err(failed)?;
-    let changes = Changes::of(&mut image).map_err(failed)?;
+    let changes = image.follow_changes().map_err(failed)?;
     let id = image.id().map_err(failed)?;
     if description.bytes.is_some() && identity(&session, &pool, &id) != description.identity {
         return Err(Problem::raced(path));
