@@ -149,7 +149,11 @@ fn hosts_see_growth_from_outside_and_shrinking_needs_confirming() {
     assert_eq!(host.write(1, 4095, &data), 0);
     assert!(cluster.export("rbd/resized").ends_with(&data));
 
-    cluster.rbd("resize --no-progress --allow-shrink --size 12M rbd/resized");
+    // The first write past the new end is one that librbd refuses by itself.
+    std::thread::scope(|scope| {
+        scope.spawn(|| cluster.rbd("resize --no-progress --allow-shrink --size 12M rbd/resized"));
+        while host.write(1, 4095, &data) == 0 {}
+    });
     await_problem(&target, 1, "has shrunk from 16777216 to 12582912 bytes");
     assert_eq!(host.try_read(1, 0, 4096).code(), INACCESSIBLE);
     target.admin(&format!("confirm {NQN} 1"));

@@ -40,7 +40,8 @@ pub(super) const CLIENT_OPTIONS: &[(&str, &str)] = &[
     // An acknowledged write is in the cluster.
     ("rbd_cache", "false"),
     ("rbd_persistent_cache_mode", "disabled"),
-    ("rbd_disable_zero_copy_writes", "false"),
+    // librbd never ends a write without a copy that it refuses itself, as after a blocklisting.
+    ("rbd_disable_zero_copy_writes", "true"),
     // We blocklist an owner ourselves, once for all of its images.
     ("rbd_blocklist_on_break_lock", "false"),
     // A clone then keeps neither its snapshot nor its parent from being deleted.
