@@ -84,6 +84,10 @@ pub trait Ring: 'static {
     fn awaits_disks(&self) -> bool {
         false
     }
+    /// How many operations are with the threads of libraries.
+    fn at_libraries(&self) -> usize {
+        0
+    }
     /// Starts what was pushed. With a time, sleeps until then, a completion or a message.
     fn enter(&mut self, sleep_until_ns: Option<u64>);
     /// Adds as many completions as the capacity of `into` holds.

@@ -41,6 +41,7 @@ pub struct Crews {
     by_domain: FxHashMap<u64, Crew>,
     base: Arc<Base>,
     results: Receiver<(u64, Done)>,
+    at_libraries: usize,
 }
 
 /// What the threads have of their reactor.
@@ -59,6 +60,8 @@ struct Crew {
     /// The errands that may be open. The rest wait on the reactor, within its pool.
     depth: u32,
     stores: u32,
+    /// Its stores are reached through a library.
+    only_starts: bool,
 }
 
 /// What one crew's threads share.
@@ -76,12 +79,17 @@ impl Crews {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (sender, results) = bounded(RESULTS);
         let base = Base { pool: pool.clone(), results: sender, bell, rung: false.into() };
-        Ok(Self { by_domain: FxHashMap::default(), base: base.into(), results })
+        Ok(Self { by_domain: FxHashMap::default(), base: base.into(), results, at_libraries: 0 })
     }
 
     /// It has an edge whenever [`reap`](Self::reap) may have more.
     pub fn descriptor(&self) -> RawFd {
         self.base.bell.as_raw_fd()
+    }
+
+    #[inline]
+    pub fn at_libraries(&self) -> usize {
+        self.at_libraries
     }
 
     pub fn add_store(&mut self, route: Route) {
@@ -96,6 +104,7 @@ impl Crews {
                 most_threads: 0,
                 depth: route.depth().into(),
                 stores: 0,
+                only_starts: false,
             }
         });
         crew.most_threads = crew.most_threads.max(route.threads().into());
@@ -113,6 +122,8 @@ impl Crews {
     /// Returns false if its crew has no thread, and none can be had.
     pub fn start(&mut self, route: Route, errand: Errand) -> bool {
         let crew = self.by_domain.get_mut(&route.failure_domain()).expect("it was added");
+        crew.only_starts = matches!(*errand.way, Way::Library(_));
+        self.at_libraries += usize::from(crew.only_starts);
         if crew.shift.open.load(SeqCst) == crew.depth {
             crew.backlog.push_back(errand);
             return true;
@@ -120,6 +131,7 @@ impl Crews {
         let open = crew.shift.open.fetch_add(1, SeqCst) + 1;
         if crew.shift.threads.load(SeqCst) < open.min(crew.most_threads) && !crew.hire(&self.base) {
             crew.shift.open.fetch_sub(1, SeqCst);
+            self.at_libraries -= usize::from(crew.only_starts);
             return false;
         }
         crew.hand_over(errand);
@@ -133,6 +145,7 @@ impl Crews {
             let Ok((domain, done)) = self.results.try_recv() else { return false };
             into.push(done);
             let crew = self.by_domain.get_mut(&domain).expect("its store waits for it");
+            self.at_libraries -= usize::from(crew.only_starts);
             match crew.backlog.pop_front() {
                 // It takes the other's place, and so needs no new thread.
                 Some(next) => crew.hand_over(next),

@@ -444,6 +444,11 @@ impl Ring for Uring {
     }
 
     #[inline]
+    fn at_libraries(&self) -> usize {
+        self.crews.at_libraries()
+    }
+
+    #[inline]
     fn enter(&mut self, mut sleep_until_ns: Option<u64>) {
         if self.at_disks == 0 && self.for_disks >= 2 * FIRST_LEAD {
             self.submit_leads();

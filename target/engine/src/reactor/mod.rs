@@ -75,7 +75,11 @@ impl<P: Platform> Reactor<P> {
     pub fn step(&mut self) {
         let (worked, now_ns) = (self.turn(), self.path.now_ns);
         if worked {
-            self.pace.worked(now_ns, self.path.busy_requests(), self.path.ring.awaits_disks());
+            let in_flight = self.path.busy_requests();
+            self.pace.worked(now_ns, in_flight, self.path.ring.awaits_disks());
+            if self.path.ring.at_libraries() >= in_flight.max(1) {
+                self.pace.stand_back();
+            }
         }
         // If sleep is likely to follow, one more look lets a single call submit and sleep.
         self.deferred = worked

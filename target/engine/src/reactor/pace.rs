@@ -77,6 +77,11 @@ impl Pace {
         }
     }
 
+    /// All that it waits for is with a library, whose threads may need this processor.
+    pub fn stand_back(&mut self) {
+        (self.quick, self.streak) = (false, 0);
+    }
+
     /// Another thread had it, and a sleeper would have got it back sooner.
     fn lost_processor(&mut self, now_ns: u64, gap_ns: u64) {
         self.impatient_until_ns = now_ns + (PENALTY * gap_ns).min(MAX_PENALTY_NS);
@@ -183,6 +188,17 @@ mod tests {
         assert_eq!((1..=200).filter(|us| pace.gives_way(start_ns + us * 1000)).count(), 4);
         pace.worked(start_ns + 3_000_000, 32, true);
         assert_eq!(pace.spin_ns(), 0);
+    }
+
+    #[test]
+    fn a_library_is_not_spun_for() {
+        for in_flight in [1, 32] {
+            let mut pace = pace();
+            offer(&mut pace, &[20_000], in_flight);
+            assert!(pace.spin_ns() > 0);
+            pace.stand_back();
+            assert_eq!(pace.spin_ns(), 0);
+        }
     }
 
     #[test]
