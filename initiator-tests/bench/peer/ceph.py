@@ -173,7 +173,7 @@ def main() -> None:
         os.environ["LD_LIBRARY_PATH"] = str(spdk / "build/lib")
         targets["SPDK"] = SpdkOnImage(spdk / "build/bin/nvmf_tgt")
     with tempfile.TemporaryDirectory(dir=options.folder.resolve()) as name, cluster(Path(name) / "ceph", options.durable):
-        bench = Bench(Path(name), options.seconds, built / "libstandin.so", "mlx5-roce", built / "examples/tcp_load")
+        bench = Bench(Path(name), options.seconds, built / "libstandin.so", "mlx5-roce", built / "examples/tcp_load", host_sleeps=True)
         runners: dict[str, Callable[[Workload], Figures]] = {"fio": partial(under_fio, options.seconds)}
         for transport in options.transports:
             runners |= {f"{own} over {transport.upper()}": partial(through, bench, targets[own], transport) for own in targets}

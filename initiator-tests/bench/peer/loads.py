@@ -75,6 +75,8 @@ class Bench:
     profile: str
     # SPDK's host if there is one, or else the project's.
     tcp_host: Path
+    # For the project's.
+    host_sleeps: bool = False
 
     def run(self, target: Nvmeofd | Spdk, transport: str, workload: Workload) -> Figures:
         make_store(self.folder / workload.store)
@@ -108,7 +110,7 @@ class Bench:
     def under_own_host(self, trial: Trial) -> Figures:
         workload = trial.workload
         numbers = [workload.queues, workload.depth, workload.bytes, workload.write_percent, SPAN_BYTES, self.seconds]
-        return Figures(**json.loads(self.host(f"{ADDRESS}:{trial.port}", NQN, *map(str, numbers))))
+        return Figures(**json.loads(self.host(f"{ADDRESS}:{trial.port}", NQN, *map(str, numbers), *["sleep"] * self.host_sleeps)))
 
     def under_spdk_host(self, trial: Trial) -> Figures:
         workload = trial.workload

@@ -1,8 +1,9 @@
-//! `tcp_load ADDRESS NQN QUEUES DEPTH BYTES WRITE_PERCENT SPAN_BYTES SECONDS` is the TCP host of
+//! `tcp_load ADDRESS NQN QUEUES DEPTH BYTES WRITE_PERCENT SPAN_BYTES SECONDS [sleep]` is the TCP host of
 //! `make bench-peer` where there is no SPDK. It prints the rate and the 99th percentile as JSON.
 //!
 //! One thread polls all queues, and gives them the DEPTH commands in turn. They go to random places
-//! in namespace 1, which must have blocks of 4096 bytes.
+//! in namespace 1, which must have blocks of 4096 bytes. With `sleep` it does not spin, for a target that
+//! needs every processor.
 
 mod connect;
 mod queue;
@@ -32,6 +33,7 @@ fn main() {
     let (mut random, count) = (fastrand::Rng::new(), bytes / BLOCK_BYTES);
     let payload: Vec<u8> = (0..bytes).map(|_| random.u8(..)).collect();
 
+    let sleeps = words.last().is_some_and(|word| word == "sleep");
     let period = Duration::from_secs(seconds);
     let start = Instant::now() + period / 5;
     let (mut sent_at, mut latencies) = (vec![start; depth as usize], Vec::with_capacity(1 << 22));
@@ -45,6 +47,10 @@ fn main() {
             sent_at[usize::from(cid)] = now;
         }
         queues.iter_mut().for_each(|queue| queue.advance(&payload, &mut idle));
+        if sleeps && idle.is_empty() {
+            let mut awaited = Vec::from_iter(queues.iter().map(queue::Queue::readiness));
+            rustix::event::poll(&mut awaited, Some(&PATIENCE.try_into().unwrap())).unwrap();
+        }
         now = Instant::now();
         if now >= start {
             latencies.extend(idle.iter().map(|&cid| now - sent_at[usize::from(cid)]));

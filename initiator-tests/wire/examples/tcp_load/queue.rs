@@ -6,6 +6,7 @@ use std::net::TcpStream;
 
 use nvme::tcp::{Header, PduType, Transfer};
 use nvme::{Command, Completion, Direction, Sgl, SglKind};
+use rustix::event::{PollFd, PollFlags};
 use zerocopy::{FromBytes, IntoBytes};
 
 const HEADER_BYTES: usize = size_of::<Header>();
@@ -68,6 +69,12 @@ impl Queue {
         if self.outstanding > 0 {
             self.receive(answered);
         }
+    }
+
+    /// What must happen before `advance` can do more.
+    pub fn readiness(&self) -> PollFd<'_> {
+        let room = if self.outgoing.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+        PollFd::new(&self.stream, PollFlags::IN | room)
     }
 
     fn push(&mut self, kind: PduType, flags: u8, specific: &[u8], data_bytes: u32) {
