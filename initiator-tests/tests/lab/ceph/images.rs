@@ -306,6 +306,8 @@ fn a_cache_or_a_missing_lock_is_refused_with_the_cure() {
     follow_cure("overrides `rbd_cache`");
     cluster.rbd(&format!("config image set {pool}/a rbd_persistent_cache_mode ssd"));
     follow_cure("overrides `rbd_persistent_cache_mode`");
+    cluster.rbd(&format!("config pool set {pool} rbd_disable_zero_copy_writes false"));
+    follow_cure("overrides `rbd_disable_zero_copy_writes`");
     assert_eq!(attempt(&yaml, "check").0, 0);
 }
 

@@ -10,19 +10,23 @@ use super::session::Session;
 use crate::problem::{Problem, ProblemKind};
 use crate::spec::Spec;
 
-/// Options that a pool or an image can override, and the values with which no write is held back.
-const CACHES: [(&str, &str); 2] =
-    [("rbd_cache", "false"), ("rbd_persistent_cache_mode", "disabled")];
+/// Options that a pool or an image can override, the values that we need, and the harm of others.
+const NEEDED: [(&str, &str, &str); 3] = [
+    ("rbd_cache", "false", "has a cache"),
+    ("rbd_persistent_cache_mode", "disabled", "has a cache"),
+    ("rbd_disable_zero_copy_writes", "true", "may leave a write unanswered"),
+];
 
 pub fn check(session: &Session, image: &Image, spec: &Spec) -> Result<(), Problem> {
     let (path, (pool, name)) = (&spec.path, image_in(&spec.path).unwrap_or_default());
     let failed = |error| session.problem(format_args!("use {}", path.display()), &error);
     let options = image.options().map_err(failed)?;
-    let is_on = |(option, off): &&(&str, &str)| options.get(*option).is_some_and(|own| own != off);
-    if let Some((option, off)) = CACHES.iter().find(is_on) {
-        let cause = format!("has a cache, since it or its pool overrides `{option}`");
-        let cure = format!("run `rbd config image set {pool}/{name} {option} {off}`");
-        return Err(Problem::unfit(path, cause, cure));
+    for (option, needed, harm) in NEEDED {
+        if options.get(option).is_some_and(|own| own != needed) {
+            let cause = format!("{harm}, since it or its pool overrides `{option}`");
+            let cure = format!("run `rbd config image set {pool}/{name} {option} {needed}`");
+            return Err(Problem::unfit(path, cause, cure));
+        }
     }
     if !spec.read_only && !image.is_lockable().map_err(failed)? {
         let cure = format!("run `rbd feature enable {pool}/{name} exclusive-lock`");
