@@ -152,6 +152,11 @@ impl Ring for Lockstep {
         self.ring.awaits_disks()
     }
 
+    #[inline(always)]
+    fn at_libraries(&self) -> usize {
+        self.ring.at_libraries()
+    }
+
     /// Never sleeps, since the host is on this thread.
     #[inline(always)]
     fn enter(&mut self, _: Option<u64>) {
