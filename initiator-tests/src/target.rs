@@ -183,6 +183,13 @@ impl Target {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
     }
 
+    /// Returns once every thread has stopped, which on a busy machine is well after the signal.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let awake = format!("grep -s '^State:.[RSD]' /proc/{}/task/*/status || true", self.pid());
+        until("it is frozen", || shell::run(&awake).is_empty());
+    }
+
     /// Returns the exit status, if it has not been upgraded.
     pub fn end(&mut self, signal: Signal) -> Option<i32> {
         self.signal(signal);

@@ -68,7 +68,7 @@ pub fn play() {
         let (old, began) = (owner(&targets, 1), Instant::now());
         match mishap {
             "kill" => drop(targets[old].end(Signal::KILL)),
-            "freeze" => targets[old].signal(Signal::STOP),
+            "freeze" => targets[old].freeze(),
             "cut" => drop(sh!(
                 "nft add rule ip ceph cut meta skgid {} ip daddr 10.0.2.2 drop",
                 1000 + old

@@ -103,7 +103,7 @@ fn nothing_that_a_frozen_owner_had_lands_after_the_takeover() {
     let targets = pair(cluster, &pool);
     let [mut old, mut new] = [0, 1].map(|path| Paths::new(&targets[path..=path], &Hello::admin(1)));
     assert_eq!(old.write(1, 0, 1), 0);
-    targets[0].signal(Signal::STOP);
+    targets[0].freeze();
     let late = old.0[0].io.submit(blocks(WRITE, 1, 0, 1), Data::InCapsule(&pattern(2, 4096)));
     // Its object did not exist, so librbd would answer with zeroes by itself.
     let stale = old.0[0].io.submit(blocks(READ, 1, 1024, 1), Data::In(4096));

@@ -325,7 +325,7 @@ fn a_pool_has_one_holder() {
     let mut second = Target::serving(Transport::Tcp, &site.yaml("", ""));
     assert_has(&pool_problems(&second), "another target is using it");
     assert_eq!(second.refusal("volume create no --pool big --size 1MiB")["code"], "unavailable");
-    first.signal(Signal::STOP);
+    first.freeze();
     fence();
     await_pool(&second);
     assert_eq!(second.call("volume update one --label by=second")["labels"]["after"], "fence");
