@@ -48,6 +48,9 @@ pub const MAX_PATIENCE_NS: u64 = 5_000_000;
 pub const MIN_LENT_BYTES: u32 = 32 << 10;
 /// Such payloads that one socket may hold. With all of them out, it copies.
 pub(crate) const MAX_LOANS: usize = 32;
+/// A send with this much payload takes no more answers. The reactor sees no command while the kernel
+/// copies one, so with larger sends the host's whole queue would move as one batch.
+pub(crate) const FULL_SEND_BYTES: u32 = 512 << 10;
 /// How long a TCP host may take to send data that we asked for, or to read what we sent.
 pub const TCP_STALL_NS: u64 = 30_000_000_000;
 /// Events that may await the control plane before failed commands stop being reported to it.

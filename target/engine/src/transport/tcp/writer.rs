@@ -7,6 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::pdu::{DIGEST_BYTES, Fatal, SHORT_HLEN, Terms};
 use super::stream::{RECEIVE_BYTES, SEND_BYTES};
+use crate::limits::FULL_SEND_BYTES;
 use crate::ring::{MAX_SEND_PARTS, Place};
 
 /// The most staging that one answer takes: a padded data header, a digest and a response.
@@ -17,11 +18,12 @@ pub struct Writer<'a> {
     parts: &'a mut Vec<Place>,
     terms: Terms,
     at: u32,
+    payload_bytes: u32,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(staging: &'a mut Confined, parts: &'a mut Vec<Place>, terms: Terms) -> Self {
-        Self { staging, parts, terms, at: RECEIVE_BYTES }
+        Self { staging, parts, terms, at: RECEIVE_BYTES, payload_bytes: 0 }
     }
 
     /// For another answer.
@@ -29,10 +31,13 @@ impl<'a> Writer<'a> {
     pub fn has_room(&self) -> bool {
         self.parts.len() + 3 <= MAX_SEND_PARTS
             && self.at + ANSWER_BYTES <= RECEIVE_BYTES + SEND_BYTES
+            && self.payload_bytes < FULL_SEND_BYTES
     }
 
     #[inline]
     pub fn payload(&mut self, place: Place, digest: impl FnOnce() -> u32) {
+        let (Place::Pool(span) | Place::Staging(span) | Place::Lent(span, _)) = place;
+        self.payload_bytes += span.length;
         self.parts.push(place);
         if self.terms.data_digest {
             self.bytes(&digest().to_le_bytes());
@@ -120,4 +125,25 @@ pub fn termination(Fatal(fes, fei, _): Fatal) -> [u8; SHORT_HLEN as usize] {
         Terminate { fes: fes.0.into(), fei: fei.into(), reserved: [0; 10] }.as_bytes(),
     );
     pdu
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_send_ends_with_the_payload_that_fills_it() {
+        for (length, answers) in [(4 << 10, 31), (128 << 10, 4), (1 << 20, 1)] {
+            let (mut staging, mut parts) = (super::super::stream::staging().unwrap(), Vec::new());
+            let terms = Terms { header_digest: false, data_digest: false, alignment: 4 };
+            let (mut writer, mut count) = (Writer::new(&mut staging, &mut parts, terms), 0);
+            while writer.has_room() {
+                writer.head(PduType::C2H_DATA, [0; 16], length);
+                writer.payload(Place::Pool(Span { offset: 0, length }), || 0);
+                writer.head(PduType::CAPSULE_RESP, [0; 16], 0);
+                count += 1;
+            }
+            assert_eq!(count, answers, "of {length} bytes");
+        }
+    }
 }
