@@ -8,7 +8,7 @@ NEWEST_SUITE ?= trixie-backports
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci scripts packaging initiator-tests)
 PYTHON = $(shell find initiator-tests -name '*.py'; grep -rlE '^.!.*python3' scripts)
 
-.PHONY: all demo demo-ceph test test-api test-ceph test-newest-kernel lint compat soak planted fuzz bench bench-ceph bench-core bench-failover bench-pauses bench-peer bench-scale footprint package test-package schema
+.PHONY: all demo demo-ceph test test-api test-ceph test-newest-kernel lint compat soak soak-lab planted fuzz bench bench-ceph bench-core bench-failover bench-pauses bench-peer bench-scale footprint package test-package schema
 
 all:
 	@scripts/setup build
@@ -24,7 +24,7 @@ demo-ceph: all
 
 test:
 	@scripts/setup build lab ceph
-	cargo test --locked --workspace --no-fail-fast
+	cargo test --locked --workspace --tests --no-fail-fast
 
 # Against BlueStore on a file, with cephx and only the caps that docs/ceph.md asks for.
 test-ceph:
@@ -34,7 +34,7 @@ test-ceph:
 # Built as the tests are, so that one build serves both.
 test-api:
 	@scripts/setup build api
-	cargo test --locked --workspace --no-run --quiet
+	cargo test --locked --workspace --tests --no-run --quiet
 	initiator-tests/api/check
 
 # With ONLY=word, just the tests that have it in their names. Building siw would need the suite's compiler.
@@ -60,6 +60,10 @@ compat:
 soak:
 	@scripts/setup build
 	cargo run --locked -p simulation --example soak -- $(SEEDS)
+
+soak-lab:
+	@scripts/setup build lab
+	LAB_SOAK=1 cargo test --locked --workspace --test lab -- data::
 
 planted:
 	@scripts/setup build bench

@@ -5,7 +5,7 @@ use initiator_tests::shell::{Background, Undo, assert_has, until};
 use initiator_tests::target::{Endpoint, Target, subsystem};
 use initiator_tests::{NQN, Transport, sh};
 
-use crate::Suite;
+use crate::{Suite, is_soak};
 
 type Way = (Transport, &'static str);
 const WAYS: &[(&str, Way)] = &[
@@ -24,8 +24,8 @@ pub fn add(suite: &mut Suite) {
     suite.guest(fio_verifies_on_block_devices_and_passthrough);
     suite.guest(fio_verifies_a_zoned_namespace);
     suite.guest(fstrim_shrinks_a_sparse_file);
-    suite.both(reset_disconnect_and_fifty_cycles_leave_nothing_behind);
-    suite.both(twenty_kills_cost_the_host_no_error_and_no_identity);
+    suite.both(resets_and_disconnects_leave_nothing_behind);
+    suite.both(kills_cost_the_host_no_error_and_no_identity);
 }
 
 const BOTH_SIZES: [&str; 2] =
@@ -188,7 +188,7 @@ fn fstrim_shrinks_a_sparse_file() {
     assert!(used_mib() + 24 <= before, "{before} MiB became {}", used_mib());
 }
 
-fn reset_disconnect_and_fifty_cycles_leave_nothing_behind(transport: Transport) {
+fn resets_and_disconnects_leave_nothing_behind(transport: Transport) {
     let target = Target::serving(transport, &subsystem(&[BOTH_SIZES[1]]));
     let pid = target.pid();
     let held = || {
@@ -225,19 +225,19 @@ fn reset_disconnect_and_fifty_cycles_leave_nothing_behind(transport: Transport) 
     drop(host);
     until("fio has ended", || !doomed.is_running());
     let options = target.endpoint.options(1);
-    for _ in 0..50 {
+    for _ in 0..if is_soak() { 50 } else { 10 } {
         drop(Connection::directly(&options));
     }
     until("all is as before", || held() == before);
 }
 
-fn twenty_kills_cost_the_host_no_error_and_no_identity(transport: Transport) {
+fn kills_cost_the_host_no_error_and_no_identity(transport: Transport) {
     let mut target = Target::serving(transport, &subsystem(&[BOTH_SIZES[1]]));
     let host = Connection::new(target.endpoint);
     let disk = host.disk(1);
     let identity = || ["wwid", "uuid", "nguid"].map(|name| attribute(&disk, name));
     let (before, mut load) = (identity(), Load::start(&disk));
-    for _ in 0..if transport == Transport::Rdma { 20 } else { 3 } {
+    for _ in 0..if is_soak() { 20 } else { 3 } {
         target.crash_and_restart();
         load.await_progress();
     }

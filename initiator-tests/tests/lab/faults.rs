@@ -165,6 +165,8 @@ fn a_failed_flush_is_never_hidden_until_confirmed() {
         [other.flush(1), other.io.run(fua(blocks(WRITE, 1, 0, 1)), Data::Out(&[1; 4096])).code()],
         [0x280; 2]
     );
+    // A kernel host whose target dies in mid-connect takes a minute to leave.
+    drop(host);
     target.crash_and_restart();
     assert_eq!(
         (Host::new(target.endpoint, 2).flush(1), target.namespace(1)["state"].take()),

@@ -112,6 +112,11 @@ impl Suite {
     }
 }
 
+/// Whether tests that repeat a step do so at length.
+pub fn is_soak() -> bool {
+    std::env::var_os("LAB_SOAK").is_some()
+}
+
 pub fn vm(command: &str) -> Command {
     let mut vm = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/vm"));
     vm.arg(command).env("LAB_LEAN", "1");
@@ -229,7 +234,8 @@ fn run_in_guest(words: &[String], folder: &Path, iwarp: bool) -> bool {
         .chain(&words[1..])
         .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
         .collect();
-    let mut vm = vm(&quoted.join(" "));
+    let soak = if is_soak() { "LAB_SOAK=1 " } else { "" };
+    let mut vm = vm(&format!("{soak}{}", quoted.join(" ")));
     vm.env("LAB_CABLE", "1")
         .env("LAB_TLS", "1")
         .env("LAB_TIMEOUT", "1500")
