@@ -64,6 +64,7 @@ soak:
 soak-lab:
 	@scripts/setup build lab
 	LAB_SOAK=1 cargo test --locked --workspace --test lab -- data::
+	LAB_SOAK=1 cargo test --locked --workspace --test lab -- many_queues_authenticate
 
 planted:
 	@scripts/setup build bench

@@ -7,7 +7,7 @@ use initiator_tests::shell::{Undo, until};
 use initiator_tests::target::{Target, subsystem, subsystem_for};
 use initiator_tests::{NQN, Transport, host_nqn, sh};
 
-use crate::Suite;
+use crate::{Suite, is_soak};
 
 const FILE: &[&str] = &["path: a.img, size: 8M"];
 
@@ -15,7 +15,7 @@ pub fn add(suite: &mut Suite) {
     suite.guest(the_kernel_authenticates_with_every_hash_and_group);
     suite.both(wrong_keys_are_refused_and_new_ones_apply_live);
     suite.wires(nothing_but_authentication_is_served_before_it);
-    suite.guest(hundreds_of_queues_authenticate_at_once);
+    suite.guest(many_queues_authenticate_at_once);
     suite.wires(namespaces_are_masked_or_read_only_for_each_host);
     suite.guest(a_user_with_access_to_its_devices_needs_no_root);
 }
@@ -117,8 +117,8 @@ fn nothing_but_authentication_is_served_before_it(transport: Transport) {
     admin.await_end();
 }
 
-fn hundreds_of_queues_authenticate_at_once() {
-    const CONTROLLERS: usize = 70;
+fn many_queues_authenticate_at_once() {
+    let controllers = if is_soak() { 70 } else { 20 };
     let mut target = Target::new(Transport::Rdma);
     let own = key(&target, "host.key", 0, NQN);
     let hosts =
@@ -132,17 +132,17 @@ fn hundreds_of_queues_authenticate_at_once() {
         + &format!(
             ",duplicate_connect,reconnect_delay=1,queue_size=16,keep_alive_tmo=120,dhchap_secret={own}"
         );
-    let hosts: Vec<_> = (0..CONTROLLERS).map(|_| Connection::directly(&options)).collect();
+    let hosts: Vec<_> = (0..controllers).map(|_| Connection::directly(&options)).collect();
     target.crash_and_restart();
     let mut witness = Host::with(target.endpoint, &Hello { kato_ms: 15_000, ..Hello::admin(2) });
     for host in &hosts {
         until("every controller is back", || {
             assert_eq!(witness.admin.code(command(KEEP_ALIVE, 0, &[])), 0);
-            target.log().matches("host connected").count() > CONTROLLERS
+            target.log().matches("host connected").count() > controllers
                 && host.attribute("state") == "live"
         });
     }
-    assert_eq!(target.total("queues"), 3 * CONTROLLERS as u64 + 2);
+    assert_eq!(target.total("queues"), 3 * controllers as u64 + 2);
     assert!(!target.log().contains("WARN"), "{}", target.log());
 }
 
