@@ -10,6 +10,7 @@ use io_uring::types::Fd;
 use memory::Memory;
 use rustix::net::{SendFlags, Shutdown, sockopt};
 
+use crate::limits::FULL_SEND_BYTES;
 use crate::ring::{MAX_SEND_PARTS, Place, Tls};
 
 const RECEIVE_POLL_FIRST: u16 = 1;
@@ -102,21 +103,28 @@ impl Socket {
         (self.receiving, self.filled) = (false, result == self.room_bytes as i32);
     }
 
-    /// Sends a loan alone, or else all that comes before the next.
+    /// Sends a loan or a payload that fills a send alone, or else all that comes before the next.
     pub fn send(&mut self, parts: &[Place]) -> Entry {
         assert!(!std::mem::replace(&mut self.sending, true));
-        // Unregistered pages would count against the same limit that kept the pool unregistered.
-        let is_loan = |part: &Place| {
-            let may_lend = matches!(part, Place::Lent(span, _) if span.offset < self.fixed_bytes);
-            let copies = may_lend && self.own_copies > 0;
-            self.own_copies -= u32::from(copies);
-            may_lend && !copies
+        let goes_alone = |part: &Place| match part {
+            // Unregistered pages would count against the same limit that kept the pool unregistered.
+            Place::Lent(span, _) if span.offset < self.fixed_bytes => {
+                let joins = self.own_copies > 0 && span.length < FULL_SEND_BYTES;
+                self.own_copies -= u32::from(joins);
+                !joins
+            }
+            _ => false,
         };
-        let (fd, count) = (Fd(self.fd.as_raw_fd()), parts.iter().position(is_loan));
+        let (fd, count) = (Fd(self.fd.as_raw_fd()), parts.iter().position(goes_alone));
         let count = count.unwrap_or(parts.len());
         let flags = libc::MSG_NOSIGNAL | if count < parts.len() { libc::MSG_MORE } else { 0 };
         if count == 0 {
             let (start, length) = self.resolve(parts[0]);
+            if self.own_copies > 0 {
+                self.own_copies -= 1;
+                // It cannot say MSG_NOSIGNAL, but a Rust program ignores SIGPIPE.
+                return opcode::WriteFixed::new(fd, start, length, 0).build();
+            }
             // Loans that share a packet return together, which on a busy link is never.
             let send = opcode::SendZc::new(fd, start, length).flags(flags | libc::MSG_EOR);
             return send.buf_index(Some(0)).zc_flags(SEND_ZC_REPORT_USAGE).build();
