@@ -10,7 +10,8 @@ use crate::target::Endpoint;
 use crate::{NQN, host_nqn, sh};
 
 /// With libaio, since the kernel fails io_uring's non-blocking requests when it must requeue them.
-const FIO: &str = "fio --name=test --ioengine=libaio --direct=1 --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread --eta=never";
+/// Its TCP host may raise SIGPIPE in the submitter when a target is killed, and still retries the I/O.
+const FIO: &str = "env --ignore-signal=PIPE fio --name=test --ioengine=libaio --direct=1 --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread --eta=never";
 
 /// A controller of the kernel's, which is disconnected when this is dropped.
 pub struct Connection {

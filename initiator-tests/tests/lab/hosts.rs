@@ -1,13 +1,17 @@
 //! What other hosts send and expect, and hosts whose authentication fails.
 
+use std::io::Write;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use initiator_tests::host::commands::*;
+use initiator_tests::host::tcp::Tcp;
 use initiator_tests::host::{Answer, Data, Host, Queue, auth};
 use initiator_tests::kernel::{Connection, attribute, drive};
 use initiator_tests::shell::{assert_has, until};
 use initiator_tests::target::{Target, subsystem, subsystem_for};
 use initiator_tests::{NQN, Transport, host_nqn, pattern, sh};
+use rustix::process::Signal;
 
 use crate::Suite;
 
@@ -24,6 +28,7 @@ pub fn add(suite: &mut Suite) {
     suite.here(an_io_queue_needs_no_host_id_but_may_not_have_another);
     suite.here(the_longest_advertised_zeroing_and_deallocation_work);
     suite.here(a_lost_store_is_inaccessible_until_it_returns);
+    suite.here(a_stop_resets_no_host_that_is_still_sending);
     suite.guest(linux_zeroes_and_discards_whole_disks_within_the_limits);
     suite.guest(nvme_cli_lists_every_feature);
     suite.guest(linux_keeps_the_disk_of_a_lost_store);
@@ -184,6 +189,21 @@ fn a_lost_store_is_inaccessible_until_it_returns() {
     assert_eq!(change(&mut host, &confirm), 1);
     assert_eq!(host.flush(1), 0);
     assert!(host.admin.fetch(log(4, 0, 0, 4096), 4096) == [0; 4096]);
+}
+
+/// On Linux, a send after a reset kills the program whose I/O it carries.
+fn a_stop_resets_no_host_that_is_still_sending() {
+    let mut target = Target::serving(Transport::Tcp, &subsystem(FILES));
+    let tcp = Tcp::connect(target.endpoint.address, 0);
+    let mut stream = tcp.stream.try_clone().unwrap();
+    let mut queue = Queue::over(Box::new(tcp));
+    queue.with_data(Hello::admin(1).connect()).ok();
+    let began = Instant::now();
+    target.signal(Signal::TERM);
+    queue.await_end();
+    until("the target gives up on the host", || stream.write_all(&[0; 72]).is_err());
+    assert!(began.elapsed() >= Duration::from_millis(500), "reset after {:?}", began.elapsed());
+    target.stop();
 }
 
 fn linux_zeroes_and_discards_whole_disks_within_the_limits() {

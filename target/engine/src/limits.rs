@@ -83,6 +83,11 @@ pub(crate) const POLL_PATIENCE_NS: u64 = 1_000_000;
 pub(crate) const POLL_NAP_NS: u64 = 10_000_000;
 /// Closed TCP queues that one turn sees to. Each takes system calls, and thousands may close at once.
 pub(crate) const PARTINGS_PER_TURN: usize = 4;
+/// How long a closed queue's socket waits for its host to close too. Linux takes milliseconds, and
+/// a stop waits this long for a host that is gone.
+pub(crate) const LINGER_NS: u32 = 500_000_000;
+/// Sockets that may wait so on one reactor. Each keeps what its host has sent meanwhile.
+pub(crate) const MAX_LINGERING: usize = 4096;
 /// How often a reactor with commands looks whether its stores still end them, and tries those
 /// again that a reset has held up.
 pub(crate) const VIGIL_PERIOD_NS: u64 = 250_000_000;

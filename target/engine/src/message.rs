@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use backend::{Changes, Job, Store};
 use controller::io::Extent;
@@ -67,17 +67,21 @@ pub(crate) enum Failing {
 }
 
 /// The way to one reactor.
-pub struct ReactorHandle<P: Platform>(pub(crate) Arc<Mailbox<Message<P>>>);
+pub struct ReactorHandle<P: Platform> {
+    pub(crate) mailbox: Arc<Mailbox<Message<P>>>,
+    /// Its sockets that wait for their hosts to close.
+    pub(crate) lingering: Arc<AtomicUsize>,
+}
 
 impl<P: Platform> ReactorHandle<P> {
     pub fn new() -> std::io::Result<Self> {
-        Mailbox::new().map(Self)
+        Ok(Self { mailbox: Mailbox::new()?, lingering: Arc::default() })
     }
 }
 
 impl<P: Platform> Clone for ReactorHandle<P> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { mailbox: self.mailbox.clone(), lingering: self.lingering.clone() }
     }
 }
 

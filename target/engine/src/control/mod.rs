@@ -323,6 +323,11 @@ impl<P: Platform> Control<P> {
         self.connections.count()
     }
 
+    /// Whether a queue that is gone has left a socket, which waits a moment for its host to close.
+    pub fn has_lingering_sockets(&self) -> bool {
+        self.reactors.has_lingering_sockets()
+    }
+
     fn retired(&mut self, store: Arc<Store>) {
         if let Some((_, left)) = self.successors.get_mut(&store.id) {
             *left -= 1;

@@ -1,6 +1,7 @@
 //! The reactors, as the control plane sees them: their mailboxes, their load and their room.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nvme::Qid;
 
@@ -32,6 +33,10 @@ impl<P: Platform> Reactors<P> {
         self.0.len()
     }
 
+    pub fn has_lingering_sockets(&self) -> bool {
+        self.0.iter().any(|remote| remote.handle.lingering.load(Relaxed) > 0)
+    }
+
     /// Those that serve I/O, and so have stores and controllers.
     pub fn for_io(&self) -> std::ops::Range<usize> {
         ADMIN_REACTOR + 1..self.0.len()
@@ -39,7 +44,7 @@ impl<P: Platform> Reactors<P> {
 
     /// The reactor may sleep on until [`wake`](Self::wake).
     pub(crate) fn send(&mut self, reactor: usize, message: Message<P>) {
-        self.0[reactor].handle.0.push(message);
+        self.0[reactor].handle.mailbox.push(message);
         self.0[reactor].unrung = true;
     }
 
@@ -59,7 +64,7 @@ impl<P: Platform> Reactors<P> {
     pub fn wake(&mut self) {
         for remote in &mut self.0 {
             if std::mem::take(&mut remote.unrung) {
-                remote.handle.0.ring();
+                remote.handle.mailbox.ring();
             }
         }
     }

@@ -3,6 +3,7 @@
 pub mod closer;
 mod completions;
 mod crew;
+mod linger;
 mod polled;
 mod socket;
 pub mod uring;

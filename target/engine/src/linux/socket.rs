@@ -148,19 +148,19 @@ impl Socket {
         self.own_copies = if self.copied_loans >= COPIES_TO_GIVE_UP { COPIES_TO_RETRY } else { 0 };
     }
 
+    /// Ends a send, but not a receive: with that side shut, the host's next bytes would get a reset.
     pub fn shut_down(&self, farewell: &[u8]) {
         // Either fails only if the peer has gone or stopped reading.
         let _ = rustix::net::send(&self.fd, farewell, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         self.tls.iter().for_each(|tls| tls.close(self.fd.as_fd()));
-        let _ = rustix::net::shutdown(&self.fd, Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.fd, Shutdown::Write);
     }
-}
 
-impl Drop for Socket {
-    fn drop(&mut self) {
+    pub fn into_descriptor(self) -> OwnedFd {
         if self.loans > 0 {
             // A reset, since an orderly close would keep the loans for as long as the peer stalls.
             let _ = sockopt::set_socket_linger(&self.fd, Some(Duration::ZERO));
         }
+        self.fd
     }
 }

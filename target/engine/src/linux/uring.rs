@@ -14,6 +14,7 @@ use memory::{Memory, Span};
 use zerocopy::IntoBytes;
 
 use super::crew::{Crews, Errand, Way, fallocate_mode};
+use super::linger::{Linger, Lingering};
 use super::polled::Polled;
 use super::socket::Socket;
 use crate::message::ReactorHandle;
@@ -42,6 +43,8 @@ const MAILBOX: u64 = 4 << 32;
 const CREWS: u64 = 5 << 32;
 const IGNORED: u64 = 6 << 32;
 const POSTPONED: u64 = 7 << 32;
+const LINGER_WATCH: u64 = 8 << 32;
+const LINGER_TIMER: u64 = 9 << 32;
 /// A loan's number is the top byte.
 const LOAN_SHIFT: u32 = 56;
 
@@ -71,6 +74,7 @@ pub struct Uring {
     polled: Polled,
     devices: Vec<Option<RawFd>>,
     sockets: Vec<Option<Box<Socket>>>,
+    lingering: Lingering,
 }
 
 /// It is not registered, so the ring holds it, and its lock, only while a request is at it. One that
@@ -110,7 +114,7 @@ impl Uring {
         let fixed = reactor > 0 && unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
         ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, 0])?;
         let (files, devices, sockets) = Default::default();
-        let mailbox = handle.0.as_raw_fd();
+        let mailbox = handle.mailbox.as_raw_fd();
         let mut uring = Self {
             ring,
             pool: pool.clone(),
@@ -126,6 +130,7 @@ impl Uring {
             files,
             devices,
             sockets,
+            lingering: Lingering::new(handle.lingering.clone()),
         };
         uring.poll(mailbox, MAILBOX);
         uring.poll(uring.crews.descriptor(), CREWS);
@@ -144,6 +149,11 @@ impl Uring {
 
     fn poll(&mut self, fd: RawFd, data: u64) {
         self.queue(opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build(), data);
+    }
+
+    #[cold]
+    fn cancel(&mut self, data: u64) {
+        self.queue(opcode::AsyncCancel::new(data).build(), IGNORED);
     }
 
     #[inline(always)]
@@ -331,6 +341,15 @@ impl Uring {
                 }
                 return None;
             }
+            LINGER_WATCH => {
+                self.lingering.end();
+                self.cancel(LINGER_TIMER | u64::from(index));
+                return None;
+            }
+            LINGER_TIMER if result != -libc::ECANCELED => {
+                self.cancel(LINGER_WATCH | u64::from(index));
+                return None;
+            }
             _ => return None,
         };
         Some(Done { source, result, extra })
@@ -393,7 +412,7 @@ impl Ring for Uring {
     fn unwatch(&mut self, device: u32) {
         self.devices[device as usize] = None;
         // PollRemove fails while the poll has a wake-up pending, and its file would pin the device.
-        self.queue(opcode::AsyncCancel::new(DEVICE | u64::from(device)).build(), IGNORED);
+        self.cancel(DEVICE | u64::from(device));
     }
 
     fn open_socket(&mut self, queue: u32, fd: OwnedFd, staging: &Memory) {
@@ -421,11 +440,19 @@ impl Ring for Uring {
 
     fn shut_down(&mut self, queue: u32, farewell: &[u8]) {
         self.socket(queue).shut_down(farewell);
+        self.cancel(RECEIVE | u64::from(queue));
     }
 
     fn close_socket(&mut self, queue: u32) {
-        assert!(!self.socket(queue).is_busy());
-        self.sockets[queue as usize] = None;
+        let socket = self.sockets[queue as usize].take().expect("the socket is open");
+        assert!(!socket.is_busy());
+        if let Some(Linger { number, watch, timer, close }) =
+            self.lingering.begin(socket.into_descriptor())
+        {
+            self.queue(watch, LINGER_WATCH | u64::from(number));
+            self.queue(timer, LINGER_TIMER | u64::from(number));
+            self.queue(close, IGNORED);
+        }
     }
 
     fn give_way(&mut self) {

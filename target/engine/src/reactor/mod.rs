@@ -108,7 +108,7 @@ impl<P: Platform> Reactor<P> {
         self.path.ring.reap(&mut self.done);
         self.path.now_ns = self.path.ring.now_ns();
         // After polling: a change that a host could know of then holds for the commands just seen.
-        if let Some(first) = self.inbox.0.pop() {
+        if let Some(first) = self.inbox.mailbox.pop() {
             self.receive_backlog(first);
             worked = true;
         }
@@ -185,10 +185,10 @@ impl<P: Platform> Reactor<P> {
     /// Only those that are there now, so that a crowd that connects cannot keep it from its hosts.
     #[cold]
     fn receive_backlog(&mut self, first: Message<P>) {
-        let rest = self.inbox.0.backlog();
+        let rest = self.inbox.mailbox.backlog();
         self.receive(first);
         for _ in 0..rest {
-            self.inbox.0.pop().into_iter().for_each(|message| self.receive(message));
+            self.inbox.mailbox.pop().into_iter().for_each(|message| self.receive(message));
         }
     }
 

@@ -61,6 +61,10 @@ impl Reactors {
         self.control.borrow().queue_count()
     }
 
+    pub fn has_lingering_sockets(&self) -> bool {
+        self.control.borrow().has_lingering_sockets()
+    }
+
     /// Whatever `act` asks of the engine is sent soon after.
     pub fn ask<T>(&self, act: impl FnOnce(&mut Control<Linux>) -> T) -> T {
         self.turn_wanted.notify_one();

@@ -34,7 +34,7 @@ pub async fn stop(
     let removed = workers.apart(|| Closer::changing_folder(|| sockets.map(std::fs::remove_file)));
     let stopped = catalog.stop().await;
     let closed = async {
-        while reactors.queue_count() > 0 {
+        while reactors.queue_count() > 0 || reactors.has_lingering_sockets() {
             sleep(CLOSE_POLL).await;
         }
         removed.await
