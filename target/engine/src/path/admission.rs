@@ -99,6 +99,7 @@ impl Admission {
     }
 
     /// For one whose turn has come, with what [`next`](Self::next) allowed it.
+    #[inline(always)]
     pub(super) fn lend(&mut self, flows: &mut Flows, request: &mut Request, buffer: Buffer) {
         let (portion, offset) = match buffer {
             Buffer::Held(portion) => (portion, self.buffers.take(portion).expect("it was allowed")),
@@ -129,6 +130,7 @@ impl Admission {
         self.line.reserve(flows.len());
     }
 
+    #[inline(always)]
     pub(super) fn wait(&mut self, flows: &mut Flows, requests: &mut Requests, index: RequestIndex) {
         requests[index].enter(State::Waiting);
         let flow = requests[index].flow();
@@ -175,6 +177,7 @@ impl Admission {
     }
 
     /// The first request of the next flow that can start one, and the buffer that it may have.
+    #[inline(always)]
     pub(super) fn next(
         &mut self,
         flows: &mut Flows,
@@ -208,14 +211,14 @@ impl Admission {
         None
     }
 
+    #[inline(always)]
     fn judge(&mut self, flows: &mut Flows, request: &Request, now_ns: u64) -> Verdict {
         let flow = request.flow();
-        let start_at_ns = flows[flow].start_at_ns.unwrap_or_else(|| {
-            flows.limiters(flow).map(|own| own.reserve(request.weight(), now_ns)).max().unwrap_or(0)
-        });
-        flows[flow].start_at_ns = Some(start_at_ns);
-        if start_at_ns > now_ns {
-            return Verdict::RestUntil(start_at_ns);
+        if flows[flow].meets(Obstacles::LIMIT) {
+            let start_at_ns = Self::start_time_ns(flows, request, now_ns);
+            if start_at_ns > now_ns {
+                return Verdict::RestUntil(start_at_ns);
+            }
         }
         let Some(portion) = request.wanted_buffer() else { return Verdict::Start(Buffer::None) };
         let class = portion.class();
@@ -225,7 +228,30 @@ impl Admission {
         if flows.shares(flow).allow(class, free) {
             return Verdict::Start(Buffer::Held(portion));
         }
-        if self.relief.allows(&flows[flow], class, 1 + others) {
+        self.judge_lack(flows, flow, (class, 1 + others), free, now_ns)
+    }
+
+    /// A flow's first request asks its limiters once.
+    #[inline(never)]
+    fn start_time_ns(flows: &mut Flows, request: &Request, now_ns: u64) -> u64 {
+        let flow = request.flow();
+        let start_at_ns = flows[flow].start_at_ns.unwrap_or_else(|| {
+            flows.limiters(flow).map(|own| own.reserve(request.weight(), now_ns)).max().unwrap_or(0)
+        });
+        *flows[flow].start_at_ns.insert(start_at_ns)
+    }
+
+    /// For a flow that cannot have `count` buffers of the pool's own.
+    #[inline(never)]
+    fn judge_lack(
+        &mut self,
+        flows: &Flows,
+        flow: FlowIndex,
+        (class, count): (Class, u32),
+        free: u32,
+        now_ns: u64,
+    ) -> Verdict {
+        if self.relief.allows(&flows[flow], class, count) {
             return Verdict::Start(Buffer::Spare(class));
         }
         // Those of a stalled store stand aside, since there may be thousands.

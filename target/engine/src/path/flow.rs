@@ -130,6 +130,7 @@ impl Flow {
     }
 
     /// Returns whether any wait afterwards.
+    #[inline(always)]
     pub(super) fn change_waiters(
         &mut self,
         requests: &mut Requests,

@@ -34,6 +34,7 @@ impl Line {
         self.resting.reserve(flows.saturating_sub(self.resting.len()));
     }
 
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.turns.len()
     }
@@ -44,11 +45,13 @@ impl Line {
         self.starving[class as usize] > 0
     }
 
+    #[inline(always)]
     fn place(&mut self, flow: FlowIndex) -> &mut Place {
         &mut self.places[flow.number() as usize]
     }
 
     /// One that rests is woken.
+    #[inline(always)]
     pub fn join(&mut self, flow: FlowIndex, starved_of: Option<Class>) {
         if !matches!(self.place(flow), Place::InLine(_)) {
             *self.place(flow) = Place::InLine(starved_of);
@@ -57,6 +60,7 @@ impl Line {
         }
     }
 
+    #[inline(always)]
     pub fn next(&mut self) -> Option<FlowIndex> {
         let flow = self.turns.pop_front()?;
         if let Place::InLine(Some(class)) = std::mem::take(self.place(flow)) {

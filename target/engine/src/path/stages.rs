@@ -270,7 +270,9 @@ impl<P: Platform> Path<P> {
 
     #[inline(never)]
     fn wait(&mut self, index: RequestIndex, data: Data) {
-        self.spill(index, data);
+        if !matches!(data, Data::Apart) {
+            self.spill(index, data);
+        }
         self.admission.wait(&mut self.flows, &mut self.requests, index);
     }
 
@@ -290,31 +292,44 @@ impl<P: Platform> Path<P> {
     #[inline(always)]
     pub fn admit_waiting(&mut self) -> bool {
         let any = self.admission.begin_round(&mut self.flows, self.now_ns);
-        while any
-            && let Some((index, buffer)) =
-                self.admission.next(&mut self.flows, &mut self.requests, self.now_ns)
-        {
-            self.end_wait(index, buffer);
+        if any {
+            self.end_waits();
         }
         any
     }
 
     #[inline(never)]
-    fn end_wait(&mut self, index: RequestIndex, buffer: Buffer) {
-        let first = &self.requests[index];
-        let (flow, partner) = (first.flow(), first.partner());
-        for half in [index].into_iter().chain(partner) {
-            self.requests.lap(half, Stage::Waiting, self.now_ns);
-            let request = &mut self.requests[half];
-            self.admission.lend(&mut self.flows, request, buffer);
-            if let (true, Transfer::Spilled(place)) = (request.has_buffer(), request.transfer) {
-                let mut buffer = self.admission.buffers_mut().bytes_mut(request.data());
-                self.queues[request.queue()].spill().take(place, &mut buffer);
-                request.transfer = Transfer::None;
+    fn end_waits(&mut self) {
+        while let Some((index, buffer)) =
+            self.admission.next(&mut self.flows, &mut self.requests, self.now_ns)
+        {
+            let first = &self.requests[index];
+            let (flow, partner) = (first.flow(), first.partner());
+            self.end_wait(index, buffer);
+            match partner {
+                None => self.fetch(index, flow),
+                Some(second) => self.fetch_fused([index, second], flow, buffer),
             }
         }
-        let fetching = partner.filter(|&own| self.requests[own].transfer == Transfer::Fetch);
-        [index].into_iter().chain(fetching).for_each(|half| self.fetch(half, flow));
+    }
+
+    #[inline(always)]
+    fn end_wait(&mut self, index: RequestIndex, buffer: Buffer) {
+        let request = self.requests.lap(index, Stage::Waiting, self.now_ns);
+        self.admission.lend(&mut self.flows, request, buffer);
+        if let (true, Transfer::Spilled(place)) = (request.has_buffer(), request.transfer) {
+            let mut buffer = self.admission.buffers_mut().bytes_mut(request.data());
+            self.queues[request.queue()].spill().take(place, &mut buffer);
+            request.transfer = Transfer::None;
+        }
+    }
+
+    /// The second half gets a buffer like that of the first.
+    #[cold]
+    fn fetch_fused(&mut self, [first, second]: [RequestIndex; 2], flow: FlowIndex, buffer: Buffer) {
+        self.end_wait(second, buffer);
+        let fetching = Some(second).filter(|&own| self.requests[own].transfer == Transfer::Fetch);
+        [first].into_iter().chain(fetching).for_each(|half| self.fetch(half, flow));
     }
 
     /// The request has its buffer.
