@@ -6,9 +6,14 @@ pub use memory::{MAX_POOL_BYTES, MIN_POOL_BYTES};
 
 /// Completions taken at once from a device or the ring.
 pub const BATCH: usize = 128;
-/// Completions that one turn takes from a NIC. With fewer than a deep queue has commands, the first
-/// answers are on the wire while the rest are worked on.
-pub(crate) const POLL_BATCH: usize = 64;
+/// Completions that one turn takes from a NIC: while the reactor keeps up, and once it is behind.
+pub(crate) const SHORT_POLL: usize = 32;
+pub(crate) const LONG_POLL: usize = 128;
+/// Full polls in a row that show it to be behind: more than one queue of Linux's can fill at once.
+pub(crate) const FULL_POLLS_BEHIND: u32 = 4;
+/// The most work on a pair with no completion asked for. The first reads of a long chain would
+/// otherwise keep their buffers and send slots until the last had crossed the link.
+pub(crate) const MAX_UNSIGNALLED: u32 = 64;
 /// Send slots of an I/O queue pair: 32 reads may await their acknowledgement.
 pub const IO_SEND_ENTRIES: u32 = 64;
 /// The same for a reactor's first `DEEP_QUEUES`. With more queues than that, no one of them has to
@@ -27,8 +32,8 @@ pub const MIN_OWN_RECEIVES: u32 = 4;
 pub const MAX_SHARED_RECEIVES: u32 = 1024;
 /// What they may grow to then: 128 MiB, or a full queue for each of 128 deep queues.
 pub(crate) const MAX_GROWN_RECEIVES: u32 = 16_383;
-/// Full polls between two counts of the commands that wait in the completion queues.
-pub(crate) const CENSUS_PERIOD: u32 = 256;
+/// Full long polls between two counts of the commands that wait in the completion queues.
+pub(crate) const CENSUS_PERIOD: u32 = 128;
 /// Entries in a reactor's first completion queue on a device. Further ones come with the hosts.
 pub const MAX_CQ_ENTRIES: u32 = 65_535;
 /// All of them together have no more entries than this many of the first. That is room for 130,000

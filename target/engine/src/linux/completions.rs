@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use verbs::{CompletionQueue, WorkCompletion};
 
-use crate::limits::POLL_BATCH;
+use crate::limits::LONG_POLL;
 
 pub struct Completions {
     first: Arc<CompletionQueue>,
@@ -36,7 +36,7 @@ impl Completions {
     /// As for [`Fabric::depth`](crate::Fabric::depth).
     pub fn depth(&self) -> u64 {
         let largest = self.several.iter().fold(self.first.entries(), |a, b| a.max(b.entries()));
-        (u64::from(largest) + POLL_BATCH as u64) * self.several.len().max(1) as u64
+        (u64::from(largest) + LONG_POLL as u64) * self.several.len().max(1) as u64
     }
 
     #[inline]

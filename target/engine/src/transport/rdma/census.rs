@@ -9,7 +9,7 @@ use verbs::WorkCompletion;
 
 use super::sends::sender;
 use crate::fabric::Fabric;
-use crate::limits::{CENSUS_PERIOD, POLL_BATCH};
+use crate::limits::{CENSUS_PERIOD, LONG_POLL};
 
 pub struct Census {
     /// Taken from the device, and yet to be seen.
@@ -27,7 +27,7 @@ impl Census {
         let (wanted, most) = (fabric.traits().shared_receives, fabric.max_shared_receives());
         // With as many sends. It is touched only under load.
         let ahead =
-            VecDeque::with_capacity(if most > wanted { 2 * most as usize + POLL_BATCH } else { 0 });
+            VecDeque::with_capacity(if most > wanted { 2 * most as usize + LONG_POLL } else { 0 });
         Self { ahead, full_polls_left: 1, period: 1, most, wanted }
     }
 
@@ -39,7 +39,7 @@ impl Census {
     #[inline(never)]
     pub fn next_batch(&mut self, into: &mut Vec<WorkCompletion>) {
         into.clear();
-        into.extend(self.ahead.drain(..self.ahead.len().min(POLL_BATCH)));
+        into.extend(self.ahead.drain(..self.ahead.len().min(LONG_POLL)));
     }
 
     /// A poll has filled `batch`, which holds the first completions afterwards too.
@@ -54,8 +54,7 @@ impl Census {
         if self.wanted >= self.most {
             return;
         }
-        while batch.len() == POLL_BATCH && self.ahead.len() + POLL_BATCH <= 2 * self.wanted as usize
-        {
+        while batch.len() == LONG_POLL && self.ahead.len() + LONG_POLL <= 2 * self.wanted as usize {
             self.ahead.extend(batch.drain(..));
             fabric.poll(batch);
         }
@@ -63,7 +62,7 @@ impl Census {
         let commands = self.ahead.iter().filter(|own| sender(own).is_none()).count() as u32;
         if commands >= self.wanted / 8 * 7 {
             self.wanted = (self.wanted + self.wanted / 4).min(self.most);
-            self.period = self.wanted.div_ceil(POLL_BATCH as u32);
+            self.period = self.wanted.div_ceil(LONG_POLL as u32);
             self.full_polls_left = self.period;
         }
         self.next_batch(batch);

@@ -11,10 +11,11 @@ use super::capsule;
 use super::census::Census;
 use super::endings::{Ending, Endings};
 use super::pair::Pair;
+use super::polls::Polls;
 use super::receives::{Posted, Receives};
 use super::sends::sender;
 use crate::fabric::{COMMAND_RECEIVE, Fabric, FabricTraits};
-use crate::limits::{MIN_OWN_RECEIVES, POLL_BATCH};
+use crate::limits::{LONG_POLL, MIN_OWN_RECEIVES};
 use crate::message::{DeviceId, Failing, RdmaQueue, Report};
 use crate::path::index::{Position, QueueIndex};
 use crate::path::lookup::Lookup;
@@ -36,7 +37,7 @@ pub struct Device<P: Platform> {
     number: u32,
     fabric: P::Fabric,
     traits: FabricTraits,
-    completions: Vec<WorkCompletion>,
+    polls: Polls,
     /// By the numbers of their pairs.
     queues: Lookup<QueueIndex, 1024>,
     reposts: Vec<u32>,
@@ -56,13 +57,13 @@ pub struct Device<P: Platform> {
 impl<P: Platform> Device<P> {
     pub fn new(id: DeviceId, number: u32, fabric: P::Fabric) -> Self {
         let (traits, census) = (fabric.traits(), Census::new(&fabric));
-        let reposts = Vec::with_capacity(POLL_BATCH + fabric.max_shared_receives() as usize);
+        let reposts = Vec::with_capacity(LONG_POLL + fabric.max_shared_receives() as usize);
         Self {
             id,
             number,
             fabric,
             traits,
-            completions: Vec::with_capacity(POLL_BATCH),
+            polls: Polls::default(),
             queues: Lookup::default(),
             reposts,
             missing: traits.shared_receives,
@@ -84,18 +85,18 @@ impl<P: Platform> Device<P> {
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
         if self.census.is_ahead() {
-            self.census.next_batch(&mut self.completions);
+            self.census.next_batch(&mut self.polls.taken);
             return true;
         }
-        self.fabric.poll(&mut self.completions);
-        let count = self.completions.len();
+        let full = self.polls.take(|into| self.fabric.poll(into));
+        let count = self.polls.taken.len();
         if self.endings.is_empty() {
-            if count == POLL_BATCH {
-                self.census.polled_full(&mut self.fabric, &mut self.completions);
+            if count == LONG_POLL {
+                self.census.polled_full(&mut self.fabric, &mut self.polls.taken);
             }
             return count > 0;
         }
-        self.endings.polled(count);
+        self.endings.polled(count, full);
         true
     }
 
@@ -114,7 +115,7 @@ impl<P: Platform> Device<P> {
 
     #[inline(always)]
     pub fn process(&mut self, path: &mut Path<P>, common: &mut Common<P>) {
-        let mut completions = std::mem::take(&mut self.completions);
+        let mut completions = std::mem::take(&mut self.polls.taken);
         for completion in &completions {
             match sender(completion).map(|queue| (queue, common.pairs.get(queue))) {
                 None if completion.id() & COMMAND_RECEIVE != 0 => {
@@ -130,7 +131,7 @@ impl<P: Platform> Device<P> {
             }
         }
         completions.clear();
-        self.completions = completions;
+        self.polls.taken = completions;
         if !self.endings.is_empty() || self.missing > 0 {
             self.settle(path, common);
         }

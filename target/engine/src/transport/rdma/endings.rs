@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use crate::limits::POLL_BATCH;
 use crate::path::index::QueueIndex;
 
 #[derive(Clone, Copy)]
@@ -33,9 +32,9 @@ impl Endings {
 
     /// A poll that is not full leaves nothing ahead of any.
     #[cold]
-    pub fn polled(&mut self, count: usize) {
+    pub fn polled(&mut self, count: usize, full: bool) {
         self.seen = match self.waiting.back() {
-            Some(&(.., due)) if count < POLL_BATCH => due.max(self.seen),
+            Some(&(.., due)) if !full => due.max(self.seen),
             _ => self.seen + count as u64,
         };
     }

@@ -5,6 +5,7 @@ mod census;
 mod device;
 mod endings;
 mod pair;
+mod polls;
 mod receives;
 mod sends;
 mod window;

@@ -112,7 +112,7 @@ impl<P: Platform> Pair<P> {
     #[inline(always)]
     fn gather_answers(&mut self, path: &mut Path<P>, fabric: &mut P::Fabric, invalidates: bool) {
         let sends = &mut self.sends;
-        let (queue, before, mut holds_buffer) = (sends.queue, sends.posted(), false);
+        let (queue, mut holds_buffer) = (sends.queue, false);
         while sends.room() >= 2
             && let own = &mut path.queues[queue]
             && let Some((index, request)) = own.responses.pop_request(&mut path.requests)
@@ -130,8 +130,12 @@ impl<P: Platform> Pair<P> {
             } else {
                 path.retire(index);
             }
+            if sends.is_filling() {
+                sends.signal(fabric);
+                holds_buffer = false;
+            }
         }
-        if sends.posted() != before && (holds_buffer || sends.is_filling()) {
+        if holds_buffer {
             sends.signal(fabric);
         }
     }

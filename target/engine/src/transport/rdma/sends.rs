@@ -5,6 +5,7 @@ use verbs::{Remote, WorkCompletion};
 use zerocopy::transmute;
 
 use crate::fabric::Fabric;
+use crate::limits::MAX_UNSIGNALLED;
 use crate::path::index::{Position, QueueIndex};
 use crate::path::queue::Queue;
 use crate::path::request::Request;
@@ -33,6 +34,7 @@ pub struct Sends {
     /// Counts of work, which wrap.
     posted: u32,
     signalled: u32,
+    max_unsignalled: u32,
     completed: u32,
     pub reads_allowed: u32,
 }
@@ -40,7 +42,17 @@ pub struct Sends {
 impl Sends {
     pub fn new(queue: QueueIndex, entries: u32, reads_allowed: u32) -> Self {
         let id = SEND_QUEUE | u64::from(queue.number()) << 32;
-        Self { queue, id, entries, posted: 0, signalled: 0, completed: 0, reads_allowed }
+        let max_unsignalled = MAX_UNSIGNALLED.min(entries / 2);
+        Self {
+            queue,
+            id,
+            entries,
+            posted: 0,
+            signalled: 0,
+            max_unsignalled,
+            completed: 0,
+            reads_allowed,
+        }
     }
 
     #[inline(always)]
@@ -63,7 +75,7 @@ impl Sends {
     /// Unsignalled work keeps its entries until later work completes.
     #[inline(always)]
     pub fn is_filling(&self) -> bool {
-        self.posted.wrapping_sub(self.signalled) >= self.entries / 2
+        self.posted.wrapping_sub(self.signalled) >= self.max_unsignalled
     }
 
     #[inline(always)]
