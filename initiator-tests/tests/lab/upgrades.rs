@@ -99,8 +99,12 @@ fn the_old_program_serves_again_if_the_new_one_fails_late() {
 
 fn changes_that_are_not_in_force_stop_an_upgrade() {
     let (mut target, mut host) = reserved();
-    for (yaml, cause) in [(POOLS, "run `nvmeofd reload` first"), ("subsystems: 1", "nvmeofd.yaml")]
-    {
+    let other_user = format!("ceph: {{user: other}}\n{}", yaml());
+    for (yaml, cause) in [
+        (POOLS, "run `nvmeofd reload` first"),
+        ("subsystems: 1", "nvmeofd.yaml"),
+        (&other_user, "another `ceph`"),
+    ] {
         target.configure(yaml);
         assert_has(&target.upgrade().1, cause);
         assert_eq!(host.write(1, 1, &[1; 4096]), 0);

@@ -57,9 +57,10 @@ impl Reloader<'_> {
             return Ok(None);
         }
         let (change, Extras { needs_restart, .. }) = self.examine(false).await?;
-        if needs_restart.iter().any(|key| key == "state_dir") {
+        // Hosts' reservations pass to the new process, so it must have the same stores.
+        if let Some(key) = needs_restart.iter().find(|&key| key == "state_dir" || key == "ceph") {
             return Err(Failure::failed(
-                "the file has another `state_dir`",
+                format!("the file has another `{key}`"),
                 "change it back, or restart",
             ));
         }
