@@ -77,6 +77,8 @@ fn a_volume_admits_only_its_hosts_with_their_rights_and_keys() {
     let knock = |host| Queue::connect(target.endpoint, &hello(&volume, host));
     assert_eq!(knock(1).1.code(), INVALID_HOST);
 
+    let endless = format!("volume grant one {} --dhchap-key-file /dev/zero", host_nqn(1));
+    assert_eq!(target.refusal(&endless)["code"], "invalid");
     std::fs::write(target.path("key"), auth::KEY).unwrap();
     target.call(&format!("volume grant one {} --dhchap-key-file key", host_nqn(1)));
     target.call(&format!("volume grant one {} --read-only", host_nqn(2)));

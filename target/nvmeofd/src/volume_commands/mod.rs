@@ -2,6 +2,8 @@
 
 mod text;
 
+use std::fs::File;
+use std::io::{Read, read_to_string};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -24,6 +26,8 @@ use crate::failure;
 use crate::output::{pretty, print};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+/// Far more than a key has, so the target refuses whatever is cut off here.
+const MAX_KEY_BYTES: u64 = 4096;
 
 pub fn volume(Call { command, instance, json }: Call<VolumeCommand>) -> failure::Result<()> {
     let client = Client::new(&instance);
@@ -162,8 +166,8 @@ fn new_volume(create: Create) -> NewVolume {
 
 fn read_key(file: Option<PathBuf>) -> Result<Option<String>> {
     let read = |file: PathBuf| {
-        let text =
-            std::fs::read_to_string(&file).map(|text| text.trim_start_matches('\u{feff}').into());
+        let text = File::open(&file).and_then(|own| read_to_string(own.take(MAX_KEY_BYTES)));
+        let text = text.map(|text| text.trim_start_matches('\u{feff}').into());
         text.map_err(|error| {
             Code::Invalid.because(
                 format!("{}: {error}", file.display()),
