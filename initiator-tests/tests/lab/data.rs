@@ -16,8 +16,9 @@ const WAYS: &[(&str, Way)] = &[
 
 pub fn add(suite: &mut Suite) {
     suite.cases(WAYS, fio_verifies_every_size_and_depth_with_a_quiet_kernel_log);
-    suite.cases(WAYS, file_systems_survive_a_remount_and_reach_the_backing_file);
-    suite.cases(WAYS, two_hosts_verify_at_once);
+    let ways = if is_soak() { WAYS } else { &WAYS[..2] };
+    suite.cases(ways, file_systems_survive_a_remount_and_reach_the_backing_file);
+    suite.cases(ways, two_hosts_verify_at_once);
     suite.both(ipv6_and_no_flow_control_work);
     suite.both(a_pool_too_small_for_the_load_completes_everything);
     suite.guest(queue_pairs_with_their_own_receives_verify);
@@ -50,7 +51,9 @@ fn fio_verifies_every_size_and_depth_with_a_quiet_kernel_log((transport, flags):
         let jobs = jobs.map(|(sizes, depth, size)| {
             format!("--bsrange={sizes} --iodepth={depth} --size={size}")
         });
-        jobs.iter().for_each(|job| verify(&disk, job));
+        // The large transfers are slow to emulate, and their path does not depend on the blocks' size.
+        let count = if nsid == 1 || is_soak() { jobs.len() } else { 2 };
+        jobs[..count].iter().for_each(|job| verify(&disk, job));
     }
     drop(host);
     until("the target has seen the host leave", || target.total("queues") == 0);
