@@ -7,7 +7,8 @@ pub use memory::{MAX_POOL_BYTES, MIN_POOL_BYTES};
 /// Completions taken at once from a device or the ring.
 pub const BATCH: usize = 128;
 /// Completions that one turn takes from a NIC: while the reactor keeps up, and once it is behind.
-pub(crate) const SHORT_POLL: usize = 32;
+/// A run of 32 answers comes back as 32 commands and its own completion.
+pub(crate) const SHORT_POLL: usize = 33;
 pub(crate) const LONG_POLL: usize = 128;
 /// Full polls in a row that show it to be behind: more than one queue of Linux's can fill at once.
 pub(crate) const FULL_POLLS_BEHIND: u32 = 4;

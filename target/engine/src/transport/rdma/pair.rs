@@ -87,7 +87,7 @@ impl<P: Platform> Pair<P> {
         if let (Some(window), Some(qp)) = (&mut self.window, &mut self.qp) {
             window.gather(path, (fabric, qp), &mut self.sends, invalidates);
         } else {
-            self.gather_answers(path, fabric, invalidates);
+            while self.gather_answers(path, fabric, invalidates) {}
             self.gather_fetches(path, fabric);
         }
         if let Some(qp) = self.qp.as_mut().filter(|_| self.sends.posted() != before)
@@ -109,11 +109,17 @@ impl<P: Platform> Pair<P> {
         }
     }
 
+    /// Gathers a run of answers. Returns whether it ended for want of a signal, so more may wait.
     #[inline(always)]
-    fn gather_answers(&mut self, path: &mut Path<P>, fabric: &mut P::Fabric, invalidates: bool) {
+    fn gather_answers(
+        &mut self,
+        path: &mut Path<P>,
+        fabric: &mut P::Fabric,
+        invalidates: bool,
+    ) -> bool {
         let sends = &mut self.sends;
-        let (queue, mut holds_buffer) = (sends.queue, false);
-        while sends.room() >= 2
+        let (queue, end, mut holds_buffer) = (sends.queue, sends.end_of_run(), false);
+        while sends.is_before(end)
             && let own = &mut path.queues[queue]
             && let Some((index, request)) = own.responses.pop_request(&mut path.requests)
         {
@@ -130,14 +136,12 @@ impl<P: Platform> Pair<P> {
             } else {
                 path.retire(index);
             }
-            if sends.is_filling() {
-                sends.signal(fabric);
-                holds_buffer = false;
-            }
         }
-        if holds_buffer {
+        let filling = sends.is_filling();
+        if holds_buffer || filling {
             sends.signal(fabric);
         }
+        filling
     }
 
     #[inline(always)]

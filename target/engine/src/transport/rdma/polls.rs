@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn polls_are_long_only_while_the_reactor_is_behind() {
         let mut polls = Polls::default();
-        assert_eq!(work_off(&mut polls, 400), [32, 32, 32, 32, 128, 128, 16]);
-        assert_eq!(work_off(&mut polls, 127), [32, 32, 32, 31]);
+        assert_eq!(work_off(&mut polls, 400), [33, 33, 33, 33, 128, 128, 12]);
+        assert_eq!(work_off(&mut polls, 127), [33, 33, 33, 28]);
     }
 }

@@ -65,6 +65,18 @@ impl Sends {
         self.entries - self.posted.wrapping_sub(self.completed)
     }
 
+    /// The count at which no answer, of up to two entries, has room, or a signal is due.
+    #[inline(always)]
+    pub fn end_of_run(&self) -> u32 {
+        let to_signal = self.max_unsignalled - self.posted.wrapping_sub(self.signalled);
+        self.posted.wrapping_add(to_signal.min(self.room().saturating_sub(1)))
+    }
+
+    #[inline(always)]
+    pub fn is_before(&self, end: u32) -> bool {
+        (self.posted.wrapping_sub(end) as i32) < 0
+    }
+
     /// Returns the ID of the last.
     #[inline(always)]
     pub fn take(&mut self, count: u32) -> u64 {
